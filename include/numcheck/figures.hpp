@@ -1,0 +1,68 @@
+#pragma once
+
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <vector>
+
+#include "numcheck/dtype.hpp"
+
+namespace numcheck {
+
+/// What can be wrong with a value.
+enum class Flaw : std::uint8_t { nan, pos_inf, neg_inf, overflow, underflow };
+
+inline constexpr std::array kFlaws = {Flaw::nan, Flaw::pos_inf, Flaw::neg_inf, Flaw::overflow,
+                                      Flaw::underflow};
+
+/// A figure that is undefined, or that its source did not record.
+inline constexpr Number kUnknown = std::numeric_limits<Number>::quiet_NaN();
+inline bool is_known(Number figure) { return !std::isnan(figure); }
+
+/// A count is absent only where figures were recorded without it.
+using Count = std::optional<std::uint64_t>;
+
+inline constexpr std::uint64_t kNowhere = std::numeric_limits<std::uint64_t>::max();
+
+/// Where each flaw but underflow first occurs, as a flat position.
+class FirstPositions {
+ public:
+  static constexpr std::array kLocated = {Flaw::nan, Flaw::pos_inf, Flaw::neg_inf, Flaw::overflow};
+
+  std::uint64_t& operator[](Flaw flaw) { return at_[static_cast<std::size_t>(flaw)]; }
+  std::uint64_t operator[](Flaw flaw) const { return at_[static_cast<std::size_t>(flaw)]; }
+
+ private:
+  std::array<std::uint64_t, kLocated.size()> at_ = {kNowhere, kNowhere, kNowhere, kNowhere};
+};
+
+/// The figures of one slice along the batch axis.
+struct SampleFigures {
+  Number min = kUnknown;
+  Number max = kUnknown;
+  std::uint64_t nan = 0;
+  std::uint64_t pos_inf = 0;
+  std::uint64_t neg_inf = 0;
+};
+
+/// What is known about one tensor's values. The Numbers cover the finite values only.
+struct Figures {
+  Count count, nan, pos_inf, neg_inf, zero, subnormal;
+  Count saturated;            ///< Values at the largest magnitude of an fp8 type.
+  Count overflow, underflow;  ///< On a cast to the type that was asked about.
+  Number min = kUnknown, max = kUnknown;
+  Number abs_min = kUnknown, abs_max = kUnknown, abs_min_nonzero = kUnknown;
+  Number mean = kUnknown, std = kUnknown, l2 = kUnknown;
+  FirstPositions first;  ///< In C order, whatever the storage order.
+  std::vector<SampleFigures> samples;
+
+  [[nodiscard]] std::uint64_t inf() const { return pos_inf.value_or(0) + neg_inf.value_or(0); }
+  [[nodiscard]] std::uint64_t non_finite() const { return nan.value_or(0) + inf(); }
+  [[nodiscard]] Count count_of(Flaw flaw) const {
+    return std::array{nan, pos_inf, neg_inf, overflow, underflow}[static_cast<std::size_t>(flaw)];
+  }
+};
+
+}  // namespace numcheck

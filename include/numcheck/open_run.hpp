@@ -1,0 +1,41 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "numcheck/run.hpp"
+#include "numcheck/selection.hpp"
+
+namespace numcheck {
+
+/// How to read files that do not describe themselves.
+struct RawOptions {
+  std::optional<DType> dtype;
+  std::optional<Shape> shape;
+  std::uint64_t offset = 0;
+  std::endian endian = std::endian::little;
+};
+
+struct OpenOptions {
+  RawOptions raw;
+  std::string pattern;
+  std::optional<Order> order;
+  Selection selection;
+  int threads = 1;
+};
+
+/// Finds, names and orders the tensors under `paths`. Trouble with a file becomes an entry of
+/// Run::errors or a tensor's own error; only unusable options throw Error.
+Run open_run(const std::vector<std::string>& paths, const OpenOptions& options);
+
+/// The containers and filters that this build reads, for --version.
+std::vector<std::string> describe_formats();
+
+/// libhdf5 runs in copies of the calling program, so a program that calls open_run must start by
+/// passing its arguments here, and exit with the result if there is one.
+std::optional<int> run_as_helper(int argc, char** argv);
+
+}  // namespace numcheck

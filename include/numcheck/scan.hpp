@@ -1,0 +1,115 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "numcheck/compute.hpp"
+#include "numcheck/frames.hpp"
+#include "numcheck/run.hpp"
+#include "numcheck/selection.hpp"
+
+namespace numcheck {
+
+std::string_view name_of(Flaw flaw);
+
+class FlawSet {
+ public:
+  void add(Flaw flaw) { bits_ |= bit(flaw); }
+  void add(FlawSet other) { bits_ |= other.bits_; }
+  [[nodiscard]] bool has(Flaw flaw) const { return (bits_ & bit(flaw)) != 0; }
+  [[nodiscard]] bool any() const { return bits_ != 0; }
+  [[nodiscard]] bool only(Flaw flaw) const { return bits_ == bit(flaw); }
+  [[nodiscard]] bool any_non_finite() const {
+    return has(Flaw::nan) || has(Flaw::pos_inf) || has(Flaw::neg_inf);
+  }
+
+ private:
+  static std::uint8_t bit(Flaw flaw) { return 1U << static_cast<unsigned>(flaw); }
+  std::uint8_t bits_ = 0;
+};
+
+/// Flaws that are expected in the tensors whose name or file matches.
+struct Allowance {
+  std::string glob;
+  FlawSet flaws;
+};
+
+/// Reads "GLOB" or "GLOB:nan,-inf". Throws Error on a kind that it does not know.
+Allowance parse_allowance(std::string_view text);
+
+struct ScanOptions {
+  std::size_t max_frames = 21;
+  NumberSet trace_batches;
+  Label abort_after_batch;
+  bool fail_fast = false;
+  std::optional<DType> fits;
+  double max_underflow = 0.5;
+  std::vector<Allowance> allowances;
+  /// Negative counts from the last axis.
+  std::optional<int> batch_axis;
+};
+
+/// One tensor's figures, and what they mean under the options.
+struct Checked {
+  Figures figures;
+  FlawSet findings;
+  FlawSet allowed;
+  bool mask = false;
+
+  [[nodiscard]] bool abnormal() const { return findings.any(); }
+  /// The flat position of the first value among the findings, or else among the allowed.
+  [[nodiscard]] std::optional<std::uint64_t> first_bad() const;
+};
+
+enum class Cause : std::uint8_t { created, between, input, weight, unknown };
+
+std::string_view name_of(Cause cause);
+
+/// The answer. Its numbers are positions in Run::tensors.
+struct Culprit {
+  std::size_t tensor = 0;
+  Cause cause = Cause::unknown;
+  /// The last finite result before it.
+  std::optional<std::size_t> previous;
+  /// The same tensor in the batches leading up to this one.
+  std::vector<std::size_t> history;
+};
+
+struct BatchFigures {
+  Label batch;
+  Number min = kUnknown, max = kUnknown, abs_max = kUnknown;
+  std::uint64_t nan = 0, inf = 0;
+};
+
+/// The largest power of two by which the gradients can be multiplied and still fit.
+struct LossScale {
+  int exponent = 0;
+  std::size_t largest_gradient = 0;  ///< A position in Run::tensors.
+  bool keeps_smallest = false;       ///< Whether no nonzero gradient then flushes to zero.
+};
+
+struct ScanReport {
+  /// Holds only the tensors that were read. Its errors and notes include the scan's own.
+  Run run;
+  std::vector<Checked> checked;  ///< One for each of run.tensors.
+  bool stopped_early = false;
+  /// With a culprit, whether it is known to be the first; otherwise Run::order_certain.
+  bool order_certain = false;
+  std::optional<Culprit> culprit;
+  std::vector<Frame> frames;
+  std::vector<BatchFigures> batches;
+  std::optional<DType> fits;
+  std::optional<LossScale> loss_scale;
+  std::size_t abnormal = 0;
+
+  [[nodiscard]] bool complete() const {
+    return !stopped_early && !run.filtered && run.errors.empty();
+  }
+};
+
+ScanReport scan(Run run, const ScanOptions& options, const Compute& compute);
+
+}  // namespace numcheck

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace numcheck {
+
+/// One number per axis: extents, a position or strides.
+using Shape = std::vector<std::uint64_t>;
+
+/// Axes from the slowest-changing to the fastest. C order is 0, 1, 2...
+using AxisOrder = std::vector<std::size_t>;
+
+/// NumPy's limit; HDF5's is 32.
+inline constexpr std::size_t kMaxRank = 64;
+
+/// A rectangular part of a tensor.
+struct Box {
+  Shape offset;
+  Shape extent;
+};
+
+/// These throw Error on overflow, since their operands come from files.
+std::uint64_t checked_product(std::uint64_t left, std::uint64_t right);
+std::uint64_t checked_sum(std::uint64_t left, std::uint64_t right);
+std::uint64_t element_count(const Shape& shape);
+
+AxisOrder c_order(std::size_t rank);
+AxisOrder fortran_order(std::size_t rank);
+/// The strides of `shape` laid out without gaps in `order`, in multiples of `unit`.
+Shape dense_strides(const Shape& shape, const AxisOrder& order, std::uint64_t unit = 1);
+Shape c_strides(const Shape& shape, std::uint64_t unit = 1);
+std::uint64_t dot(const Shape& position, const Shape& strides);
+/// The position of the element that comes `flat`th in C order.
+Shape unravel(std::uint64_t flat, const Shape& shape);
+/// As in "[2, 768]".
+std::string to_string(const Shape& shape);
+/// Reads "2x768", "2,768" or "[2, 768]".
+std::optional<Shape> parse_shape(std::string_view text);
+
+/// Copies a box of `size`-byte elements between two strided arrays. Strides are in bytes.
+void copy_strided(const std::byte* from, const Shape& from_strides, std::byte* to,
+                  const Shape& to_strides, const Shape& extent, std::size_t size);
+
+}  // namespace numcheck

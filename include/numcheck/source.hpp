@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "numcheck/function_ref.hpp"
+#include "numcheck/shape.hpp"
+
+namespace numcheck {
+
+/// How a tensor's values lie, which decides how best to cut it into boxes.
+struct Storage {
+  AxisOrder order;
+  /// The extents of the units that are decoded whole, such as HDF5 chunks. Empty if there are none.
+  Shape grain;
+  /// Values are used where they lie, so a large box costs no more per value than a small one.
+  bool in_place = false;
+  /// One reader must take the boxes in storage order, as from a deflate stream.
+  bool sequential = false;
+};
+
+/// Borrows values for the length of the call. They need not be aligned.
+using UseBytes = FunctionRef<void(const std::byte*)>;
+
+/// One thread's access to one tensor, for as long as its Source lives. Failures are thrown as Error.
+class Reader {
+ public:
+  virtual ~Reader() = default;
+
+  /// Lends the values of `box`, without gaps, in Storage::order and native byte order. If it
+  /// throws after calling `use`, what `use` saw was not the tensor.
+  virtual void read(const Box& box, UseBytes use) = 0;
+
+  /// Called after the last box, for checks that cover a whole stream.
+  virtual void finish() {}
+};
+
+/// Where a tensor's values are. It holds no open file, and is shared between threads.
+class Source {
+ public:
+  virtual ~Source() = default;
+  [[nodiscard]] virtual Storage storage() const = 0;
+  [[nodiscard]] virtual std::unique_ptr<Reader> open() const = 0;
+};
+
+}  // namespace numcheck

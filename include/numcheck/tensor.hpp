@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "numcheck/dtype.hpp"
+#include "numcheck/figures.hpp"
+#include "numcheck/shape.hpp"
+#include "numcheck/source.hpp"
+
+namespace numcheck {
+
+/// A tensor's part in its layer's work, listed in the order in which a frame uses them.
+enum class Role : std::uint8_t { weight, input, output, none, grad_output, grad_input, grad };
+
+/// Empty for Role::none.
+std::string_view name_of(Role role);
+std::optional<Role> parse_role(std::string_view text);
+constexpr bool is_gradient(Role role) { return role >= Role::grad_output; }
+/// What a frame receives from the frames before it.
+constexpr bool is_incoming(Role role) { return role == Role::input || role == Role::grad_output; }
+
+/// A batch or a rank, which a dump need not give.
+using Label = std::optional<std::int64_t>;
+
+struct FilePath {
+  std::string path;      ///< As it is opened and reported.
+  std::string relative;  ///< Below the run's folder.
+};
+
+/// One tensor of a run: who it is and where its values are.
+struct Tensor {
+  std::string name;
+  std::string layer;
+  std::string layer_class;
+  std::shared_ptr<const FilePath> file;
+  Label batch;
+  Label rank;
+  std::uint32_t call = 0;
+  Role role = Role::none;
+  std::optional<DType> dtype;
+  /// False for a raw file, whose shape is then its count, and for figures recorded without one.
+  bool shape_known = true;
+  /// Its place in the run rests on weaker evidence than the run's order as a whole.
+  bool place_guessed = false;
+  /// Tensors with the same nonzero tie could have come in any order.
+  std::uint32_t tie = 0;
+  Shape shape;
+
+  // Exactly one of these three is set.
+  std::shared_ptr<const Source> source;
+  std::shared_ptr<const Figures> recorded;
+  std::shared_ptr<const std::string> error;
+
+  /// The size of its values once decoded; 0 if it has none.
+  [[nodiscard]] std::uint64_t bytes() const {
+    return source ? element_count(shape) * size_of(*dtype) : 0;
+  }
+  [[nodiscard]] bool shares_pass_with(const Tensor& other) const {
+    return batch == other.batch && rank == other.rank;
+  }
+};
+
+}  // namespace numcheck

@@ -1,0 +1,41 @@
+#include "numcheck/run.hpp"
+
+#include <algorithm>
+#include <array>
+#include <unordered_set>
+
+namespace numcheck {
+namespace {
+
+constexpr std::array<std::string_view, 7> kRoles = {"weight",      "input",      "output", "",
+                                                    "grad_output", "grad_input", "grad"};
+constexpr std::array<std::string_view, 6> kOrders = {"manifest", "index",   "container",
+                                                     "mtime",    "address", "name"};
+
+template <class Enum, std::size_t Size>
+std::optional<Enum> look_up(const std::array<std::string_view, Size>& names,
+                            std::string_view text) {
+  const auto found = std::ranges::find(names, text);
+  if (text.empty() || found == names.end()) return std::nullopt;
+  return static_cast<Enum>(found - names.begin());
+}
+
+}  // namespace
+
+std::string_view name_of(Role role) { return kRoles[static_cast<std::size_t>(role)]; }
+std::optional<Role> parse_role(std::string_view text) { return look_up<Role>(kRoles, text); }
+
+std::string_view name_of(Order order) { return kOrders[static_cast<std::size_t>(order)]; }
+std::optional<Order> parse_order(std::string_view text) { return look_up<Order>(kOrders, text); }
+
+bool Run::order_certain() const {
+  return order_trusted && std::ranges::none_of(tensors, &Tensor::place_guessed);
+}
+
+std::size_t count_files(const std::vector<Tensor>& tensors) {
+  std::unordered_set<std::string_view> files;
+  for (const Tensor& tensor : tensors) files.insert(tensor.file->path);
+  return files.size();
+}
+
+}  // namespace numcheck
