@@ -1,0 +1,96 @@
+#include "src/engine/measure.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "src/engine/box_scan.hpp"
+#include "src/engine/tiling.hpp"
+
+namespace numcheck {
+namespace {
+
+// A mapping costs the same whatever its size, and counts towards memory while it lasts. Decoded
+// values should still be in the second-level cache when they are scanned.
+constexpr std::uint64_t kMappedBoxBytes = 16 << 20;
+constexpr std::uint64_t kDecodedBoxBytes = 512 << 10;
+constexpr std::uint64_t kDecodedBoxesPerPiece = 8;
+
+struct Cuts {
+  AxisOrder order;
+  Tiling boxes;
+  std::uint64_t boxes_per_piece;
+
+  [[nodiscard]] std::uint64_t pieces() const {
+    return boxes.size() == 0 ? 1 : (boxes.size() - 1) / boxes_per_piece + 1;
+  }
+};
+
+Cuts cut(const Tensor& tensor) {
+  const Storage storage = tensor.source->storage();
+  const std::uint64_t budget =
+      (storage.in_place ? kMappedBoxBytes : kDecodedBoxBytes) / size_of(*tensor.dtype);
+  const Shape tile = grow_tile(least_tile(tensor.shape, storage), tensor.shape, storage.order, budget);
+  Cuts cuts{storage.order, Tiling(tensor.shape, storage.order, tile), 1};
+  if (storage.sequential) {
+    cuts.boxes_per_piece = std::max<std::uint64_t>(1, cuts.boxes.size());
+  } else if (!storage.in_place && element_count(tile) <= budget) {
+    cuts.boxes_per_piece = kDecodedBoxesPerPiece;
+  }
+  return cuts;
+}
+
+ScanPartial scan_piece(const Tensor& tensor, std::uint64_t piece, const MeasureOptions& options) {
+  const Cuts cuts = cut(tensor);
+  std::optional<std::size_t> axis = sample_axis(tensor, options.batch_axis);
+  if (axis && tensor.shape[*axis] > kMaxSamples) axis.reset();
+  const BoxScan scan(tensor, cuts.order, options.fits, axis);
+  const std::unique_ptr<Reader> reader = tensor.source->open();
+  ScanPartial partial;
+  const std::uint64_t end = std::min(cuts.boxes.size(), (piece + 1) * cuts.boxes_per_piece);
+  for (std::uint64_t i = piece * cuts.boxes_per_piece; i < end; ++i) {
+    const Box box = cuts.boxes[i];
+    reader->read(box, [&](const std::byte* values) { scan.add(box, values, partial); });
+  }
+  reader->finish();
+  return partial;
+}
+
+}  // namespace
+
+std::optional<std::size_t> sample_axis(const Tensor& tensor, std::optional<int> batch_axis) {
+  if (!batch_axis || !tensor.shape_known || tensor.role == Role::weight ||
+      tensor.role == Role::grad) {
+    return std::nullopt;
+  }
+  const auto rank = static_cast<int>(tensor.shape.size());
+  const int axis = *batch_axis < 0 ? *batch_axis + rank : *batch_axis;
+  if (axis < 0 || axis >= rank) return std::nullopt;
+  return static_cast<std::size_t>(axis);
+}
+
+std::size_t measure(const std::vector<Tensor>& tensors, const MeasureOptions& options,
+                    const Compute& compute, OnMeasured on_measured) {
+  std::vector<JobSize> jobs;
+  jobs.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) {
+    const std::uint64_t bytes = tensor.bytes();
+    jobs.push_back({bytes > kDecodedBoxBytes ? cut(tensor).pieces() : 1, bytes});
+  }
+  return Schedule<ScanPartial>::run(
+      jobs, compute,
+      [&](std::size_t job, std::uint64_t piece) {
+        return tensors[job].source ? scan_piece(tensors[job], piece, options) : ScanPartial{};
+      },
+      [&](std::size_t job, Outcome<ScanPartial>&& outcome) {
+        const Tensor& tensor = tensors[job];
+        if (tensor.error) return on_measured(job, *tensor.error);
+        if (tensor.recorded) return on_measured(job, *tensor.recorded);
+        if (auto* failure = std::get_if<std::string>(&outcome)) {
+          return on_measured(job, std::move(*failure));
+        }
+        return on_measured(
+            job, std::get<ScanPartial>(outcome).to_figures(*tensor.dtype, options.fits.has_value()));
+      });
+}
+
+}  // namespace numcheck

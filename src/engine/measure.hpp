@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "numcheck/compute.hpp"
+#include "numcheck/tensor.hpp"
+#include "src/engine/schedule.hpp"
+
+namespace numcheck {
+
+/// Longer axes are not batches, and their figures would outgrow the memory bound.
+inline constexpr std::uint64_t kMaxSamples = 65536;
+
+struct MeasureOptions {
+  std::optional<DType> fits;
+  std::optional<int> batch_axis;
+};
+
+/// Called once for each tensor, from any thread. May return the last tensor that is still wanted.
+using OnMeasured = FunctionRef<std::optional<std::size_t>(std::size_t, Outcome<Figures>&&)>;
+
+/// Gets each tensor's figures, from its values or its record. Returns how many were wanted.
+std::size_t measure(const std::vector<Tensor>& tensors, const MeasureOptions& options,
+                    const Compute& compute, OnMeasured on_measured);
+
+/// The axis that `--batch-axis` means for this tensor. Parameters have no samples.
+std::optional<std::size_t> sample_axis(const Tensor& tensor, std::optional<int> batch_axis);
+
+}  // namespace numcheck

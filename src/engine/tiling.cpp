@@ -1,0 +1,45 @@
+#include "src/engine/tiling.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace numcheck {
+
+Tiling::Tiling(Shape shape, AxisOrder order, Shape tile)
+    : shape_(std::move(shape)), order_(std::move(order)), tile_(std::move(tile)), grid_(shape_) {
+  for (std::size_t axis = 0; axis < shape_.size(); ++axis) {
+    if (shape_[axis] > 0) grid_[axis] = (shape_[axis] - 1) / tile_[axis] + 1;
+  }
+}
+
+Box Tiling::operator[](std::uint64_t index) const {
+  Box box{Shape(shape_.size()), tile_};
+  for (std::size_t i = order_.size(); i-- > 0;) {
+    const std::size_t axis = order_[i];
+    box.offset[axis] = index % grid_[axis] * tile_[axis];
+    box.extent[axis] = std::min(tile_[axis], shape_[axis] - box.offset[axis]);
+    index /= grid_[axis];
+  }
+  return box;
+}
+
+Shape grow_tile(Shape tile, const Shape& shape, const AxisOrder& order, std::uint64_t budget) {
+  if (element_count(shape) == 0) return tile;
+  for (std::size_t i = order.size(); i-- > 0;) {
+    const std::size_t axis = order[i];
+    const std::uint64_t factor = std::max<std::uint64_t>(1, budget / element_count(tile));
+    tile[axis] = std::min(shape[axis], tile[axis] * factor);
+    if (tile[axis] < shape[axis]) break;
+  }
+  return tile;
+}
+
+Shape least_tile(const Shape& shape, const Storage& storage) {
+  Shape tile(shape.size(), 1);
+  for (std::size_t axis = 0; axis < storage.grain.size(); ++axis) {
+    tile[axis] = std::max<std::uint64_t>(1, std::min(storage.grain[axis], shape[axis]));
+  }
+  return tile;
+}
+
+}  // namespace numcheck

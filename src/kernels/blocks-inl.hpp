@@ -1,0 +1,45 @@
+// Walking a block of values a vector at a time.
+#if defined(NUMCHECK_BLOCKS_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef NUMCHECK_BLOCKS_INL
+#undef NUMCHECK_BLOCKS_INL
+#else
+#define NUMCHECK_BLOCKS_INL
+#endif
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace numcheck::HWY_NAMESPACE {
+
+/// Two of these, the one in use and the one on its way, fit any first-level cache.
+inline constexpr std::size_t kBlockBytes = 16384;
+
+/// Asks for half of the next block while a pass goes over this one, so that memory is busy during
+/// both passes. `done` counts the bytes that the pass has covered.
+template <int Half>
+HWY_INLINE void prefetch_next_block(const std::byte* block, std::size_t done) {
+  // An address past the end is harmless to the hardware, but not as a C++ pointer.
+  const std::uintptr_t at =
+      reinterpret_cast<std::uintptr_t>(block) + kBlockBytes + Half * kBlockBytes / 2 + done / 2;
+  __builtin_prefetch(reinterpret_cast<const void*>(at));  // NOLINT(performance-no-int-to-ptr)
+}
+
+/// The last values of a block followed by zeros, since a mapped file cannot be read past its end.
+template <std::size_t Capacity>
+class PaddedTail {
+ public:
+  PaddedTail(const std::byte* values, std::size_t bytes) { std::memcpy(bytes_, values, bytes); }
+  [[nodiscard]] const std::byte* data() const { return bytes_; }
+
+ private:
+  std::byte bytes_[Capacity] = {};
+};
+
+}  // namespace numcheck::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

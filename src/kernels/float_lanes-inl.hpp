@@ -1,0 +1,114 @@
+// Loading each float type into vector lanes. Highway compiles this once for each target.
+#if defined(NUMCHECK_FLOAT_LANES_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef NUMCHECK_FLOAT_LANES_INL
+#undef NUMCHECK_FLOAT_LANES_INL
+#else
+#define NUMCHECK_FLOAT_LANES_INL
+#endif
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include <hwy/highway.h>
+
+#include "numcheck/dtype.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace numcheck::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+template <class D>
+HWY_INLINE hn::Vec<D> load_lanes(D d, const std::byte* at) {
+  return hn::LoadU(d, reinterpret_cast<const hn::TFromD<D>*>(at));
+}
+
+/// Folds a vector's lanes through memory: Highway 1.0 lacks reductions for the narrow types.
+template <class D, class Result, class Fold>
+HWY_INLINE Result fold_lanes(D d, hn::Vec<D> v, Result result, Fold fold) {
+  HWY_ALIGN hn::TFromD<D> lanes[hn::MaxLanes(D())];
+  hn::Store(v, d, lanes);
+  for (std::size_t i = 0; i < hn::Lanes(d); ++i) result = fold(result, lanes[i]);
+  return result;
+}
+
+template <DType Type>
+struct FloatLanes {
+  static constexpr FloatFormat kFormat = float_format(Type);
+  static constexpr std::size_t kSize = (kFormat.exponent_bits + kFormat.mantissa_bits + 1) / 8;
+  static constexpr bool kHasInf = kFormat.specials == FloatFormat::Specials::ieee;
+  static constexpr bool kNegativeZeroIsNan =
+      kFormat.specials == FloatFormat::Specials::negative_zero_nan;
+
+  using Unsigned = hwy::UnsignedFromSize<kSize>;
+  using Signed = hwy::SignedFromSize<kSize>;
+  /// The type that arithmetic is done in.
+  using Real = std::conditional_t<Type == DType::f64, double, float>;
+
+  /// What widen() returns must be multiplied by this. The 4-bit exponents are widened as if they
+  /// had f16's bias, which saves an instruction.
+  static constexpr Real kWidenFactor = kFormat.exponent_bits == 4 ? 1 << (15 - kFormat.bias) : 1;
+
+  static HWY_INLINE double decode(std::uint64_t bits) {
+    if constexpr (Type == DType::f64) return std::bit_cast<double>(bits);
+    if constexpr (Type == DType::f32) return std::bit_cast<float>(static_cast<std::uint32_t>(bits));
+    return decode_float(Type, bits);
+  }
+
+  /// Finite values are exact. The others come out as NaN, above the largest finite value (all
+  /// that a CPU without F16C gives), or as -0 where that pattern means NaN.
+  template <class D>
+  static HWY_INLINE hn::Vec<D> widen(D d, const std::byte* at) {
+    const hn::Rebind<std::uint16_t, D> d16;
+    const hn::Rebind<hwy::float16_t, D> half;
+    if constexpr (kSize >= 4) {
+      return load_lanes(d, at);
+    } else if constexpr (Type == DType::f16) {
+      return hn::PromoteTo(d, hn::BitCast(half, load_lanes(d16, at)));
+    } else if constexpr (Type == DType::bf16) {
+      const hn::RebindToUnsigned<D> d32;
+      return hn::BitCast(d, hn::ShiftLeft<16>(hn::PromoteTo(d32, load_lanes(d16, at))));
+    } else if constexpr (Type == DType::e5m2fnuz) {
+      return widen_e5m2fnuz(d, at);
+    } else {
+      const hn::Rebind<std::int16_t, D> signed16;
+      const auto extended = hn::PromoteTo(signed16, load_lanes(hn::Rebind<std::int8_t, D>(), at));
+      auto bits = hn::ShiftLeft<10 - kFormat.mantissa_bits>(hn::BitCast(d16, extended));
+      // Sign extension also filled the exponent bit that e4m3 lacks.
+      if constexpr (kFormat.exponent_bits == 4) bits = hn::And(bits, hn::Set(d16, 0xBFFF));
+      return hn::PromoteTo(d, hn::BitCast(half, bits));
+    }
+  }
+
+  /// Which lanes from widen() are finite. `largest` is the largest finite value, widened.
+  template <class D>
+  static HWY_INLINE hn::Mask<D> is_finite(D d, hn::Vec<D> widened, hn::Vec<D> largest) {
+    if constexpr (kNegativeZeroIsNan) {
+      const hn::RebindToSigned<D> di;
+      return hn::RebindMask(d, hn::Gt(hn::BitCast(di, widened), hn::Set(di, INT32_MIN)));
+    } else {
+      return hn::Le(hn::Abs(widened), largest);
+    }
+  }
+
+ private:
+  /// Its top exponent is finite, so it cannot pass through f16.
+  template <class D>
+  static HWY_INLINE hn::Vec<D> widen_e5m2fnuz(D d, const std::byte* at) {
+    const hn::RebindToSigned<D> di;
+    const auto extended = hn::PromoteTo(di, load_lanes(hn::Rebind<std::int8_t, D>(), at));
+    const auto magnitude = hn::ShiftLeft<21>(hn::And(extended, hn::Set(di, 0x7F)));
+    const auto normal = hn::BitCast(d, hn::Add(magnitude, hn::Set(di, (127 - 16) << 23)));
+    // Below the least normal value this is the smaller, and drops the implicit one.
+    const auto subnormal = hn::Sub(hn::Add(normal, normal), hn::Set(d, 0x1p-15F));
+    return hn::CopySignToAbs(hn::Min(normal, subnormal), hn::BitCast(d, extended));
+  }
+};
+
+}  // namespace numcheck::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

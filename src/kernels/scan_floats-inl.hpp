@@ -1,0 +1,134 @@
+// The float scan. Each block is fetched from memory once and then visited in the first-level
+// cache: as integers for the counts and extremes, then as floats for the moments.
+#if defined(NUMCHECK_SCAN_FLOATS_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef NUMCHECK_SCAN_FLOATS_INL
+#undef NUMCHECK_SCAN_FLOATS_INL
+#else
+#define NUMCHECK_SCAN_FLOATS_INL
+#endif
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include <hwy/highway.h>
+
+#include "src/kernels/census-inl.hpp"
+#include "src/kernels/deviations-inl.hpp"
+#include "src/kernels/scan_kernel.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace numcheck::HWY_NAMESPACE {
+
+template <DType Type>
+class FloatScan {
+  using Lanes = FloatLanes<Type>;
+  using Real = typename Lanes::Real;
+  /// Holds the square of any value.
+  using Wide = std::conditional_t<Type == DType::f64, Number, double>;
+
+ public:
+  static Stats run(const std::byte* values, std::size_t count, const CastLimits& limits) {
+    constexpr std::size_t kBlock = kBlockBytes / Lanes::kSize;
+    FloatScan scan(limits);
+    for (std::size_t done = 0; done < count; done += kBlock) {
+      scan.add_block(values + done * Lanes::kSize, std::min(kBlock, count - done));
+    }
+    scan.stats_.min = scan.min_;
+    scan.stats_.max = scan.max_;
+    scan.stats_.abs_min_nonzero = scan.abs_min_nonzero_;
+    scan.stats_.moments.merge(scan.moments_);
+    return scan.stats_;
+  }
+
+ private:
+  explicit FloatScan(const CastLimits& limits) : limits_(limits) {}
+
+  void add_block(const std::byte* block, std::size_t count) {
+    // Bad values come in crowds, so after one bad block the next is counted without trying.
+    Census census;
+    if (!after_bad_block_) census = take_census<Type, false>(block, count);
+    if (after_bad_block_ || census.saw_non_finite) census = take_census<Type, true>(block, count);
+    after_bad_block_ = census.non_finite > 0;
+
+    const auto add_flaws = [&](Flaw flaw, std::uint64_t& total, std::size_t found) {
+      if (found > 0 && total == 0) {
+        stats_.first[flaw] = stats_.count + find_flaw(Type, block, count, flaw, limits_);
+      }
+      total += found;
+    };
+    add_flaws(Flaw::nan, stats_.nan, census.non_finite - census.pos_inf - census.neg_inf);
+    add_flaws(Flaw::pos_inf, stats_.pos_inf, census.pos_inf);
+    add_flaws(Flaw::neg_inf, stats_.neg_inf, census.neg_inf);
+    stats_.zero += census.zero;
+    stats_.subnormal += census.subnormal;
+
+    constexpr std::uint64_t kTop = Lanes::kFormat.max_finite_bits();
+    const std::uint64_t largest = std::max(census.largest_positive, census.largest_negative);
+    if (largest >= limits_.overflow_from) {
+      add_flaws(Flaw::overflow, stats_.overflow,
+                count_magnitudes<Type>(block, count, limits_.overflow_from, kTop));
+    }
+    if (largest > 0 && census.smallest_nonzero <= limits_.underflow_up_to) {
+      stats_.underflow += count_magnitudes<Type>(block, count, 1, limits_.underflow_up_to);
+    }
+    if (is_fp8(Type) && largest == kTop) {
+      stats_.saturated += count_magnitudes<Type>(block, count, kTop, kTop);
+    }
+    stats_.count += count;
+    if (census.non_finite < count) add_finite_values(block, count, census);
+  }
+
+  void add_finite_values(const std::byte* block, std::size_t count, const Census& census) {
+    const bool any_nonzero = census.zero + census.non_finite < count;
+    const double smallest = any_nonzero ? Lanes::decode(census.smallest_nonzero) : INFINITY;
+    double low = census.zero > 0 ? 0 : smallest;
+    double high = census.zero > 0 ? 0 : -smallest;
+    if (census.largest_negative > 0) low = -Lanes::decode(census.largest_negative);
+    if (census.largest_positive > 0) high = Lanes::decode(census.largest_positive);
+    min_ = std::min(min_, low);
+    max_ = std::max(max_, high);
+    abs_min_nonzero_ = std::min(abs_min_nonzero_, smallest);
+    const std::size_t finite = count - census.non_finite;
+    moments_.merge(low == high ? Moments<Wide>{finite, low, 0, 0}
+                               : block_moments(block, count, finite, low, high));
+  }
+
+  /// Sums deviations from a shift near the mean, scaled so that their squares stay in range. The
+  /// previous block's shift usually serves; if it proves too far off, the sums are taken again.
+  Moments<Wide> block_moments(const std::byte* block, std::size_t count, std::size_t finite,
+                              double low, double high) {
+    constexpr int kExponentLimit = std::numeric_limits<Real>::max_exponent - 2;
+    constexpr int kMostAttempts = 4;
+    const int exponent = std::clamp(
+        static_cast<int>(std::bit_cast<std::uint64_t>(std::max(-low, high)) >> 52) - 1023,
+        -kExponentLimit, kExponentLimit);
+    const auto scale = std::bit_cast<double>(static_cast<std::uint64_t>(1023 - exponent) << 52);
+    const Wide unscale = std::bit_cast<double>(static_cast<std::uint64_t>(1023 + exponent) << 52);
+    for (int attempt = 1;; ++attempt) {
+      // Rounded after scaling, where it has all of Real's precision.
+      const auto shift = static_cast<Real>(std::clamp(shift_, low, high) * scale);
+      const Deviations sums =
+          finite == count ? sum_deviations<Type, false>(block, count, scale, shift)
+                          : sum_deviations<Type, true>(block, count, scale, shift);
+      const double offset = sums.sum / static_cast<double>(finite);
+      const double m2 = std::max(sums.squares - sums.sum * offset, 0.0);
+      if (sums.squares <= 3 * m2 || attempt == kMostAttempts) {
+        return {finite, shift * unscale, offset * unscale, m2 * unscale * unscale};
+      }
+      shift_ = static_cast<double>((shift + offset) * unscale);
+    }
+  }
+
+  CastLimits limits_;
+  Stats stats_;
+  Moments<Wide> moments_;
+  double min_ = INFINITY, max_ = -INFINITY, abs_min_nonzero_ = INFINITY;
+  double shift_ = 0;
+  bool after_bad_block_ = false;
+};
+
+}  // namespace numcheck::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

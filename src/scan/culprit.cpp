@@ -1,0 +1,206 @@
+#include "src/scan/culprit.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include <fmt/core.h>
+
+#include "numcheck/text.hpp"
+
+namespace numcheck {
+namespace {
+
+bool is_result(Role role) {
+  return role == Role::output || role == Role::none || role == Role::grad_input;
+}
+
+/// Whether the frame shows what went in, and all of that is sound.
+bool has_sound_inputs(const Evidence& evidence, const Frame& frame) {
+  bool any_input = false;
+  for (const std::size_t i : frame) {
+    const Tensor& tensor = evidence.run.tensors[i];
+    if (!is_incoming(tensor.role) && tensor.role != Role::weight) continue;
+    if (tensor.error || evidence.checked[i].abnormal()) return false;
+    any_input = any_input || is_incoming(tensor.role);
+  }
+  return any_input;
+}
+
+/// Hooks write a frame's tensors in any order, but what went in precedes what came out.
+std::size_t first_in_frame(const Evidence& evidence, std::size_t abnormal) {
+  for (const std::size_t i : evidence.frames.of(abnormal)) {
+    const Role role = evidence.run.tensors[i].role;
+    if (evidence.checked[i].abnormal() && (is_incoming(role) || role == Role::weight)) return i;
+  }
+  return abnormal;
+}
+
+/// The abnormal tensors that could be the first, in order.
+std::vector<std::size_t> find_candidates(const Evidence& evidence, std::size_t first) {
+  const std::vector<Tensor>& tensors = evidence.run.tensors;
+  const Tensor& earliest = tensors[first];
+  std::vector<std::size_t> candidates;
+  for (std::size_t i = first; i < tensors.size() && tensors[i].batch == earliest.batch; ++i) {
+    if (!evidence.checked[i].abnormal() || tensors[i].rank != earliest.rank) continue;
+    const bool tied = earliest.tie != 0 && tensors[i].tie == earliest.tie;
+    // Gradients come after the forward pass wherever they were listed.
+    const bool guessed = (earliest.place_guessed || tensors[i].place_guessed) &&
+                         is_gradient(tensors[i].role) == is_gradient(earliest.role);
+    // A module's result cannot precede its parts': the dump was written from the top down.
+    const bool inner = (earliest.role == Role::output || earliest.role == Role::none) &&
+                       !is_gradient(tensors[i].role) && evidence.run.order > Order::index &&
+                       is_inside(tensors[i].layer, earliest.layer);
+    if (i == first || !evidence.run.order_trusted || tied || guessed || inner) {
+      candidates.push_back(i);
+    }
+  }
+  return candidates;
+}
+
+/// Without a known order, the best sign is a frame that turned sound inputs into a bad result.
+/// Every module around the culprit is such a frame too, so go as far in as the signs lead.
+std::size_t best_guess(const Evidence& evidence, const std::vector<std::size_t>& candidates) {
+  const std::vector<Tensor>& tensors = evidence.run.tensors;
+  const bool forward_is_bad =
+      std::ranges::any_of(candidates, [&](std::size_t i) { return !is_gradient(tensors[i].role); });
+  const auto is_origin = [&](std::size_t i) {
+    const Role role = tensors[i].role;
+    if (forward_is_bad && is_gradient(role)) return false;
+    return role == Role::weight ||
+           (!is_incoming(role) && has_sound_inputs(evidence, evidence.frames.of(i)));
+  };
+  const auto narrow = [&](std::size_t outer, const auto& test) {
+    while (tensors[outer].role != Role::weight) {
+      const auto inner = std::ranges::find_if(candidates, [&](std::size_t i) {
+        return is_inside(tensors[i].layer, tensors[outer].layer) &&
+               is_gradient(tensors[i].role) == is_gradient(tensors[outer].role) && test(i);
+      });
+      if (inner == candidates.end()) break;
+      outer = *inner;
+    }
+    return outer;
+  };
+  const auto origin = std::ranges::find_if(candidates, is_origin);
+  const std::size_t maker = origin == candidates.end() ? candidates.front() : narrow(*origin, is_origin);
+  // If a module within it is bad without having made the value, the value arose before that one.
+  return narrow(maker, [](std::size_t) { return true; });
+}
+
+std::optional<std::size_t> find_previous(const Evidence& evidence, std::size_t culprit) {
+  const std::vector<Tensor>& tensors = evidence.run.tensors;
+  for (std::size_t i = culprit; i-- > 0 && tensors[i].batch == tensors[culprit].batch;) {
+    if (tensors[i].rank == tensors[culprit].rank && is_result(tensors[i].role) &&
+        !tensors[i].error && !evidence.checked[i].abnormal() && !evidence.checked[i].mask &&
+        evidence.frames.number_of(i) != evidence.frames.number_of(culprit)) {
+      return i;
+    }
+  }
+  return std::nullopt;
+}
+
+Cause find_cause(const Evidence& evidence, const Culprit& culprit) {
+  const std::vector<Tensor>& tensors = evidence.run.tensors;
+  const Tensor& tensor = tensors[culprit.tensor];
+  if (tensor.role == Role::weight) return Cause::weight;
+  if (!is_incoming(tensor.role)) {
+    const bool created = has_sound_inputs(evidence, evidence.frames.of(culprit.tensor));
+    return created ? Cause::created : Cause::unknown;
+  }
+  if (culprit.previous) return Cause::between;
+  // Where only inputs were dumped, an earlier layer's shows that this one is not the data.
+  for (std::size_t i = culprit.tensor; i-- > 0 && tensors[i].batch == tensor.batch;) {
+    if (tensors[i].rank == tensor.rank && tensors[i].role != Role::weight &&
+        tensors[i].layer != tensor.layer && !is_inside(tensor.layer, tensors[i].layer) &&
+        !evidence.checked[i].abnormal() && !evidence.checked[i].mask) {
+      return Cause::unknown;
+    }
+  }
+  return tensor.role == Role::input ? Cause::input : Cause::unknown;
+}
+
+std::vector<std::size_t> find_history(const Evidence& evidence, std::size_t culprit) {
+  constexpr std::size_t kBatchesShown = 6;
+  const Tensor& tensor = evidence.run.tensors[culprit];
+  std::vector<std::size_t> history;
+  for (std::size_t i = culprit; i-- > 0 && history.size() < kBatchesShown;) {
+    const Tensor& other = evidence.run.tensors[i];
+    if (other.batch && other.batch != tensor.batch && other.rank == tensor.rank &&
+        other.call == tensor.call && other.name == tensor.name && !other.error) {
+      history.insert(history.begin(), i);
+    }
+  }
+  return history;
+}
+
+/// Layers that run beside a sibling, not after it, and so stay clean when the sibling is bad.
+bool is_parallel_branch(std::string_view layer) {
+  constexpr std::array<std::string_view, 18> kBranches = {
+      "k",     "v",     "key",    "value",  "k_proj", "v_proj",  "k_lin", "v_lin", "wk",
+      "wv",    "k_norm", "up_proj", "w3",   "wi_1",   "rotary_emb", "wpe", "position_embeddings",
+      "token_type_embeddings"};
+  return std::ranges::find(kBranches, layer.substr(layer.find_last_of("./") + 1)) !=
+         kBranches.end();
+}
+
+}  // namespace
+
+std::string_view name_of(Cause cause) {
+  constexpr std::array<std::string_view, 5> kNames = {"created", "between", "input", "weight",
+                                                      "unknown"};
+  return kNames[static_cast<std::size_t>(cause)];
+}
+
+std::optional<Answer> find_culprit(const Evidence& evidence) {
+  const auto found = std::ranges::find_if(evidence.checked, &Checked::abnormal);
+  if (found == evidence.checked.end()) return std::nullopt;
+  const auto first = static_cast<std::size_t>(found - evidence.checked.begin());
+  const std::vector<Tensor>& tensors = evidence.run.tensors;
+
+  const std::vector<std::size_t> candidates = find_candidates(evidence, first);
+  Answer answer;
+  answer.certain = evidence.run.order_trusted && !tensors[first].place_guessed &&
+                   std::ranges::all_of(candidates, [&](std::size_t i) {
+                     return evidence.frames.number_of(i) == evidence.frames.number_of(first);
+                   });
+  answer.culprit.tensor =
+      first_in_frame(evidence, answer.certain ? first : best_guess(evidence, candidates));
+  // A tensor without a batch is listed first, but could belong anywhere among the batches.
+  for (std::size_t i = first; !tensors[first].batch && i < tensors.size(); ++i) {
+    if (tensors[i].batch && evidence.checked[i].abnormal()) answer.certain = false;
+  }
+  answer.culprit.previous = find_previous(evidence, answer.culprit.tensor);
+  answer.culprit.cause = find_cause(evidence, answer.culprit);
+  answer.culprit.history = find_history(evidence, answer.culprit.tensor);
+  return answer;
+}
+
+std::optional<std::string> overwrite_warning(const Evidence& evidence, const Culprit& culprit) {
+  const std::vector<Tensor>& tensors = evidence.run.tensors;
+  const Tensor& bad = tensors[culprit.tensor];
+  const FlawSet findings = evidence.checked[culprit.tensor].findings;
+  // Positions keep calls apart, and a softmax does turn -Inf into finite values.
+  if (evidence.run.order <= Order::index || bad.role == Role::weight || is_gradient(bad.role) ||
+      !(findings.has(Flaw::nan) || findings.has(Flaw::pos_inf))) {
+    return std::nullopt;
+  }
+  std::uint64_t clean = 0;
+  for (std::size_t i = culprit.tensor + 1; i < tensors.size() && tensors[i].batch == bad.batch;
+       ++i) {
+    const Tensor& next = tensors[i];
+    if (next.rank != bad.rank || next.error || next.layer == bad.layer ||
+        (next.role != Role::output && next.role != Role::none) || evidence.checked[i].mask ||
+        (next.dtype && is_integral(*next.dtype))) {
+      continue;
+    }
+    if (evidence.checked[i].abnormal()) break;
+    if (!is_parallel_branch(next.layer)) ++clean;
+  }
+  if (clean == 0) return std::nullopt;
+  return fmt::format(
+      "{} is followed by {}, though bad values usually spread. If its layer is called twice, a "
+      "later call may have overwritten the first; put a counter in the names (0007_name) to keep "
+      "calls apart",
+      bad.name, counted(clean, "clean result"));
+}
+
+}  // namespace numcheck

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "numcheck/scan.hpp"
+
+namespace numcheck {
+
+/// A run with its results. A tensor that could not be read has Tensor::error set, and stays in
+/// place so that nothing is concluded from its absence.
+struct Evidence {
+  const Run& run;
+  const std::vector<Checked>& checked;
+  const Frames& frames;
+};
+
+struct Answer {
+  Culprit culprit;
+  bool certain = false;
+};
+
+/// Picks the first abnormal tensor and says how it came about.
+std::optional<Answer> find_culprit(const Evidence& evidence);
+
+/// A warning if the culprit seems to be a later call of its layer, written over an earlier one.
+std::optional<std::string> overwrite_warning(const Evidence& evidence, const Culprit& culprit);
+
+}  // namespace numcheck

@@ -1,0 +1,125 @@
+#include "src/scan/judge.hpp"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "numcheck/error.hpp"
+#include "numcheck/text.hpp"
+
+namespace numcheck {
+namespace {
+
+bool holds_floats(const Tensor& tensor) { return !tensor.dtype || !is_integral(*tensor.dtype); }
+
+FlawSet find_flaws(const Tensor& tensor, const Figures& figures, const ScanOptions& options) {
+  FlawSet flaws;
+  for (const Flaw flaw : {Flaw::nan, Flaw::pos_inf, Flaw::neg_inf}) {
+    if (figures.count_of(flaw) > 0U) flaws.add(flaw);
+  }
+  if (!options.fits || !holds_floats(tensor)) return flaws;
+  // The extremes decide where only figures were recorded, and agree with the counts elsewhere.
+  if (figures.abs_max >= overflow_threshold(*options.fits)) flaws.add(Flaw::overflow);
+  if (figures.underflow) {
+    const std::uint64_t nonzero = *figures.count - figures.non_finite() - *figures.zero;
+    if (static_cast<double>(*figures.underflow) >
+        options.max_underflow * static_cast<double>(nonzero)) {
+      flaws.add(Flaw::underflow);
+    }
+  } else if (figures.abs_max > 0 && figures.abs_max <= underflow_threshold(*options.fits) &&
+             options.max_underflow < 1) {
+    flaws.add(Flaw::underflow);
+  }
+  return flaws;
+}
+
+std::optional<FlawSet> parse_flaws(std::string_view list) {
+  FlawSet flaws;
+  for (const std::string_view item : split(list, ',')) {
+    const std::string word = to_lower(trim(item));
+    bool known = false;
+    for (const Flaw flaw : kFlaws) {
+      if (word == name_of(flaw) || (word == "inf" && name_of(flaw).ends_with("inf"))) {
+        flaws.add(flaw);
+        known = true;
+      }
+    }
+    if (!known) return std::nullopt;
+  }
+  return flaws;
+}
+
+}  // namespace
+
+std::string_view name_of(Flaw flaw) {
+  constexpr std::array<std::string_view, 5> kNames = {"nan", "+inf", "-inf", "overflow",
+                                                      "underflow"};
+  return kNames[static_cast<std::size_t>(flaw)];
+}
+
+Allowance parse_allowance(std::string_view text) {
+  const std::size_t colon = text.rfind(':');
+  if (colon != std::string_view::npos) {
+    const std::string_view list = text.substr(colon + 1);
+    if (const auto flaws = parse_flaws(list)) return {std::string(text.substr(0, colon)), *flaws};
+    // Names such as "dense:0" and "onnx::Conv" have colons of their own.
+    const bool part_of_name = list.find_first_of("0123456789*?/.") != std::string_view::npos ||
+                              text.substr(0, colon).ends_with(':');
+    if (!part_of_name) {
+      throw Error("'{}' is not a list of nan, +inf, -inf, overflow and underflow; if the colon "
+                  "belongs to the name, write ? in its place",
+                  list);
+    }
+  }
+  Allowance allowance{std::string(text), {}};
+  for (const Flaw flaw : kFlaws) allowance.flaws.add(flaw);
+  return allowance;
+}
+
+std::optional<std::uint64_t> Checked::first_bad() const {
+  const FlawSet& flaws = findings.any() ? findings : allowed;
+  std::uint64_t first = kNowhere;
+  for (const Flaw flaw : FirstPositions::kLocated) {
+    const bool outranked = flaw == Flaw::overflow && flaws.any_non_finite();
+    if (flaws.has(flaw) && !outranked) first = std::min(first, figures.first[flaw]);
+  }
+  return first == kNowhere ? std::nullopt : std::optional(first);
+}
+
+bool is_attention_mask(const Tensor& tensor, const Figures& figures) {
+  if (!(figures.max == 0) || figures.nan != 0U || figures.pos_inf != 0U || !holds_floats(tensor) ||
+      (tensor.dtype && is_complex(*tensor.dtype)) || tensor.shape.size() < 2 ||
+      tensor.role == Role::weight || is_gradient(tensor.role) ||
+      (tensor.role == Role::output && !contains(to_lower(tensor.name), "mask"))) {
+    return false;
+  }
+  if (figures.min == 0) return figures.neg_inf > 0U;
+  // Recorded figures may not say whether anything lies between the lowest value and zero.
+  return is_lowest_of_a_float_type(figures.min) &&
+         (!is_known(figures.abs_min_nonzero) || figures.abs_min_nonzero == -figures.min);
+}
+
+bool allowance_covers(const Allowance& allowance, const Tensor& tensor) {
+  return glob_matches(allowance.glob, tensor.name) || glob_matches(allowance.glob, *tensor.file);
+}
+
+Checked judge(const Tensor& tensor, Figures figures, const ScanOptions& options) {
+  Checked checked{.figures = std::move(figures)};
+  checked.mask = is_attention_mask(tensor, checked.figures);
+  if (checked.mask) {
+    if (options.fits) checked.figures.overflow = checked.figures.underflow = 0;
+    return checked;
+  }
+  const FlawSet flaws = find_flaws(tensor, checked.figures, options);
+  if (!flaws.any()) return checked;
+  FlawSet allowed;
+  for (const Allowance& allowance : options.allowances) {
+    if (allowance_covers(allowance, tensor)) allowed.add(allowance.flaws);
+  }
+  for (const Flaw flaw : kFlaws) {
+    if (flaws.has(flaw)) (allowed.has(flaw) ? checked.allowed : checked.findings).add(flaw);
+  }
+  return checked;
+}
+
+}  // namespace numcheck

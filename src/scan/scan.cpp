@@ -1,0 +1,115 @@
+#include "numcheck/scan.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "src/engine/measure.hpp"
+#include "src/scan/culprit.hpp"
+#include "src/scan/judge.hpp"
+#include "src/scan/notes.hpp"
+#include "src/scan/summaries.hpp"
+
+namespace numcheck {
+namespace {
+
+/// Drops the tensors from `count` on, and the errors of the batches after `last_batch`.
+void stop_at(ScanReport& report, std::size_t count, Label last_batch) {
+  Run& run = report.run;
+  const auto dropped =
+      std::erase_if(run.errors, [&](const Omission& error) { return error.batch > last_batch; });
+  report.stopped_early = report.stopped_early || dropped > 0 || count < run.tensors.size();
+  run.tensors.resize(count);
+}
+
+void abort_after(ScanReport& report, Label batch) {
+  const std::vector<Tensor>& tensors = report.run.tensors;
+  const auto kept = std::ranges::count_if(tensors, [&](const Tensor& t) { return t.batch <= batch; });
+  stop_at(report, static_cast<std::size_t>(kept), batch);
+  if (tensors.empty() && report.stopped_early) {
+    report.run.errors.push_back(
+        {.reason = "nothing to scan: every batch comes after --abort-after-batch-num; "
+                   "numcheck ls shows the batch numbers"});
+  }
+}
+
+void read_tensors(ScanReport& report, const ScanOptions& options, const Compute& compute) {
+  std::vector<Tensor>& tensors = report.run.tensors;
+  std::optional<Frames> frames;
+  if (options.fail_fast) frames.emplace(tensors);
+  report.checked.resize(tensors.size());
+  const std::size_t wanted = measure(
+      tensors, {options.fits, options.batch_axis}, compute,
+      [&](std::size_t i, Outcome<Figures>&& outcome) -> std::optional<std::size_t> {
+        if (auto* failure = std::get_if<std::string>(&outcome)) {
+          tensors[i].error = std::make_shared<const std::string>(std::move(*failure));
+          return std::nullopt;
+        }
+        report.checked[i] = judge(tensors[i], std::get<Figures>(std::move(outcome)), options);
+        if (frames && report.checked[i].abnormal()) return frames->of(i).back();
+        return std::nullopt;
+      });
+  report.checked.resize(wanted);
+  if (wanted == tensors.size()) return;
+  // What is tied with an unread tensor may have come after it.
+  for (std::size_t i = 0; i < wanted; ++i) {
+    if (tensors[i].tie != 0 && tensors[i].tie == tensors[wanted].tie) tensors[i].place_guessed = true;
+  }
+  stop_at(report, wanted, tensors[wanted - 1].batch);
+}
+
+void name_culprit(ScanReport& report) {
+  report.abnormal = std::ranges::count_if(report.checked, &Checked::abnormal);
+  if (report.abnormal == 0) return;
+  const Frames frames(report.run.tensors);
+  const Evidence evidence{report.run, report.checked, frames};
+  const std::optional<Answer> answer = find_culprit(evidence);
+  report.culprit = answer->culprit;
+  report.order_certain = answer->certain;
+  if (auto warning = overwrite_warning(evidence, answer->culprit)) {
+    report.run.notes.push_back(std::move(*warning));
+  }
+}
+
+/// Moves the tensors that could not be read to the errors.
+void remove_unread(ScanReport& report) {
+  std::vector<Tensor>& tensors = report.run.tensors;
+  std::vector<std::size_t> new_place(tensors.size());
+  std::size_t kept = 0;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    Tensor& tensor = tensors[i];
+    if (tensor.error) {
+      report.run.errors.push_back({tensor.file->path, tensor.name, *tensor.error, tensor.batch});
+      continue;
+    }
+    if (kept != i) {
+      tensors[kept] = std::move(tensor);
+      report.checked[kept] = std::move(report.checked[i]);
+    }
+    new_place[i] = kept++;
+  }
+  tensors.resize(kept);
+  report.checked.resize(kept);
+  if (!report.culprit) return;
+  Culprit& culprit = *report.culprit;
+  culprit.tensor = new_place[culprit.tensor];
+  if (culprit.previous) culprit.previous = new_place[*culprit.previous];
+  for (std::size_t& earlier : culprit.history) earlier = new_place[earlier];
+}
+
+}  // namespace
+
+ScanReport scan(Run run, const ScanOptions& options, const Compute& compute) {
+  ScanReport report{.run = std::move(run), .fits = options.fits};
+  report.order_certain = report.run.order_certain();
+  if (options.abort_after_batch) abort_after(report, options.abort_after_batch);
+  read_tensors(report, options, compute);
+  name_culprit(report);
+  remove_unread(report);
+  report.frames = frames_to_show(report, options);
+  report.batches = summarize_batches(report);
+  if (options.fits) report.loss_scale = suggest_loss_scale(report, *options.fits);
+  add_notes(report, options);
+  return report;
+}
+
+}  // namespace numcheck

@@ -1,0 +1,79 @@
+#include "src/scan/summaries.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace numcheck {
+
+std::vector<Frame> frames_to_show(const ScanReport& report, const ScanOptions& options) {
+  if (!report.culprit && options.trace_batches.empty()) return {};
+  const std::vector<Tensor>& tensors = report.run.tensors;
+  const Frames frames(tensors);
+  std::vector<bool> shown;
+  for (const Frame& frame : frames.all()) {
+    shown.push_back(options.trace_batches.contains(tensors[frame.front()].batch));
+  }
+  if (report.culprit) {
+    const std::size_t culprit = report.culprit->tensor;
+    const std::size_t last = frames.number_of(culprit);
+    shown[last] = true;
+    std::size_t room = options.max_frames - 1;
+    for (std::size_t number = last; number-- > 0 && room > 0;) {
+      const std::size_t end = frames.all()[number].back();
+      if (end > culprit || tensors[end].rank != tensors[culprit].rank) continue;
+      shown[number] = true;
+      --room;
+    }
+  }
+  std::vector<Frame> result;
+  for (std::size_t number = 0; number < shown.size(); ++number) {
+    if (shown[number]) result.push_back(frames.all()[number]);
+  }
+  return result;
+}
+
+std::vector<BatchFigures> summarize_batches(const ScanReport& report) {
+  const std::vector<Tensor>& tensors = report.run.tensors;
+  const auto is_float_tensor = [](const Tensor& t) { return !t.dtype || !is_integral(*t.dtype); };
+  // Token ids would hide the activations' growth, so integers count only where there is no other.
+  const bool any_floats = std::ranges::any_of(tensors, is_float_tensor);
+  std::vector<BatchFigures> batches;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    if (batches.empty() || batches.back().batch != tensors[i].batch) {
+      batches.push_back({.batch = tensors[i].batch});
+    }
+    if (report.checked[i].mask || (any_floats && !is_float_tensor(tensors[i]))) continue;
+    const Figures& figures = report.checked[i].figures;
+    BatchFigures& batch = batches.back();
+    batch.min = std::fmin(batch.min, figures.min);
+    batch.max = std::fmax(batch.max, figures.max);
+    batch.abs_max = std::fmax(batch.abs_max, figures.abs_max);
+    batch.nan += figures.nan.value_or(0);
+    batch.inf += figures.inf();
+  }
+  return batches;
+}
+
+std::optional<LossScale> suggest_loss_scale(const ScanReport& report, DType fits) {
+  LossScale scale;
+  Number largest = 0;
+  Number smallest = INFINITY;
+  for (std::size_t i = 0; i < report.checked.size(); ++i) {
+    if (!is_gradient(report.run.tensors[i].role)) continue;
+    const Figures& figures = report.checked[i].figures;
+    if (figures.abs_max > largest) {
+      largest = figures.abs_max;
+      scale.largest_gradient = i;
+    }
+    smallest = std::fmin(smallest, figures.abs_min_nonzero);
+  }
+  if (largest == 0) return std::nullopt;
+  const Number limit = max_finite(fits);
+  scale.exponent = std::ilogb(limit) - std::ilogb(largest);
+  if (std::ldexp(largest, scale.exponent) > limit) --scale.exponent;
+  scale.keeps_smallest =
+      std::isfinite(smallest) && std::ldexp(smallest, scale.exponent) > underflow_threshold(fits);
+  return scale;
+}
+
+}  // namespace numcheck
