@@ -80,11 +80,15 @@ bool is_apple_metadata(std::string_view head) {
 }
 
 bool is_document(std::string_view head) {
-  for (const std::string_view magic : {"\x89PNG\r\n", "\xFF\xD8\xFF\xE0", "\xFF\xD8\xFF\xE1", "%PDF-", "\177ELF"}) {
+  for (const std::string_view magic :
+       {"\x89PNG\r\n", "\xFF\xD8\xFF\xE0", "\xFF\xD8\xFF\xE1", "%PDF-", "\177ELF"}) {
     if (head.starts_with(magic)) return true;
   }
-  const auto is_control = [](char c) { return static_cast<unsigned char>(c) < 0x20 && !contains("\t\n\r\f\x1B", {&c, 1}); };
-  return head.empty() || (std::ranges::none_of(head, is_control) && valid_utf8_prefix(head) + 4 > head.size());
+  const auto is_control = [](char c) {
+    return static_cast<unsigned char>(c) < 0x20 && !contains("\t\n\r\f\x1B", {&c, 1});
+  };
+  return head.empty() ||
+         (std::ranges::none_of(head, is_control) && valid_utf8_prefix(head) + 4 > head.size());
 }
 
 std::vector<std::string> describe_formats() {

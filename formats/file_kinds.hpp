@@ -18,7 +18,8 @@ bool has_raw_extension(std::string_view path);
 /// Whether a file of this name may hold tensors, so that failing to read it is an error.
 bool suggests_tensors(std::string_view path);
 
-/// How to get at the tensors of a kind of file that is not read; empty if `path` is of no such kind.
+/// How to get at the tensors of a kind of file that is not read; empty if `path` is of no such
+/// kind.
 std::string_view remedy_for_unread_kind(std::string_view path);
 
 /// `path` less its extension, if that is one of a tensor file.

@@ -147,9 +147,10 @@ void list_npy(const ByteRange& range, std::string_view head, const std::string& 
     }
   }
   if (used < data.size) {
-    throw Error("{} bytes follow the array that its header describes, and were not read; if "
-                "np.save was called twice on one file, give each array its own",
-                data.size - used);
+    throw Error(
+        "{} bytes follow the array that its header describes, and were not read; if "
+        "np.save was called twice on one file, give each array its own",
+        data.size - used);
   }
 }
 

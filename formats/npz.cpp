@@ -9,8 +9,8 @@ namespace numcheck {
 namespace {
 
 void list_member(const ByteRange& archive, const ZipMember& member, Listing& listing) {
-  const std::string key(member.name.ends_with(".npy") ? member.name.substr(0, member.name.size() - 4)
-                                                      : member.name);
+  const std::string key(
+      member.name.ends_with(".npy") ? member.name.substr(0, member.name.size() - 4) : member.name);
   const bool may_hold_tensors = suggests_tensors(member.name);
   try {
     const ByteRange range = open_zip_member(archive, member);
@@ -30,7 +30,8 @@ bool recognises(const Probe& probe) { return looks_like_zip(probe.head); }
 
 void list(const Probe& probe, Listing& listing) {
   const std::vector<ZipMember> members = read_zip_directory(probe.all);
-  if (std::ranges::any_of(members, [](const ZipMember& m) { return m.name.ends_with("/data.pkl"); })) {
+  if (std::ranges::any_of(members,
+                          [](const ZipMember& m) { return m.name.ends_with("/data.pkl"); })) {
     throw Error("torch.save files are not read yet; save the tensors as safetensors or .npy");
   }
   for (const ZipMember& member : members) {

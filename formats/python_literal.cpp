@@ -27,7 +27,8 @@ class Parser {
   }
 
   void skip_space() {
-    at_ = std::min(source_.find_first_not_of(std::string_view(" \t\r\n\0", 5), at_), source_.size());
+    at_ =
+        std::min(source_.find_first_not_of(std::string_view(" \t\r\n\0", 5), at_), source_.size());
   }
 
   bool take(std::string_view token) {

@@ -89,8 +89,8 @@ void describe(const Probe& probe, hdf5::Dataset& dataset, Entry& entry) {
   checked_product(element_count(entry.shape), dataset.element.size);
   if (dataset.offset) {
     const std::uint64_t start = std::min(*dataset.offset, probe.all.size);
-    entry.source =
-        dense_source({probe.all.bytes, start, probe.all.size - start}, entry.shape, dataset.element);
+    entry.source = dense_source({probe.all.bytes, start, probe.all.size - start}, entry.shape,
+                                dataset.element);
     return;
   }
   entry.source = std::make_shared<const RemoteSource>(

@@ -19,9 +19,10 @@ namespace numcheck::hdf5 {
 namespace {
 
 [[noreturn]] void throw_cannot_start(int error) {
-  throw Error("cannot start the process that reads HDF5: {}; check ulimit -u and -n, or use fewer "
-              "--threads",
-              std::generic_category().message(error));
+  throw Error(
+      "cannot start the process that reads HDF5: {}; check ulimit -u and -n, or use fewer "
+      "--threads",
+      std::generic_category().message(error));
 }
 
 /// Moves a descriptor clear of the numbers that it is about to be given in the helper.

@@ -61,7 +61,8 @@ Shape Message::shape() {
 
 bool Message::send(int socket) const {
   const auto size = static_cast<std::uint32_t>(bytes_.size());
-  const std::string framed = std::string(reinterpret_cast<const char*>(&size), sizeof size) + bytes_;
+  const std::string framed =
+      std::string(reinterpret_cast<const char*>(&size), sizeof size) + bytes_;
   for (std::string_view rest = framed; !rest.empty();) {
     const ssize_t sent = ::send(socket, rest.data(), rest.size(), MSG_NOSIGNAL);
     if (sent < 0 && errno == EINTR) continue;

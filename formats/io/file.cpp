@@ -15,8 +15,9 @@ namespace numcheck {
 namespace {
 
 [[noreturn]] void throw_shrank() {
-  throw Error("the file shrank, or its disk failed, while it was being read; scan it again once "
-              "its writer has finished");
+  throw Error(
+      "the file shrank, or its disk failed, while it was being read; scan it again once "
+      "its writer has finished");
 }
 
 /// A mapping that survives the file's shrinking: a fault replaces it with zeros and marks it, so
@@ -75,9 +76,10 @@ std::string explain_errno(int error) {
 }
 
 Error truncated(std::string_view what, std::uint64_t needed, std::uint64_t present) {
-  return Error("truncated: {} needs {} bytes but only {} are there. Its writer was probably "
-               "interrupted; dump it again, or leave it out with --exclude",
-               what, needed, present);
+  return Error(
+      "truncated: {} needs {} bytes but only {} are there. Its writer was probably "
+      "interrupted; dump it again, or leave it out with --exclude",
+      what, needed, present);
 }
 
 // Without O_NONBLOCK, opening a FIFO would wait for a writer.

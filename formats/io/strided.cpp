@@ -47,7 +47,8 @@ struct Layout {
   [[nodiscard]] AxisOrder order() const {
     AxisOrder axes = numcheck::c_order(strides.size());
     if (!c_order) {
-      std::ranges::stable_sort(axes, std::greater{}, [&](std::size_t axis) { return strides[axis]; });
+      std::ranges::stable_sort(axes, std::greater{},
+                               [&](std::size_t axis) { return strides[axis]; });
     }
     return axes;
   }
@@ -87,13 +88,15 @@ class StridedReader final : public Reader {
       });
       return;
     }
-    const std::size_t axis = *std::ranges::find_if(order_, [&](std::size_t a) { return extent[a] > 1; });
+    const std::size_t axis =
+        *std::ranges::find_if(order_, [&](std::size_t a) { return extent[a] > 1; });
     const std::uint64_t whole = extent[axis];
     const std::uint64_t half = whole / 2;
     extent[axis] = half;
     gather(start, extent, into, into_strides);
     extent[axis] = whole - half;
-    gather(start + half * layout_.strides[axis], extent, into + half * into_strides[axis], into_strides);
+    gather(start + half * layout_.strides[axis], extent, into + half * into_strides[axis],
+           into_strides);
     extent[axis] = whole;
   }
 
@@ -130,9 +133,12 @@ Element element_of(DType type, bool big_endian) {
 }
 
 void swap_bytes(std::byte* values, std::size_t bytes, std::size_t unit) {
-  if (unit == 2) swap_words<std::uint16_t>(values, bytes, [](auto w) { return __builtin_bswap16(w); });
-  if (unit == 4) swap_words<std::uint32_t>(values, bytes, [](auto w) { return __builtin_bswap32(w); });
-  if (unit == 8) swap_words<std::uint64_t>(values, bytes, [](auto w) { return __builtin_bswap64(w); });
+  if (unit == 2)
+    swap_words<std::uint16_t>(values, bytes, [](auto w) { return __builtin_bswap16(w); });
+  if (unit == 4)
+    swap_words<std::uint32_t>(values, bytes, [](auto w) { return __builtin_bswap32(w); });
+  if (unit == 8)
+    swap_words<std::uint64_t>(values, bytes, [](auto w) { return __builtin_bswap64(w); });
 }
 
 std::shared_ptr<const Source> strided_source(const ByteRange& range, const Shape& shape,

@@ -49,10 +49,12 @@ Directory find_directory(const ByteRange& archive) {
     const std::string record =
         read_part(archive, load_little<U64>(tail, end - kLocatorSize + 8), 56, "zip64 record");
     if (!record.starts_with(kZip64EndRecord)) throw_corrupt("zip64 record");
-    return {load_little<U64>(record, 32), load_little<U64>(record, 40), load_little<U64>(record, 48)};
+    return {load_little<U64>(record, 32), load_little<U64>(record, 40),
+            load_little<U64>(record, 48)};
   }
-  throw Error("truncated: the zip file ends before its directory. Its writer was probably "
-              "interrupted; dump it again, or save its whole members with zip -FF");
+  throw Error(
+      "truncated: the zip file ends before its directory. Its writer was probably "
+      "interrupted; dump it again, or save its whole members with zip -FF");
 }
 
 /// The zip64 extra field holds, in a fixed order, just those numbers that did not fit.
@@ -106,7 +108,8 @@ std::vector<ZipMember> read_zip_directory(const ByteRange& archive) {
   std::vector<ZipMember> members;
   for (std::string_view entries = bytes; !entries.empty();) members.push_back(take_member(entries));
   // Writers without zip64 let the 16-bit count wrap or stick.
-  if (directory.count != 0xFFFF && static_cast<U16>(directory.count) != static_cast<U16>(members.size())) {
+  if (directory.count != 0xFFFF &&
+      static_cast<U16>(directory.count) != static_cast<U16>(members.size())) {
     throw_corrupt("count of members");
   }
   std::ranges::stable_sort(members, {}, &ZipMember::header_offset);
@@ -123,9 +126,10 @@ ByteRange open_zip_member(const ByteRange& archive, const ZipMember& member) {
   constexpr U16 kStored = 0;
   constexpr U16 kDeflated = 8;
   if (member.encrypted || (member.method != kStored && member.method != kDeflated)) {
-    throw Error("the zip member is encrypted or uses compression method {}; unzip it and scan the "
-                "folder",
-                member.method);
+    throw Error(
+        "the zip member is encrypted or uses compression method {}; unzip it and scan the "
+        "folder",
+        member.method);
   }
   const std::string header = read_part(archive, member.header_offset, 30, "member header");
   if (!header.starts_with(kLocalHeader)) throw_corrupt("member header");
@@ -133,7 +137,8 @@ ByteRange open_zip_member(const ByteRange& archive, const ZipMember& member) {
   const U64 start =
       member.header_offset + 30 + load_little<U16>(header, 26) + load_little<U16>(header, 28);
   if (start > archive.size || member.packed_size > archive.size - start) {
-    throw truncated("the zip member", member.packed_size, archive.size - std::min(start, archive.size));
+    throw truncated("the zip member", member.packed_size,
+                    archive.size - std::min(start, archive.size));
   }
   ByteRange packed{archive.bytes, archive.offset + start, member.packed_size};
   if (member.method == kDeflated) return inflated(std::move(packed), member.size, member.crc32);

@@ -45,6 +45,8 @@ struct SampleFigures {
   std::uint64_t nan = 0;
   std::uint64_t pos_inf = 0;
   std::uint64_t neg_inf = 0;
+
+  [[nodiscard]] bool is_bad() const { return nan + pos_inf + neg_inf > 0; }
 };
 
 /// What is known about one tensor's values. The Numbers cover the finite values only.

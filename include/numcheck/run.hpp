@@ -46,5 +46,9 @@ struct Run {
 
 /// How many different files hold `tensors`.
 std::size_t count_files(const std::vector<Tensor>& tensors);
+std::uint64_t count_bytes(const std::vector<Tensor>& tensors);
+
+/// The error that a tensor carries, as an entry for Run::errors.
+Omission error_of(const Tensor& tensor);
 
 }  // namespace numcheck

@@ -82,6 +82,7 @@ struct BatchFigures {
   Label batch;
   Number min = kUnknown, max = kUnknown, abs_max = kUnknown;
   std::uint64_t nan = 0, inf = 0;
+  bool integral = false;  ///< Whether they are integer tensors' figures.
 };
 
 /// The largest power of two by which the gradients can be multiplied and still fit.

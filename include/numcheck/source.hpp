@@ -22,7 +22,8 @@ struct Storage {
 /// Borrows values for the length of the call. They need not be aligned.
 using UseBytes = FunctionRef<void(const std::byte*)>;
 
-/// One thread's access to one tensor, for as long as its Source lives. Failures are thrown as Error.
+/// One thread's access to one tensor, for as long as its Source lives. Failures are thrown as
+/// Error.
 class Reader {
  public:
   virtual ~Reader() = default;

@@ -38,4 +38,14 @@ std::size_t count_files(const std::vector<Tensor>& tensors) {
   return files.size();
 }
 
+std::uint64_t count_bytes(const std::vector<Tensor>& tensors) {
+  std::uint64_t bytes = 0;
+  for (const Tensor& tensor : tensors) bytes += tensor.bytes();
+  return bytes;
+}
+
+Omission error_of(const Tensor& tensor) {
+  return {tensor.file->path, tensor.name, *tensor.error, tensor.batch};
+}
+
 }  // namespace numcheck

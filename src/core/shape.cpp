@@ -118,7 +118,8 @@ std::string to_string(const Shape& shape) { return fmt::format("[{}]", fmt::join
 
 std::optional<Shape> parse_shape(std::string_view text) {
   Shape shape;
-  if ((text.starts_with('[') && text.ends_with(']')) || (text.starts_with('(') && text.ends_with(')'))) {
+  if ((text.starts_with('[') && text.ends_with(']')) ||
+      (text.starts_with('(') && text.ends_with(')'))) {
     text = text.substr(1, text.size() - 2);
     if (text.empty()) return shape;
     if (text.ends_with(',')) text.remove_suffix(1);

@@ -81,7 +81,8 @@ void append_utf8(std::string& text, char32_t code) {
   }
   const int continuations = 1 + (code >= 0x800 ? 1 : 0) + (code >= 0x10000 ? 1 : 0);
   text += static_cast<char>((0xFF80U >> continuations) | (code >> (6 * continuations)));
-  for (int i = continuations; i-- > 0;) text += static_cast<char>(0x80 | ((code >> (6 * i)) & 0x3F));
+  for (int i = continuations; i-- > 0;)
+    text += static_cast<char>(0x80 | ((code >> (6 * i)) & 0x3F));
 }
 
 std::size_t utf8_character_size(std::string_view text) {

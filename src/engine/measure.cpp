@@ -29,7 +29,8 @@ Cuts cut(const Tensor& tensor) {
   const Storage storage = tensor.source->storage();
   const std::uint64_t budget =
       (storage.in_place ? kMappedBoxBytes : kDecodedBoxBytes) / size_of(*tensor.dtype);
-  const Shape tile = grow_tile(least_tile(tensor.shape, storage), tensor.shape, storage.order, budget);
+  const Shape tile =
+      grow_tile(least_tile(tensor.shape, storage), tensor.shape, storage.order, budget);
   Cuts cuts{storage.order, Tiling(tensor.shape, storage.order, tile), 1};
   if (storage.sequential) {
     cuts.boxes_per_piece = std::max<std::uint64_t>(1, cuts.boxes.size());
@@ -88,8 +89,8 @@ std::size_t measure(const std::vector<Tensor>& tensors, const MeasureOptions& op
         if (auto* failure = std::get_if<std::string>(&outcome)) {
           return on_measured(job, std::move(*failure));
         }
-        return on_measured(
-            job, std::get<ScanPartial>(outcome).to_figures(*tensor.dtype, options.fits.has_value()));
+        return on_measured(job, std::get<ScanPartial>(outcome).to_figures(
+                                    *tensor.dtype, options.fits.has_value()));
       });
 }
 

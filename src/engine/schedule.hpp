@@ -59,7 +59,8 @@ class Schedule {
       } catch (const std::exception& failure) {
         outcome = explain(failure);
       }
-      if (compute.progress) compute.progress(bytes_done += jobs[job].bytes / jobs[job].pieces, bytes);
+      if (compute.progress)
+        compute.progress(bytes_done += jobs[job].bytes / jobs[job].pieces, bytes);
       if (jobs[job].pieces > 1) {
         outcome = schedule.add(job, piece, jobs[job].pieces, std::move(*outcome));
       }

@@ -42,8 +42,8 @@ HWY_NOINLINE Census take_census(const std::byte* block, std::size_t count) {
   const hn::ScalableTag<Unsigned> du;
   const std::size_t step = hn::Lanes(d) * Lanes::kSize;
   const auto magnitude_mask = hn::Set(d, kMagnitude);
-  const auto subnormal_end =
-      hn::Set(d, static_cast<Signed>(kSign + static_cast<Signed>(Lanes::kFormat.min_normal_bits() - 1)));
+  const auto subnormal_end = hn::Set(
+      d, static_cast<Signed>(kSign + static_cast<Signed>(Lanes::kFormat.min_normal_bits() - 1)));
   // As signed integers the greatest is the largest positive float, as unsigned the largest
   // negative.
   auto signed_max = hn::Zero(d);
@@ -112,15 +112,17 @@ HWY_NOINLINE std::size_t count_magnitudes(const std::byte* block, std::size_t co
   const auto count_at = [&](const std::byte* at) HWY_ATTR {
     const auto magnitude =
         hn::And(load_lanes(d, at), hn::Set(d, std::numeric_limits<Signed>::max()));
-    return hn::CountTrue(d, hn::AndNot(hn::Gt(magnitude, hn::Set(d, static_cast<Signed>(high))),
-                                       hn::Gt(magnitude, hn::Set(d, static_cast<Signed>(low - 1)))));
+    return hn::CountTrue(d,
+                         hn::AndNot(hn::Gt(magnitude, hn::Set(d, static_cast<Signed>(high))),
+                                    hn::Gt(magnitude, hn::Set(d, static_cast<Signed>(low - 1)))));
   };
   const std::size_t bytes = count * Lanes::kSize;
   std::size_t found = 0;
   std::size_t done = 0;
   for (; done + step <= bytes; done += step) found += count_at(block + done);
   if (done < bytes) {
-    found += count_at(PaddedTail<hn::MaxLanes(d) * Lanes::kSize>(block + done, bytes - done).data());
+    found +=
+        count_at(PaddedTail<hn::MaxLanes(d) * Lanes::kSize>(block + done, bytes - done).data());
   }
   return found;
 }

@@ -32,7 +32,8 @@ HWY_INLINE Total add_as_doubles(D d, hn::Vec<D> v, Total total) {
     HWY_ALIGN float lanes[hn::MaxLanes(D())];
     hn::Store(v, d, lanes);
     for (std::size_t i = 0; i < hn::Lanes(d); i += hn::Lanes(dd)) {
-      total = hn::Add(total, hn::PromoteTo(dd, hn::Load(hn::Rebind<float, decltype(dd)>(), lanes + i)));
+      total =
+          hn::Add(total, hn::PromoteTo(dd, hn::Load(hn::Rebind<float, decltype(dd)>(), lanes + i)));
     }
     return total;
   }

@@ -108,9 +108,9 @@ class FloatScan {
     for (int attempt = 1;; ++attempt) {
       // Rounded after scaling, where it has all of Real's precision.
       const auto shift = static_cast<Real>(std::clamp(shift_, low, high) * scale);
-      const Deviations sums =
-          finite == count ? sum_deviations<Type, false>(block, count, scale, shift)
-                          : sum_deviations<Type, true>(block, count, scale, shift);
+      const Deviations sums = finite == count
+                                  ? sum_deviations<Type, false>(block, count, scale, shift)
+                                  : sum_deviations<Type, true>(block, count, scale, shift);
       const double offset = sums.sum / static_cast<double>(finite);
       const double m2 = std::max(sums.squares - sums.sum * offset, 0.0);
       if (sums.squares <= 3 * m2 || attempt == kMostAttempts) {

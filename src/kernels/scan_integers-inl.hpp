@@ -86,7 +86,8 @@ Stats scan_integers(const std::byte* values, std::size_t count) {
     stats.zero += zeros;
     stats.min = std::min<Number>(stats.min, low);
     stats.max = std::max<Number>(stats.max, high);
-    if (zeros < size) stats.abs_min_nonzero = std::min(stats.abs_min_nonzero, Number{1} + least_rank);
+    if (zeros < size)
+      stats.abs_min_nonzero = std::min(stats.abs_min_nonzero, Number{1} + least_rank);
     stats.moments.merge(integer_moments<T, IsBool>(block, size, low));
   }
   return stats;

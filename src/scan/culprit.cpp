@@ -81,7 +81,8 @@ std::size_t best_guess(const Evidence& evidence, const std::vector<std::size_t>&
     return outer;
   };
   const auto origin = std::ranges::find_if(candidates, is_origin);
-  const std::size_t maker = origin == candidates.end() ? candidates.front() : narrow(*origin, is_origin);
+  const std::size_t maker =
+      origin == candidates.end() ? candidates.front() : narrow(*origin, is_origin);
   // If a module within it is bad without having made the value, the value arose before that one.
   return narrow(maker, [](std::size_t) { return true; });
 }
@@ -134,10 +135,24 @@ std::vector<std::size_t> find_history(const Evidence& evidence, std::size_t culp
 
 /// Layers that run beside a sibling, not after it, and so stay clean when the sibling is bad.
 bool is_parallel_branch(std::string_view layer) {
-  constexpr std::array<std::string_view, 18> kBranches = {
-      "k",     "v",     "key",    "value",  "k_proj", "v_proj",  "k_lin", "v_lin", "wk",
-      "wv",    "k_norm", "up_proj", "w3",   "wi_1",   "rotary_emb", "wpe", "position_embeddings",
-      "token_type_embeddings"};
+  constexpr std::array<std::string_view, 18> kBranches = {"k",
+                                                          "v",
+                                                          "key",
+                                                          "value",
+                                                          "k_proj",
+                                                          "v_proj",
+                                                          "k_lin",
+                                                          "v_lin",
+                                                          "wk",
+                                                          "wv",
+                                                          "k_norm",
+                                                          "up_proj",
+                                                          "w3",
+                                                          "wi_1",
+                                                          "rotary_emb",
+                                                          "wpe",
+                                                          "position_embeddings",
+                                                          "token_type_embeddings"};
   return std::ranges::find(kBranches, layer.substr(layer.find_last_of("./") + 1)) !=
          kBranches.end();
 }
@@ -172,6 +187,14 @@ std::optional<Answer> find_culprit(const Evidence& evidence) {
   answer.culprit.cause = find_cause(evidence, answer.culprit);
   answer.culprit.history = find_history(evidence, answer.culprit.tensor);
   return answer;
+}
+
+std::string doubt_about(const Evidence& evidence, const Culprit& culprit) {
+  const Tensor& tensor = evidence.run.tensors[culprit.tensor];
+  if (tensor.tie != 0) return "several files have the same time";
+  if (!evidence.run.order_doubt.empty()) return evidence.run.order_doubt;
+  if (!tensor.batch && evidence.run.tensors.back().batch) return "it belongs to no batch";
+  return "modules are listed before their parts, which ran first";
 }
 
 std::optional<std::string> overwrite_warning(const Evidence& evidence, const Culprit& culprit) {

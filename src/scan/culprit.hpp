@@ -24,6 +24,9 @@ struct Answer {
 /// Picks the first abnormal tensor and says how it came about.
 std::optional<Answer> find_culprit(const Evidence& evidence);
 
+/// Why a culprit is uncertain although the run's order is trusted.
+std::string doubt_about(const Evidence& evidence, const Culprit& culprit);
+
 /// A warning if the culprit seems to be a later call of its layer, written over an earlier one.
 std::optional<std::string> overwrite_warning(const Evidence& evidence, const Culprit& culprit);
 

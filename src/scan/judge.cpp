@@ -66,9 +66,10 @@ Allowance parse_allowance(std::string_view text) {
     const bool part_of_name = list.find_first_of("0123456789*?/.") != std::string_view::npos ||
                               text.substr(0, colon).ends_with(':');
     if (!part_of_name) {
-      throw Error("'{}' is not a list of nan, +inf, -inf, overflow and underflow; if the colon "
-                  "belongs to the name, write ? in its place",
-                  list);
+      throw Error(
+          "'{}' is not a list of nan, +inf, -inf, overflow and underflow; if the colon "
+          "belongs to the name, write ? in its place",
+          list);
     }
   }
   Allowance allowance{std::string(text), {}};

@@ -23,12 +23,14 @@ void note_tensors(ScanReport& report, std::string_view what, Test test) {
     }
   }
   if (first == nullptr) return;
-  report.run.notes.push_back(fmt::format("{}{}: {}", first->name,
-                                         count > 1 ? fmt::format(" and {} more", count - 1) : "", what));
+  report.run.notes.push_back(fmt::format(
+      "{}{}: {}", first->name, count > 1 ? fmt::format(" and {} more", count - 1) : "", what));
 }
 
 void note_idle_flags(ScanReport& report, const ScanOptions& options) {
-  const auto none = [&](const auto& test) { return std::ranges::none_of(report.run.tensors, test); };
+  const auto none = [&](const auto& test) {
+    return std::ranges::none_of(report.run.tensors, test);
+  };
   std::vector<std::string>& notes = report.run.notes;
   for (const Allowance& allowance : options.allowances) {
     if (none([&](const Tensor& tensor) { return allowance_covers(allowance, tensor); })) {
@@ -39,8 +41,9 @@ void note_idle_flags(ScanReport& report, const ScanOptions& options) {
       none([&](const Tensor& tensor) { return options.trace_batches.contains(tensor.batch); })) {
     notes.emplace_back("--trace-batch-nums names no batch that was read");
   }
-  if (options.batch_axis &&
-      none([&](const Tensor& tensor) { return sample_axis(tensor, options.batch_axis); })) {
+  if (options.batch_axis && none([&](const Tensor& tensor) {
+        return sample_axis(tensor, options.batch_axis).has_value();
+      })) {
     notes.push_back(fmt::format("--batch-axis: no activation has an axis {}", *options.batch_axis));
   }
 }
@@ -54,7 +57,8 @@ void add_notes(ScanReport& report, const ScanOptions& options) {
                [](const Tensor&, const Checked& checked) {
                  return !checked.figures.nan || !checked.figures.pos_inf;
                });
-  note_tensors(report, fmt::format("no figures per sample, as the axis is over {} long", kMaxSamples),
+  note_tensors(report,
+               fmt::format("no figures per sample, as the axis is over {} long", kMaxSamples),
                [&](const Tensor& tensor, const Checked&) {
                  const auto axis = sample_axis(tensor, options.batch_axis);
                  return axis && tensor.shape[*axis] > kMaxSamples;

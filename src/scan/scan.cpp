@@ -23,7 +23,8 @@ void stop_at(ScanReport& report, std::size_t count, Label last_batch) {
 
 void abort_after(ScanReport& report, Label batch) {
   const std::vector<Tensor>& tensors = report.run.tensors;
-  const auto kept = std::ranges::count_if(tensors, [&](const Tensor& t) { return t.batch <= batch; });
+  const auto kept =
+      std::ranges::count_if(tensors, [&](const Tensor& t) { return t.batch <= batch; });
   stop_at(report, static_cast<std::size_t>(kept), batch);
   if (tensors.empty() && report.stopped_early) {
     report.run.errors.push_back(
@@ -52,7 +53,8 @@ void read_tensors(ScanReport& report, const ScanOptions& options, const Compute&
   if (wanted == tensors.size()) return;
   // What is tied with an unread tensor may have come after it.
   for (std::size_t i = 0; i < wanted; ++i) {
-    if (tensors[i].tie != 0 && tensors[i].tie == tensors[wanted].tie) tensors[i].place_guessed = true;
+    if (tensors[i].tie != 0 && tensors[i].tie == tensors[wanted].tie)
+      tensors[i].place_guessed = true;
   }
   stop_at(report, wanted, tensors[wanted - 1].batch);
 }
@@ -65,6 +67,9 @@ void name_culprit(ScanReport& report) {
   const std::optional<Answer> answer = find_culprit(evidence);
   report.culprit = answer->culprit;
   report.order_certain = answer->certain;
+  if (!answer->certain && (report.run.order_trusted || report.run.order_doubt.empty())) {
+    report.run.order_doubt = doubt_about(evidence, answer->culprit);
+  }
   if (auto warning = overwrite_warning(evidence, answer->culprit)) {
     report.run.notes.push_back(std::move(*warning));
   }
@@ -78,7 +83,7 @@ void remove_unread(ScanReport& report) {
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     Tensor& tensor = tensors[i];
     if (tensor.error) {
-      report.run.errors.push_back({tensor.file->path, tensor.name, *tensor.error, tensor.batch});
+      report.run.errors.push_back(error_of(tensor));
       continue;
     }
     if (kept != i) {

@@ -40,7 +40,7 @@ std::vector<BatchFigures> summarize_batches(const ScanReport& report) {
   std::vector<BatchFigures> batches;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     if (batches.empty() || batches.back().batch != tensors[i].batch) {
-      batches.push_back({.batch = tensors[i].batch});
+      batches.push_back({.batch = tensors[i].batch, .integral = !any_floats});
     }
     if (report.checked[i].mask || (any_floats && !is_float_tensor(tensors[i]))) continue;
     const Figures& figures = report.checked[i].figures;

@@ -28,10 +28,12 @@ void require_virtual_sources(hid_t dataset, hid_t creation) {
   std::size_t count = 0;
   check(H5Pget_virtual_count(creation, &count));
   for (std::size_t i = 0; i < count; ++i) {
-    const std::filesystem::path file = get_text(
-        [&](char* text, std::size_t size) { return H5Pget_virtual_filename(creation, i, text, size); });
-    const std::string name = get_text(
-        [&](char* text, std::size_t size) { return H5Pget_virtual_dsetname(creation, i, text, size); });
+    const std::filesystem::path file = get_text([&](char* text, std::size_t size) {
+      return H5Pget_virtual_filename(creation, i, text, size);
+    });
+    const std::string name = get_text([&](char* text, std::size_t size) {
+      return H5Pget_virtual_dsetname(creation, i, text, size);
+    });
     if (contains(file.string() + name, "%b")) continue;  // As many sources as happen to exist.
     const auto has_source = [&](const std::filesystem::path& path) {
       try {
@@ -45,8 +47,9 @@ void require_virtual_sources(hid_t dataset, hid_t creation) {
                           has_source(own.parent_path() / file.filename()) || has_source(file)) {
       continue;
     }
-    throw Error("it is a virtual dataset whose source, {} in {}, is missing; put that file beside this one",
-                name, file.string());
+    throw Error(
+        "it is a virtual dataset whose source, {} in {}, is missing; put that file beside this one",
+        name, file.string());
   }
 }
 
@@ -55,9 +58,10 @@ void require_plausible_size(std::uint64_t declared, std::uint64_t stored) {
   constexpr std::uint64_t kAlwaysRead = std::uint64_t{16} << 30;
   constexpr std::uint64_t kBestRatio = 50'000;
   if (declared > kAlwaysRead && declared / kBestRatio > stored) {
-    throw Error("it declares {} bytes but stores {}, so nearly all of it was never written; resize "
-                "it to what was, or leave it out with --exclude",
-                declared, stored);
+    throw Error(
+        "it declares {} bytes but stores {}, so nearly all of it was never written; resize "
+        "it to what was, or leave it out with --exclude",
+        declared, stored);
   }
 }
 
@@ -89,7 +93,8 @@ void describe_dataset(hid_t dataset, const Place& place, Reply reply) {
     }
   }
   std::optional<std::uint64_t> offset;
-  if (layout == H5D_CONTIGUOUS && stored >= declared && stored > 0 && H5Pget_external_count(creation) == 0) {
+  if (layout == H5D_CONTIGUOUS && stored >= declared && stored > 0 &&
+      H5Pget_external_count(creation) == 0) {
     offset = H5Dget_offset(dataset);
     // Either may fill an earlier gap, so the later says more about when it was written.
     result.address = std::max(result.address, *offset);

@@ -10,7 +10,9 @@ namespace {
 Field other(Field::Kind kind, std::string reason) { return {kind, std::move(reason)}; }
 
 Field stored_as(hid_t type, DType dtype, bool big_endian) {
-  return {.dtype = dtype, .element = element_of(dtype, big_endian), .memory_type = Handle(H5Tcopy(type))};
+  return {.dtype = dtype,
+          .element = element_of(dtype, big_endian),
+          .memory_type = Handle(H5Tcopy(type))};
 }
 
 Field converted_to(hid_t native, DType dtype) {
@@ -58,7 +60,8 @@ std::optional<DType> float_type(hid_t type) {
 Field float_field(hid_t type) {
   if (const auto dtype = float_type(type)) return stored_as(type, *dtype, is_big_endian(type));
   if (H5Tget_size(type) <= 8) return converted_to(H5T_NATIVE_DOUBLE, DType::f64);
-  return other(Field::Kind::unsupported, "floats wider than 64 bits are not supported; save it as float64");
+  return other(Field::Kind::unsupported,
+               "floats wider than 64 bits are not supported; save it as float64");
 }
 
 Field integer_field(hid_t type) {
@@ -129,7 +132,8 @@ Field leaf_field(hid_t type) {
       if (auto field = complex_field(type, Handle(H5Tget_super(type)))) return std::move(*field);
       [[fallthrough]];
 #endif
-    default: return other(Field::Kind::unsupported, "its HDF5 type is not supported; save it as float32");
+    default:
+      return other(Field::Kind::unsupported, "its HDF5 type is not supported; save it as float32");
   }
 }
 

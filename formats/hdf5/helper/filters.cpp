@@ -71,8 +71,10 @@ std::size_t decode_lzf(In in, Out out, Parameters /*parameters*/) {
 }
 
 std::size_t decode_zstd(In in, Out out, Parameters /*parameters*/) {
-  static const std::unique_ptr<ZSTD_DCtx, decltype(&ZSTD_freeDCtx)> context(ZSTD_createDCtx(), ZSTD_freeDCtx);
-  const std::size_t size = ZSTD_decompressDCtx(context.get(), out.data(), out.size(), in.data(), in.size());
+  static const std::unique_ptr<ZSTD_DCtx, decltype(&ZSTD_freeDCtx)> context(ZSTD_createDCtx(),
+                                                                            ZSTD_freeDCtx);
+  const std::size_t size =
+      ZSTD_decompressDCtx(context.get(), out.data(), out.size(), in.data(), in.size());
   return ZSTD_isError(size) != 0 ? 0 : size;
 }
 
@@ -115,8 +117,9 @@ std::size_t run_as_filter(unsigned flags, std::size_t parameter_count, const uns
   for (std::size_t room = 4 * size + (1 << 20); room <= 4 * kLargestChunk; room *= 4) {
     void* out = H5allocate_memory(room, false);
     if (out == nullptr) return 0;
-    const std::size_t decoded = Decoder({static_cast<const std::byte*>(*buffer), size},
-                                        {static_cast<std::byte*>(out), room}, {parameters, parameter_count});
+    const std::size_t decoded =
+        Decoder({static_cast<const std::byte*>(*buffer), size},
+                {static_cast<std::byte*>(out), room}, {parameters, parameter_count});
     H5free_memory(decoded > 0 ? *buffer : out);
     if (decoded > 0) {
       *buffer = out;

@@ -15,9 +15,10 @@ namespace {
 
 /// Looks rather than tries, since even a moment's lock could make a trainer's own open fail.
 bool has_write_lock(const struct stat& status) {
-  static const std::string locks = (std::ostringstream() << std::ifstream("/proc/locks").rdbuf()).str();
-  const std::string id = fmt::format(" {:02x}:{:02x}:{} ", major(status.st_dev),
-                                     minor(status.st_dev), status.st_ino);
+  static const std::string locks =
+      (std::ostringstream() << std::ifstream("/proc/locks").rdbuf()).str();
+  const std::string id =
+      fmt::format(" {:02x}:{:02x}:{} ", major(status.st_dev), minor(status.st_dev), status.st_ino);
   for (const std::string_view line : split(locks, '\n')) {
     if (contains(line, id) && contains(line, "WRITE")) return true;
   }
@@ -41,13 +42,15 @@ std::string last_failure() {
 void throw_failure() {
   const std::string failure = last_failure();
   if (failure.starts_with("truncated")) {
-    throw Error("{}. Its writer was probably interrupted; dump it again, or leave it out with "
-                "--exclude",
-                failure);
+    throw Error(
+        "{}. Its writer was probably interrupted; dump it again, or leave it out with "
+        "--exclude",
+        failure);
   }
-  throw Error("libhdf5 cannot read it ({}). It is corrupt, or its writer did not flush it; copy or "
-              "dump it again",
-              failure);
+  throw Error(
+      "libhdf5 cannot read it ({}). It is corrupt, or its writer did not flush it; copy or "
+      "dump it again",
+      failure);
 }
 
 Handle open_file(const std::string& path) {

@@ -10,7 +10,8 @@ namespace {
 std::vector<hsize_t> to_hsize(const Shape& shape) { return {shape.begin(), shape.end()}; }
 
 [[noreturn]] void throw_corrupt_chunk(const Shape& origin) {
-  throw Error("the compressed chunk at {} is corrupt; copy or dump the file again", to_string(origin));
+  throw Error("the compressed chunk at {} is corrupt; copy or dump the file again",
+              to_string(origin));
 }
 
 /// Moves `origin` to the next chunk that meets `box`. False after the last.
@@ -35,15 +36,16 @@ OpenDataset::OpenDataset(hid_t file, const std::string& path)
   for (int i = 0; i < check(H5Pget_nfilters(creation)); ++i) {
     std::vector<unsigned> parameters(32);
     std::size_t count = parameters.size();
-    const H5Z_filter_t id = check(
-        H5Pget_filter2(creation, i, nullptr, &count, parameters.data(), 0, nullptr, nullptr));
+    const H5Z_filter_t id =
+        check(H5Pget_filter2(creation, i, nullptr, &count, parameters.data(), 0, nullptr, nullptr));
     parameters.resize(std::min(count, parameters.size()));
     filters_.push_back({id, std::move(parameters)});
   }
   unsigned options = 0;  // The only option leaves edge chunks unfiltered, without marking them.
   check(H5Pget_chunk_opts(creation, &options));
-  decodes_chunks_ = options == 0 && !filters_.empty() &&
-                    std::ranges::all_of(filters_, [](const Filter& f) { return decoder_for(f.id) != nullptr; });
+  decodes_chunks_ =
+      options == 0 && !filters_.empty() &&
+      std::ranges::all_of(filters_, [](const Filter& f) { return decoder_for(f.id) != nullptr; });
 }
 
 void OpenDataset::read(std::size_t field_number, const Box& box, SharedMemory& memory) {
@@ -51,7 +53,8 @@ void OpenDataset::read(std::size_t field_number, const Box& box, SharedMemory& m
   for (std::size_t axis = 0; unchanged && axis < shape_.size(); ++axis) {
     unchanged = box.offset[axis] + box.extent[axis] <= shape_[axis];
   }
-  if (!unchanged) throw Error("it changed while it was being read; scan it again once its writer has finished");
+  if (!unchanged)
+    throw Error("it changed while it was being read; scan it again once its writer has finished");
   const Field& field = fields_[field_number];
   std::byte* into =
       memory.reserve(checked_product(element_count(box.extent), H5Tget_size(field.memory_type)));
@@ -74,9 +77,10 @@ void OpenDataset::read_with_library(const Field& field, const Box& box, std::byt
   for (const Filter& filter : filters_) {
     if (H5Zfilter_avail(filter.id) > 0) continue;
     const std::string_view name = filter_name(filter.id);
-    throw Error("it needs HDF5 filter {}{}, which is not installed; point HDF5_PLUGIN_PATH at its "
-                "plugin, or rewrite the file with gzip, lzf, zstd or lz4",
-                filter.id, name.empty() ? "" : fmt::format(" ({})", name));
+    throw Error(
+        "it needs HDF5 filter {}{}, which is not installed; point HDF5_PLUGIN_PATH at its "
+        "plugin, or rewrite the file with gzip, lzf, zstd or lz4",
+        filter.id, name.empty() ? "" : fmt::format(" ({})", name));
   }
   throw Error("libhdf5 cannot read its values ({}); copy or dump the file again", failure);
 }
@@ -86,7 +90,8 @@ void OpenDataset::read_chunks(const Field& field, const Box& box, std::byte* int
   const Shape chunk_strides = c_strides(chunk_, size);
   const Shape box_strides = c_strides(box.extent, size);
   Shape origin = box.offset;
-  for (std::size_t axis = 0; axis < origin.size(); ++axis) origin[axis] -= origin[axis] % chunk_[axis];
+  for (std::size_t axis = 0; axis < origin.size(); ++axis)
+    origin[axis] -= origin[axis] % chunk_[axis];
   Shape in_chunk = origin;
   Shape in_box = origin;
   Shape extent = origin;
@@ -108,15 +113,18 @@ void OpenDataset::read_chunks(const Field& field, const Box& box, std::byte* int
       read_with_library(field, part, filled);
       copy_strided(filled, c_strides(extent, size), target, box_strides, extent, size);
     } else if (values != target) {
-      copy_strided(values + dot(in_chunk, chunk_strides), chunk_strides, target, box_strides, extent, size);
+      copy_strided(values + dot(in_chunk, chunk_strides), chunk_strides, target, box_strides,
+                   extent, size);
     }
   } while (advance(origin, chunk_, box));
 }
 
-const std::byte* OpenDataset::read_chunk(const Field& field, const Shape& origin, std::byte* direct) {
+const std::byte* OpenDataset::read_chunk(const Field& field, const Shape& origin,
+                                         std::byte* direct) {
   const std::vector<hsize_t> offset = to_hsize(origin);
   hsize_t stored = 0;
-  if (H5Dget_chunk_storage_size(dataset_, offset.data(), &stored) < 0 || stored == 0) return nullptr;
+  if (H5Dget_chunk_storage_size(dataset_, offset.data(), &stored) < 0 || stored == 0)
+    return nullptr;
   const std::size_t bytes = checked_product(element_count(chunk_), H5Tget_size(field.memory_type));
   // A filter may enlarge what it cannot compress.
   const std::size_t room = 2 * bytes + 4096;

@@ -61,7 +61,8 @@ class Walk {
  public:
   Walk(const std::string& path, Reply reply) : file_(open_file(path)), reply_(reply) {
     if (is_open_for_writing(path, file_)) {
-      reply_(Message(Kind::note).put("a writer has it open or never closed it, so it may be incomplete"));
+      reply_(Message(Kind::note)
+                 .put("a writer has it open or never closed it, so it may be incomplete"));
     }
   }
 
@@ -130,9 +131,10 @@ class Walk {
     if (H5Lget_val(file_, path.c_str(), value.data(), value.size() - 1, H5P_DEFAULT) >= 0) {
       H5Lunpack_elink_val(value.data(), value.size(), nullptr, &file, &object);
     }
-    return fmt::format("the external link to {} in {} cannot be followed; put that file beside "
-                       "this one, or leave the link out with --exclude",
-                       object, file);
+    return fmt::format(
+        "the external link to {} in {} cannot be followed; put that file beside "
+        "this one, or leave the link out with --exclude",
+        object, file);
   }
 
   Handle file_;

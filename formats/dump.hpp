@@ -1,0 +1,90 @@
+#pragma once
+
+// A run while it is being worked out: first its files, then the tensors found in them.
+
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "formats/container.hpp"
+#include "numcheck/run.hpp"
+
+namespace numcheck {
+
+struct DumpFile {
+  std::shared_ptr<const FilePath> path;
+  std::uint64_t device = 0;
+  std::uint64_t inode = 0;
+  std::uint64_t size = 0;
+  std::int64_t modified_ns = 0;
+  /// Its place in its folder's listing, on a file system that lists in an order of its own.
+  std::optional<std::uint32_t> hashed_place;
+
+  const Container* container = nullptr;  ///< Null if none recognised it.
+  bool is_document = false;
+  Listing listing;
+  std::string error;  ///< What is wrong with the file as a whole.
+
+  /// A layout has accounted for it, so it is neither raw nor skipped.
+  bool claimed = false;
+  /// What stands for its path in names, if not the path less its extension.
+  std::optional<std::string> stem;
+  bool is_shard = false;
+
+  [[nodiscard]] ByteRange all() const { return {file_bytes(path), 0, size}; }
+};
+
+/// What a layout knows about a tensor. Anything else is read from its path and key.
+struct Given {
+  bool name = false, layer = false, role = false, call = false;
+  /// Batch, rank and position are not to be looked for in the path.
+  bool labels = false;
+};
+
+/// A tensor with the evidence of who it is and when it was made.
+struct Found {
+  Tensor tensor;
+  const DumpFile* file = nullptr;
+  std::string key;
+  Given given;
+  /// The file that describes it, such as a manifest, and its place there.
+  const DumpFile* described_by = nullptr;
+  std::optional<std::uint64_t> listed_at;
+  /// The position in its name.
+  std::optional<std::int64_t> index;
+  /// Its place in its container's listing, with Entry's fields of the same names.
+  std::uint32_t position = 0;
+  std::uint32_t group = 0;
+  std::optional<std::uint64_t> address;
+  bool in_written_order = false;
+  std::uint8_t opaque_size = 0;
+  bool is_raw = false;
+  /// It stands for a container that could not be read, whose tensors are unknown.
+  bool whole_file = false;
+};
+
+struct Dump {
+  /// The folder that relative paths start from: empty, or ending in a slash.
+  std::string root;
+  std::deque<DumpFile> files;
+  std::vector<Found> found;
+  /// Collects the errors, skipped entries and notes.
+  Run run;
+
+  /// Adds a tensor that lies in `file`. The reference lasts until the next call.
+  Found& add(const DumpFile& file, Entry entry);
+  void add_error(const DumpFile& file, std::string message) {
+    run.errors.push_back({.file = file.path->path, .reason = std::move(message)});
+  }
+};
+
+void fail(Found& found, std::string message);
+
+/// The part of `path` after its last slash, and the part up to and including that slash.
+std::string_view base_name(std::string_view path);
+std::string_view folder_of(std::string_view path);
+
+}  // namespace numcheck

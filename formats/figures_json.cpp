@@ -1,0 +1,117 @@
+#include "formats/figures_json.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include <nlohmann/json.hpp>
+
+#include "numcheck/error.hpp"
+#include "numcheck/text.hpp"
+
+namespace numcheck {
+namespace {
+
+using Json = nlohmann::json;
+
+std::optional<Number> parse_non_finite(std::string_view text) {
+  const bool negative = text.starts_with('-');
+  const std::string word = to_lower(text.substr(negative || text.starts_with('+') ? 1 : 0));
+  if (word == "nan") return kUnknown;
+  if (word == "inf" || word == "infinity") return negative ? -INFINITY : INFINITY;
+  return std::nullopt;
+}
+
+Count read_count(const Json& object, const char* field) {
+  const auto value = object.find(field);
+  if (value == object.end() || value->is_null()) return std::nullopt;
+  if (!value->is_number_unsigned()) throw Error("\"{}\" must be a whole number, 0 or more", field);
+  return value->get<std::uint64_t>();
+}
+
+/// A figure that is itself NaN or Inf shows that the tensor held at least one, counted or not.
+Number read_number(const Json& object, const char* field, bool is_evidence, Figures& figures) {
+  const auto value = object.find(field);
+  if (value == object.end() || value->is_null()) return kUnknown;
+  if (value->is_number_unsigned()) return value->get<std::uint64_t>();
+  if (value->is_number_integer()) return value->get<std::int64_t>();
+  if (value->is_number()) return value->get<double>();
+  const auto special =
+      value->is_string() ? parse_non_finite(value->get<std::string>()) : std::nullopt;
+  if (!special) throw Error("\"{}\" must be a number or null", field);
+  if (is_evidence && figures.count != 0U && figures.non_finite() == 0) {
+    (std::isnan(*special) ? figures.nan : *special > 0 ? figures.pos_inf : figures.neg_inf) = 1;
+  }
+  return kUnknown;
+}
+
+std::string quote_non_finite(std::string_view text) {
+  std::string quoted;
+  for (std::size_t at = 0; at < text.size();) {
+    std::size_t end = at + 1;
+    if (text[at] == '"') {
+      while (end < text.size() && text[end] != '"') end += text[end] == '\\' ? 2 : 1;
+      ++end;
+    } else if (is_letter(text[at]) || text[at] == '-') {
+      while (end < text.size() && is_letter(text[end])) ++end;
+    }
+    const std::string_view token = text.substr(at, end - at);
+    const bool special = token.size() >= 3 && text[at] != '"' && parse_non_finite(token);
+    if (special) quoted += '"';
+    quoted += token;
+    if (special) quoted += '"';
+    at = end;
+  }
+  return quoted;
+}
+
+}  // namespace
+
+Figures read_figures(const Json& object) {
+  Figures figures{.count = read_count(object, "count"),
+                  .nan = read_count(object, "nan"),
+                  .pos_inf = read_count(object, "pos_inf"),
+                  .neg_inf = read_count(object, "neg_inf"),
+                  .zero = read_count(object, "zero"),
+                  .subnormal = read_count(object, "subnormal"),
+                  .saturated = read_count(object, "saturated")};
+  if (const Count inf = read_count(object, "inf"); inf && !figures.pos_inf && !figures.neg_inf) {
+    figures.pos_inf = inf;
+  }
+  figures.min = read_number(object, "min", true, figures);
+  figures.max = read_number(object, "max", true, figures);
+  figures.abs_max = read_number(object, "abs_max", true, figures);
+  figures.abs_min = read_number(object, "abs_min", true, figures);
+  // A sum can overflow although every value is finite, but then the extremes say so.
+  figures.mean = read_number(object, "mean", !is_known(figures.max), figures);
+  figures.std = read_number(object, "std", false, figures);
+  figures.l2 = read_number(object, "l2", false, figures);
+  figures.abs_min_nonzero = read_number(object, "abs_min_nonzero", false, figures);
+  if (!is_known(figures.abs_max) && is_known(figures.min) && is_known(figures.max)) {
+    figures.abs_max = std::max(std::abs(figures.min), std::abs(figures.max));
+  }
+  return figures;
+}
+
+Json parse_lenient_json(std::string_view text) {
+  constexpr int kMaxDepth = 200;
+  const Json::parser_callback_t limit_depth = [](int depth, Json::parse_event_t, Json&) {
+    if (depth > kMaxDepth) throw Error("it is nested more than {} deep", int{kMaxDepth});
+    return true;
+  };
+  // The parser's callback form is slow, and only text with many brackets can be deep.
+  const auto opens = std::ranges::count_if(text, [](char c) { return c == '[' || c == '{'; });
+  const Json::parser_callback_t callback = opens > kMaxDepth ? limit_depth : nullptr;
+  Json json = Json::parse(text, callback, false);
+  if (!json.is_discarded()) return json;
+  try {
+    return Json::parse(quote_non_finite(text), callback);
+  } catch (const Json::exception& failure) {
+    const std::string_view message = failure.what();
+    const std::size_t cause = message.find(" - ");
+    throw Error(
+        "it is not valid JSON ({})",
+        message.substr(cause == std::string_view::npos ? message.find(']') + 2 : cause + 3, 100));
+  }
+}
+
+}  // namespace numcheck

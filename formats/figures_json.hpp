@@ -1,0 +1,17 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include "numcheck/figures.hpp"
+
+namespace numcheck {
+
+/// Reads figures that go by the names of a scan report's. Any may be absent or null. Throws Error
+/// on one of the wrong kind.
+Figures read_figures(const nlohmann::json& object);
+
+/// Parses JSON in which numbers may also be spelled NaN, Infinity, nan or inf, as Python and
+/// printf spell them. Those become strings. Throws Error on anything else.
+nlohmann::json parse_lenient_json(std::string_view text);
+
+}  // namespace numcheck

@@ -1,0 +1,242 @@
+#include "formats/layouts/manifest.hpp"
+
+#include <algorithm>
+#include <filesystem>
+#include <map>
+#include <utility>
+
+#include "formats/file_kinds.hpp"
+#include "formats/list_files.hpp"
+#include "numcheck/text.hpp"
+
+namespace numcheck {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// One spelling for each path, without a system call for each.
+std::string tidy(const std::string& path) {
+  static const fs::path here = fs::current_path();
+  return (here / path).lexically_normal().string();
+}
+
+void describe(const ManifestLine& line, Found& found) {
+  Tensor& tensor = found.tensor;
+  found.given = {.name = line.name.has_value(),
+                 .layer = line.layer.has_value(),
+                 .role = line.role.has_value(),
+                 .call = line.call.has_value()};
+  tensor.name = line.name.value_or("");
+  tensor.layer = line.layer.value_or("");
+  tensor.layer_class = line.layer_class;
+  tensor.role = line.role.value_or(Role::none);
+  tensor.call = static_cast<std::uint32_t>(line.call.value_or(0));
+  tensor.batch = line.batch;
+  tensor.rank = line.rank;
+}
+
+/// A manifest may name the type of values that their container calls opaque or integers.
+void check_against_container(const ManifestLine& line, Found& found) {
+  Tensor& tensor = found.tensor;
+  if (tensor.error) return;
+  const bool retyped = line.dtype && line.dtype != tensor.dtype;
+  const std::size_t size = tensor.dtype ? size_of(*tensor.dtype) : found.opaque_size;
+  if (retyped && (size_of(*line.dtype) != size || (tensor.dtype && !is_integral(*tensor.dtype)))) {
+    return fail(
+        found,
+        fmt::format("line {} of the manifest says {}, but the file says {}; correct the line",
+                    line.number, name_of(*line.dtype),
+                    tensor.dtype ? name_of(*tensor.dtype) : "another size"));
+  }
+  if (retyped) tensor.dtype = line.dtype;
+  if (line.shape && *line.shape != tensor.shape) {
+    fail(found, fmt::format(
+                    "line {} of the manifest says shape {}, but the file says {}; correct the line",
+                    line.number, to_string(*line.shape), to_string(tensor.shape)));
+  }
+}
+
+/// Finds the tensors that lines refer to among those that the containers listed.
+class Entries {
+ public:
+  explicit Entries(Dump& dump) : dump_(dump) {
+    for (std::size_t i = 0; i < dump.found.size(); ++i) {
+      places_[dump.found[i].file].emplace(dump.found[i].key, i);
+    }
+  }
+
+  /// The positions in Dump::found of what `line` means: without a key, all of its file.
+  std::vector<std::size_t> resolve(const ManifestLine& line, DumpFile& file,
+                                   const RawOptions& raw) {
+    const auto& keys = places_[&file];
+    const bool is_raw = file.error.empty() && !line.key &&
+                        (line.offset || (file.container == nullptr &&
+                                         container_by_extension(file.path->path) == nullptr));
+    if (is_raw) return {add_raw_part(line, file, raw)};
+    std::vector<std::size_t> places;
+    if (!line.key) {
+      for (const auto& [key, place] : keys) places.push_back(place);
+      std::ranges::sort(places);
+    } else if (const auto place = find_key(keys, *line.key)) {
+      places.push_back(*place);
+    }
+    if (places.empty() && (file.container == nullptr || !file.error.empty())) return {};
+    if (places.empty() || (places.size() > 1 && line.name)) {
+      dump_.add(
+          file,
+          {.key = line.key.value_or(""),
+           .error = fmt::format(
+               "line {} of the manifest {}; numcheck ls on the file shows its keys", line.number,
+               places.empty() ? "lists it, but the file does not hold it" : "needs a \"key\"")});
+      return {dump_.found.size() - 1};
+    }
+    for (std::size_t& place : places) {
+      // Two lines may share values, as one layer's output and the next one's input do.
+      if (dump_.found[place].listed_at) {
+        dump_.found.push_back(Found(dump_.found[place]));
+        place = dump_.found.size() - 1;
+      }
+      check_against_container(line, dump_.found[place]);
+    }
+    return places;
+  }
+
+  /// Values that no line describes were not read, which must not pass in silence.
+  void check_raw_files() {
+    std::erase_if(dump_.found, [&](const Found& found) {
+      return found.file->container == &kNpy && !found.listed_at && raw_ends_.contains(found.file);
+    });
+    for (const DumpFile& file : dump_.files) {
+      const auto end = raw_ends_.find(&file);
+      if (end != raw_ends_.end() && end->second < file.size) {
+        dump_.add_error(file,
+                        "the manifest does not describe the end of the file; correct the "
+                        "shape or the type, or list what is there");
+      }
+    }
+  }
+
+ private:
+  using Keys = std::map<std::string, std::size_t, std::less<>>;
+
+  static std::optional<std::size_t> find_key(const Keys& keys, std::string_view key) {
+    auto place = keys.find(key);
+    if (place == keys.end() && key.starts_with('/')) place = keys.find(key.substr(1));
+    return place == keys.end() ? std::nullopt : std::optional(place->second);
+  }
+
+  std::size_t add_raw_part(const ManifestLine& line, DumpFile& file, RawOptions raw) {
+    raw = with_name_hints(raw, file);
+    if (line.dtype) raw.dtype = line.dtype;
+    if (line.shape) raw.shape = line.shape;
+    raw.offset = line.offset.value_or(raw.offset);
+    file.claimed = true;
+    const Tensor& tensor = add_raw(dump_, file, raw, true).tensor;
+    // Writers of shared files pad their tensors to a cache line or so.
+    const std::uint64_t padding = line.offset ? 63 : 0;
+    std::uint64_t& end = raw_ends_[&file];
+    end = tensor.error ? file.size : std::max(end, raw.offset + tensor.bytes() + padding);
+    return dump_.found.size() - 1;
+  }
+
+  Dump& dump_;
+  std::unordered_map<const DumpFile*, Keys> places_;
+  /// How far into each raw file the lines reach.
+  std::unordered_map<const DumpFile*, std::uint64_t> raw_ends_;
+};
+
+std::size_t add_recorded(Dump& dump, const DumpFile& manifest, const ManifestLine& line) {
+  dump.add(manifest, {.dtype = line.dtype,
+                      .shape = line.shape.value_or(Shape{}),
+                      .shape_known = line.shape.has_value()})
+      .tensor.recorded = line.stats;
+  return dump.found.size() - 1;
+}
+
+}  // namespace
+
+Manifests::Manifests(Dump& dump) {
+  std::vector<DumpFile*> manifests;
+  for (DumpFile& file : dump.files) {
+    if (is_manifest_name(file.path->path) && file.error.empty()) manifests.push_back(&file);
+  }
+  for (DumpFile* file : manifests) load(dump, *file, true);
+  if (manifests.empty() && !dump.files.empty()) load_from_beside(dump, dump.root);
+  if (manifests.empty() && loaded_.empty() && !dump.files.empty()) {
+    load_from_beside(dump, dump.root + "../");
+  }
+}
+
+void Manifests::load_from_beside(Dump& dump, const std::string& folder) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder.empty() ? "." : folder, error), end;
+       !error && entry != end; entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    std::error_code ignored;
+    if (is_manifest_name(name) && entry->is_regular_file(ignored)) names.push_back(name);
+  }
+  std::ranges::sort(names);
+  for (const std::string& name : names) {
+    const auto path = std::make_shared<const FilePath>(FilePath{folder + name, name});
+    load(dump, dump.files.emplace_back(DumpFile{.path = path}), false);
+  }
+}
+
+void Manifests::load(Dump& dump, DumpFile& file, bool may_add_files) {
+  file.claimed = true;
+  if (files_.empty()) {
+    for (DumpFile& known : dump.files) files_[tidy(known.path->path)] = &known;
+  }
+  ManifestFile manifest = read_manifest(file.path->path);
+  Loaded loaded{&file};
+  for (ManifestLine& line : manifest.lines) {
+    DumpFile* target = nullptr;
+    if (!line.file.empty()) {
+      const auto below = [&](std::string_view path) {
+        return (fs::path(folder_of(path)) / line.file).lexically_normal().string();
+      };
+      DumpFile*& known = files_[tidy(below(file.path->path))];
+      if (known == nullptr && may_add_files) {
+        known = &dump.files.emplace_back(
+            DumpFile{.path = std::make_shared<const FilePath>(
+                         FilePath{below(file.path->path), below(file.path->relative)})});
+      }
+      target = known;
+    }
+    if (target == nullptr && !may_add_files) continue;
+    loaded.lines.push_back(std::move(line));
+    loaded.targets.push_back(target);
+  }
+  if (loaded.lines.empty() && !may_add_files) return;
+  for (std::string& error : manifest.errors) dump.add_error(file, std::move(error));
+  for (const std::string& note : manifest.notes) {
+    dump.run.notes.push_back(fmt::format("{}: {}", file.path->path, note));
+  }
+  loaded_.push_back(std::move(loaded));
+}
+
+void Manifests::apply(Dump& dump, const RawOptions& raw) {
+  if (loaded_.empty()) return;
+  Entries entries(dump);
+  std::uint64_t listed = 0;
+  for (const Loaded& manifest : loaded_) {
+    for (std::size_t i = 0; i < manifest.lines.size(); ++i) {
+      const ManifestLine& line = manifest.lines[i];
+      DumpFile* target = manifest.targets[i];
+      for (const std::size_t place : target == nullptr
+                                         ? std::vector{add_recorded(dump, *manifest.file, line)}
+                                         : entries.resolve(line, *target, raw)) {
+        Found& found = dump.found[place];
+        if (found.whole_file && found.listed_at) continue;
+        describe(line, found);
+        found.described_by = manifest.file;
+        found.listed_at = listed++;
+      }
+    }
+  }
+  entries.check_raw_files();
+  loaded_.clear();
+}
+
+}  // namespace numcheck

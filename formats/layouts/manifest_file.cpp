@@ -1,0 +1,160 @@
+#include "formats/layouts/manifest_file.hpp"
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include <nlohmann/json.hpp>
+
+#include "formats/dump.hpp"
+#include "formats/figures_json.hpp"
+#include "formats/io/lines.hpp"
+#include "numcheck/text.hpp"
+
+namespace numcheck {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr int kVersion = 1;
+constexpr std::size_t kMaxErrors = 20;
+constexpr std::array<std::string_view, 13> kKeys = {"file",  "stats", "key",   "offset", "dtype",
+                                                    "shape", "name",  "batch", "rank",   "layer",
+                                                    "class", "call",  "role"};
+
+const Json* find_value(const Json& object, const char* key) {
+  const auto value = object.find(key);
+  return value == object.end() || value->is_null() ? nullptr : &*value;
+}
+
+std::optional<std::string> read_text(const Json& object, const char* key) {
+  const Json* value = find_value(object, key);
+  if (value == nullptr) return std::nullopt;
+  if (!value->is_string()) throw Error("\"{}\" must be a string", key);
+  return value->get<std::string>();
+}
+
+std::int64_t to_natural(const Json& value, const char* key, std::uint64_t limit = INT64_MAX) {
+  if (!value.is_number_unsigned() || value.get<std::uint64_t>() > limit) {
+    throw Error("\"{}\" takes whole numbers from 0 to {}", key, limit);
+  }
+  return value.get<std::int64_t>();
+}
+
+Label read_natural(const Json& object, const char* key, std::uint64_t limit = INT64_MAX) {
+  const Json* value = find_value(object, key);
+  return value == nullptr ? Label() : to_natural(*value, key, limit);
+}
+
+std::optional<Shape> read_shape(const Json& object) {
+  const Json* value = find_value(object, "shape");
+  if (value == nullptr) return std::nullopt;
+  if (!value->is_array() || value->size() > kMaxRank) {
+    throw Error("\"shape\" must be a list such as [2, 768], of up to {} axes", kMaxRank);
+  }
+  Shape shape;
+  for (const Json& extent : *value) shape.push_back(to_natural(extent, "shape"));
+  element_count(shape);
+  return shape;
+}
+
+ManifestLine read_line(const Json& object) {
+  ManifestLine line{.file = read_text(object, "file").value_or(""),
+                    .key = read_text(object, "key"),
+                    .name = read_text(object, "name"),
+                    .layer = read_text(object, "layer"),
+                    .layer_class = read_text(object, "class").value_or(""),
+                    .offset = read_natural(object, "offset"),
+                    .shape = read_shape(object),
+                    .batch = read_natural(object, "batch"),
+                    .rank = read_natural(object, "rank"),
+                    .call = read_natural(object, "call", UINT32_MAX - 1)};
+  if (const auto text = read_text(object, "dtype"); text && !(line.dtype = parse_dtype(*text))) {
+    throw Error("'{}' is not a dtype; use one of {}", *text, dtype_names());
+  }
+  if (const auto text = read_text(object, "role")) {
+    line.role = *text == "bias" ? Role::weight : parse_role(*text);
+    if (!line.role) {
+      throw Error("'{}' is not a role; use input, output, weight, grad, grad_input or grad_output",
+                  *text);
+    }
+  }
+  if (contains(line.file, {"\0", 1})) throw Error("\"file\" holds a null character");
+  if (!line.file.empty()) return line;
+  const Json* stats = find_value(object, "stats");
+  if (stats == nullptr || !stats->is_object())
+    throw Error(R"(it needs "file", or an object "stats")");
+  if (!line.name && !line.layer) throw Error(R"("stats" needs a "name" or a "layer")");
+  Figures figures = read_figures(*stats);
+  if (!figures.nan && !figures.pos_inf && !figures.neg_inf && !is_known(figures.max) &&
+      !is_known(figures.abs_max) && !is_known(figures.mean) && !is_known(figures.l2)) {
+    throw Error(
+        R"("stats" shows nothing that could be checked; give "nan", "pos_inf" and "neg_inf")");
+  }
+  if (!figures.count && line.shape) {
+    figures.count = element_count(*line.shape) * components_in(line.dtype.value_or(DType::f32));
+  }
+  line.stats = std::make_shared<const Figures>(std::move(figures));
+  return line;
+}
+
+void check_header(const Json& header) {
+  const Json* version = find_value(header, "numcheck_manifest");
+  if (version == nullptr || !version->is_number_integer() || *version < 1) {
+    throw Error(R"(a manifest must start with the line {{"numcheck_manifest": 1}})");
+  }
+  if (*version > kVersion) {
+    throw Error("manifest version {} is newer than this program; upgrade numcheck",
+                version->dump());
+  }
+}
+
+}  // namespace
+
+bool is_manifest_name(std::string_view path) {
+  return base_name(path).starts_with("numcheck") && path.ends_with(".jsonl");
+}
+
+ManifestFile read_manifest(const std::string& path) {
+  ManifestFile manifest;
+  std::set<std::string> unknown;
+  std::size_t errors = 0;
+  bool started = false;
+  const auto add = [&](std::string_view text, std::size_t number) {
+    const Json object = parse_lenient_json(text);
+    if (!started || object.contains("numcheck_manifest")) return check_header(object);
+    if (!object.is_object()) throw Error("it must be a JSON object");
+    manifest.lines.push_back(read_line(object));
+    manifest.lines.back().number = number;
+    for (const auto& item : object.items()) {
+      if (std::ranges::count(kKeys, item.key()) == 0 && unknown.size() < kMaxErrors &&
+          unknown.insert(item.key()).second) {
+        manifest.notes.push_back(
+            fmt::format("line {}: \"{}\" is not a manifest key", number, item.key()));
+      }
+    }
+  };
+  try {
+    for_each_line(path, [&](std::string_view text, std::size_t number) {
+      if (trim(text).empty()) return;
+      try {
+        add(text, number);
+        started = true;
+      } catch (const Error& failure) {
+        if (!started) throw Error("line {}: {}", number, failure.what());
+        if (++errors > kMaxErrors) return;
+        manifest.errors.push_back(
+            fmt::format("line {}: {}; correct or remove the line", number, failure.what()));
+      }
+    });
+    if (!started) check_header({});
+  } catch (const Error& failure) {
+    manifest.errors.emplace_back(failure.what());
+  }
+  if (errors > kMaxErrors) {
+    manifest.errors.push_back(fmt::format("{} more lines have mistakes", errors - kMaxErrors));
+  }
+  return manifest;
+}
+
+}  // namespace numcheck

@@ -1,0 +1,38 @@
+#pragma once
+
+// The manifest's syntax. docs/manifest.md describes it for those who write one.
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "numcheck/tensor.hpp"
+
+namespace numcheck {
+
+struct ManifestLine {
+  std::size_t number = 0;
+  std::string file;  ///< Empty if there are only `stats`.
+  std::shared_ptr<const Figures> stats;
+  std::optional<std::string> key, name, layer;
+  std::string layer_class;
+  std::optional<std::uint64_t> offset;
+  std::optional<DType> dtype;
+  std::optional<Shape> shape;
+  Label batch, rank, call;
+  std::optional<Role> role;
+};
+
+struct ManifestFile {
+  std::vector<ManifestLine> lines;
+  /// Each gives its line. The other lines are still read.
+  std::vector<std::string> errors;
+  std::vector<std::string> notes;
+};
+
+bool is_manifest_name(std::string_view path);
+
+ManifestFile read_manifest(const std::string& path);
+
+}  // namespace numcheck

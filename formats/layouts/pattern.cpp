@@ -1,0 +1,200 @@
+#include "formats/layouts/pattern.hpp"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <utility>
+
+#include <re2/re2.h>
+
+#include "formats/file_kinds.hpp"
+#include "formats/list_files.hpp"
+#include "formats/naming/roles.hpp"
+#include "numcheck/text.hpp"
+
+namespace numcheck {
+namespace {
+
+constexpr std::array<std::pair<std::string_view, std::string_view>, 8> kFields = {{
+    {"batch", R"(\d{1,18})"},
+    {"rank", R"(\d{1,18})"},
+    {"index", R"(\d{1,18})"},
+    {"call", R"(\d{1,9})"},
+    {"layer", ".*?"},
+    {"role",
+     R"((?:(?:weight|bias)[._]grad|(?:grad_)?(?:in|out)put|[A-Za-z]+)(?:\[\w+\]|[._]?\d+)?)"},
+    {"dtype", "(?:float8_|fp8_|f8_)?[A-Za-z0-9]+"},
+    {"shape", R"(\[?\d+(?:(?:x|, ?)\d+)*\]?|\d+(?:_\d+)+)"},
+}};
+
+/// What a text gave for each field, and for the stars together.
+using Fields = std::map<std::string_view, std::string>;
+
+class Pattern {
+ public:
+  explicit Pattern(std::string_view text) {
+    std::string regex;
+    for (std::size_t at = 0; at < text.size(); ++at) {
+      if (text[at] == '{') {
+        const std::size_t end = text.find('}', at);
+        regex += add_field(text.substr(at, end == std::string_view::npos ? end : end - at + 1));
+        at = end;
+      } else if (text[at] == '*') {
+        groups_.emplace_back("*");
+        regex += "(.*?)";
+      } else {
+        regex += RE2::QuoteMeta(std::string(1, text[at]));
+      }
+    }
+    RE2::Options options(RE2::Latin1);
+    options.set_dot_nl(true);
+    options.set_log_errors(false);
+    regex_ = std::make_unique<RE2>(regex, options);
+    if (!regex_->ok()) throw Error("--pattern is too long");
+  }
+
+  [[nodiscard]] std::optional<Fields> match(const std::string& text) const {
+    std::vector<re2::StringPiece> parts(groups_.size() + 1);
+    if (!regex_->Match(text, 0, text.size(), RE2::ANCHOR_BOTH, parts.data(),
+                       static_cast<int>(parts.size()))) {
+      return std::nullopt;
+    }
+    Fields fields;
+    for (std::size_t i = 0; i < groups_.size(); ++i) {
+      std::string& value = fields[groups_[i]];
+      if (!value.empty() && !parts[i + 1].empty()) value += '/';
+      value.append(parts[i + 1].begin(), parts[i + 1].end());
+    }
+    return fields;
+  }
+
+ private:
+  std::string add_field(std::string_view braced) {
+    const auto* field = std::ranges::find_if(
+        kFields, [&](const auto& known) { return braced == fmt::format("{{{}}}", known.first); });
+    if (field == kFields.end()) {
+      throw Error(
+          "--pattern: {} is not one of {{batch}}, {{rank}}, {{index}}, {{call}}, {{layer}}, "
+          "{{role}}, {{dtype}} and {{shape}}",
+          braced);
+    }
+    if (field->first != "layer" && std::ranges::count(groups_, field->first) > 0) {
+      throw Error("--pattern: {} appears twice; write * for one of them", braced);
+    }
+    groups_.push_back(field->first);
+    return fmt::format("({})", field->second);
+  }
+
+  std::vector<std::string_view> groups_;
+  std::unique_ptr<RE2> regex_;
+};
+
+Role role_of(const std::string& text) {
+  const std::string lower = to_lower(text);
+  const std::string word = lower.substr(0, lower.find_first_of("0123456789[."));
+  if (word == "in" || word == "in_" || word == "inputs" || word == "input") return Role::input;
+  if (word == "out" || word == "out_" || word == "outputs" || word == "output") return Role::output;
+  return read_roles({lower}).front().role;
+}
+
+/// `key` is what the pattern left of the tensor's key.
+void apply_fields(const Fields& fields, const std::string& key, Found& found) {
+  const auto number = [&](std::string_view field) {
+    return fields.contains(field) ? parse_natural(fields.at(field)) : std::nullopt;
+  };
+  Tensor& tensor = found.tensor;
+  found.given.labels = true;
+  tensor.batch = number("batch");
+  tensor.rank = number("rank");
+  found.index = number("index");
+  found.given.call = fields.contains("call");
+  tensor.call = static_cast<std::uint32_t>(number("call").value_or(0));
+
+  std::string layer = key;
+  if (fields.contains("layer")) {
+    layer = fields.at("layer") + (key.empty() ? "" : "/" + key);
+  } else if (key.empty() && fields.contains("*")) {
+    layer = fields.at("*");
+  } else if (key.empty() && found.index) {
+    layer = fields.at("index");
+  }
+  found.given.name = true;
+  tensor.name = layer;
+  if (fields.contains("role")) {
+    tensor.name += (layer.empty() ? "" : ".") + fields.at("role");
+    tensor.role = role_of(fields.at("role"));
+    tensor.layer = layer;
+    found.given.role = found.given.layer = tensor.role != Role::none;
+  }
+  if (tensor.source && !tensor.dtype && fields.contains("dtype")) {
+    const std::optional<DType> type = parse_dtype(fields.at("dtype"));
+    if (type && size_of(*type) == found.opaque_size) tensor.dtype = type;
+  }
+}
+
+bool apply_to_entry(const Pattern& pattern, Found& found) {
+  const std::string& path = found.file->path->relative;
+  const std::string stem(strip_known_extension(path));
+  const auto apply = [&](const std::string& text, const std::string& key) {
+    const std::optional<Fields> fields = pattern.match(text);
+    if (fields) apply_fields(*fields, key, found);
+    return fields.has_value();
+  };
+  const std::string& key = found.key;
+  if (key.empty()) return apply(stem, "") || apply(path, "");
+  return apply(key, "") || apply(stem + "/" + key, "") || apply(path, key) ||
+         apply(path + "/" + key, "") || apply(stem, key);
+}
+
+void add_raw_file(Dump& dump, const DumpFile& file, const Fields& fields, RawOptions raw) {
+  raw = with_name_hints(raw, file);
+  if (fields.contains("shape")) {
+    std::string text = fields.at("shape");
+    std::ranges::replace(text, '_', 'x');
+    raw.shape = parse_shape(text);
+  }
+  if (fields.contains("dtype")) raw.dtype = parse_dtype(fields.at("dtype"));
+  Found& found = add_raw(dump, file, raw, false);
+  if (fields.contains("dtype") && !raw.dtype) {
+    fail(found,
+         fmt::format("'{}' is not a dtype; use one of {}", fields.at("dtype"), dtype_names()));
+  }
+  apply_fields(fields, "", found);
+}
+
+}  // namespace
+
+void apply_pattern(Dump& dump, const OpenOptions& options) {
+  const Pattern pattern(options.pattern);
+  std::size_t matched = 0;
+  std::size_t unmatched = 0;
+  for (Found& found : dump.found) {
+    if (!found.listed_at) ++(apply_to_entry(pattern, found) ? matched : unmatched);
+  }
+  for (DumpFile& file : dump.files) {
+    const std::string& path = file.path->relative;
+    if (file.claimed || file.container != nullptr || !file.error.empty()) continue;
+    std::optional<Fields> fields = pattern.match(path);
+    if (!fields) fields = pattern.match(std::string(strip_known_extension(path)));
+    if (!fields || container_by_extension(path) != nullptr ||
+        (file.is_document && file.size > 0 && !has_raw_extension(path) &&
+         !options.pattern.ends_with(base_name(path).substr(base_name(path).rfind('.') + 1)))) {
+      continue;
+    }
+    file.claimed = true;
+    add_raw_file(dump, file, *fields, options.raw);
+    ++matched;
+  }
+  if (matched == 0 && !dump.files.empty()) {
+    throw Error(
+        "--pattern '{}' matches nothing; it must cover a whole path below the folder, such "
+        "as '{}', or a whole key",
+        options.pattern, dump.files.front().path->relative);
+  }
+  if (unmatched > 0) {
+    dump.run.notes.push_back(fmt::format("--pattern does not match {}, named by the usual rules",
+                                         counted(unmatched, "tensor")));
+  }
+}
+
+}  // namespace numcheck

@@ -1,0 +1,178 @@
+#include "formats/naming/names.hpp"
+
+#include <algorithm>
+#include <set>
+#include <unordered_map>
+
+#include "formats/file_kinds.hpp"
+#include "formats/naming/labels.hpp"
+#include "formats/naming/positions.hpp"
+#include "formats/naming/roles.hpp"
+#include "formats/raw.hpp"
+#include "numcheck/frames.hpp"
+
+namespace numcheck {
+namespace {
+
+std::string join(std::string_view outer, std::string_view inner) {
+  if (outer.empty() || inner.empty()) return std::string(outer.empty() ? inner : outer);
+  return fmt::format("{}/{}", outer, inner);
+}
+
+std::string_view stem_of(const DumpFile& file) {
+  return file.stem ? *file.stem : strip_known_extension(file.path->relative);
+}
+
+std::vector<Labelled> read_labels(const std::vector<Found>& all) {
+  std::vector<Labelled> names;
+  names.reserve(all.size());
+  for (const Found& found : all) {
+    const std::string_view stem = stem_of(*found.file);
+    Labelled name =
+        found.given.labels ? Labelled{std::string(stem), found.key} : take_labels(stem, found.key);
+    if (found.described_by != nullptr && (!name.batch || !name.rank)) {
+      const Labelled outer = take_labels(found.described_by->path->relative, "");
+      name.batch = name.batch ? name.batch : outer.batch;
+      name.rank = name.rank ? name.rank : outer.rank;
+    }
+    if (found.tensor.batch) name.batch = found.tensor.batch;
+    if (found.tensor.rank) name.rank = found.tensor.rank;
+    names.push_back(std::move(name));
+  }
+  return names;
+}
+
+/// Whether all the tensors that pass `counts` lie in files of one stem.
+template <class Test>
+bool share_one_stem(const std::vector<Found>& all, const std::vector<Labelled>& names,
+                    const Test& counts) {
+  const std::string* stem = nullptr;
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    if (!counts(all[i])) continue;
+    if (stem != nullptr && *stem != names[i].stem) return false;
+    stem = &names[i].stem;
+  }
+  return true;
+}
+
+/// The folder of the file that describes a tensor, less batch and rank.
+std::string scope_of(const Found& found) {
+  std::string_view folder = folder_of(found.described_by->path->relative);
+  if (!folder.empty()) folder.remove_suffix(1);
+  return take_labels(folder, "").stem;
+}
+
+/// Names that several manifests give are told apart by their folders.
+void prefix_scopes(std::vector<Found>& all) {
+  std::unordered_map<const DumpFile*, std::string> scopes;
+  std::set<std::string> distinct;
+  for (const Found& found : all) {
+    if (found.described_by == nullptr || scopes.contains(found.described_by)) continue;
+    distinct.insert(scopes[found.described_by] = scope_of(found));
+  }
+  if (distinct.size() < 2) return;
+  for (Found& found : all) {
+    if (found.described_by == nullptr) continue;
+    const std::string& scope = scopes[found.described_by];
+    if (found.given.name) found.tensor.name = join(scope, found.tensor.name);
+    if (found.given.layer) found.tensor.layer = join(scope, found.tensor.layer);
+  }
+}
+
+void settle_name(Found& found, std::string from_path) {
+  Tensor& tensor = found.tensor;
+  if (found.given.name) return;
+  // A path such as t17.bin says less than the layer that came with it.
+  if (found.given.layer &&
+      (tensor.layer.empty() || tensor.role == Role::none || !is_inside(from_path, tensor.layer))) {
+    const std::string_view role = name_of(tensor.role);
+    from_path = tensor.layer.empty() || role.empty() ? tensor.layer + std::string(role)
+                                                     : fmt::format("{}.{}", tensor.layer, role);
+  }
+  tensor.name = std::move(from_path);
+}
+
+void assign_roles(std::vector<Found>& all) {
+  std::vector<std::string_view> names;
+  names.reserve(all.size());
+  for (const Found& found : all) {
+    const std::string& name = found.tensor.name;
+    names.push_back(found.is_raw && !found.given.name ? strip_hints(name) : name);
+  }
+  const std::vector<Reading> readings = read_roles(names);
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    Tensor& tensor = all[i].tensor;
+    if (!all[i].given.layer) tensor.layer = names[i].substr(0, readings[i].layer_size);
+    if (!all[i].given.role) tensor.role = readings[i].role;
+    if (tensor.name.empty()) tensor.name = "tensor";
+  }
+}
+
+struct Identity {
+  Label batch;
+  Label rank;
+  std::string_view name;
+  std::uint32_t call = 0;
+
+  bool operator==(const Identity&) const = default;
+};
+
+struct IdentityHash {
+  std::size_t operator()(const Identity& identity) const {
+    return std::hash<std::string_view>()(identity.name) +
+           static_cast<std::size_t>(identity.batch.value_or(0)) * 1000003 +
+           static_cast<std::size_t>(identity.rank.value_or(0)) * 10007 + identity.call;
+  }
+};
+
+}  // namespace
+
+void assign_names(Dump& dump) {
+  std::vector<Found>& all = dump.found;
+  std::vector<Labelled> names = read_labels(all);
+  take_positions(all, names);
+  // A stray file of no known format must not rename all the others.
+  const bool one_stem = share_one_stem(all, names, [](const Found& found) {
+    return !found.given.name && (found.file->container != nullptr || !found.tensor.error ||
+                                 container_by_extension(found.file->path->path) != nullptr);
+  });
+  const bool one_shard_set =
+      share_one_stem(all, names, [](const Found& found) { return found.file->is_shard; });
+  prefix_scopes(all);
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    const Labelled& name = names[i];
+    all[i].tensor.batch = name.batch;
+    all[i].tensor.rank = name.rank;
+    const bool key_alone =
+        !name.key.empty() && (one_stem || (one_shard_set && all[i].file->is_shard));
+    settle_name(all[i], key_alone ? name.key : join(name.stem, name.key));
+  }
+  assign_roles(all);
+}
+
+void assign_calls(Dump& dump) {
+  std::unordered_map<Identity, const Found*, IdentityHash> owners(dump.found.size());
+  std::unordered_map<Identity, const Found*, IdentityHash> latest;
+  for (Found& found : dump.found) {
+    Tensor& tensor = found.tensor;
+    if (!found.given.call && (found.listed_at || found.index)) {
+      const Found*& previous = latest[{tensor.batch, tensor.rank, tensor.name}];
+      if (previous != nullptr) {
+        const bool same_place = !found.listed_at && previous->index == found.index;
+        tensor.call = previous->tensor.call + (same_place ? 0 : 1);
+      }
+      previous = &found;
+    }
+    const auto [owner, is_first] =
+        owners.try_emplace({tensor.batch, tensor.rank, tensor.name, tensor.call}, &found);
+    if (is_first || tensor.error) continue;
+    dump.run.errors.push_back(
+        {tensor.file->path, tensor.name,
+         fmt::format("{} holds a tensor of the same name, batch, rank and call; rename one, or "
+                     "tell them apart with --pattern or a manifest",
+                     owner->second->tensor.file->path),
+         tensor.batch});
+  }
+}
+
+}  // namespace numcheck

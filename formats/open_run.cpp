@@ -1,0 +1,101 @@
+#include "numcheck/open_run.hpp"
+
+#include <algorithm>
+#include <filesystem>
+#include <utility>
+
+#include "formats/layouts/manifest.hpp"
+#include "formats/layouts/pattern.hpp"
+#include "formats/layouts/shards.hpp"
+#include "formats/list_files.hpp"
+#include "formats/naming/names.hpp"
+#include "formats/ordering/order.hpp"
+#include "formats/select.hpp"
+#include "formats/walk.hpp"
+#include "numcheck/text.hpp"
+
+namespace numcheck {
+namespace {
+
+bool are_folders(const std::vector<std::string>& paths) {
+  return std::ranges::all_of(paths, [](const std::string& path) {
+    std::error_code ignored;
+    return std::filesystem::is_directory(path, ignored);
+  });
+}
+
+void find_tensors(const std::vector<std::string>& paths, const OpenOptions& options, Dump& dump) {
+  walk(paths, dump);
+  Manifests manifests(dump);
+  parallel_for(dump.files.size(), options.threads,
+               [&](std::size_t i) { list_file(dump.files[i]); });
+  gather_entries(dump);
+  join_shards(dump, are_folders(paths));
+  manifests.apply(dump, options.raw);
+  if (!options.pattern.empty()) apply_pattern(dump, options);
+  settle_leftovers(dump, options.raw);
+}
+
+void list_inputs(Dump& dump) {
+  const DumpFile* previous = nullptr;
+  for (const Found& found : dump.found) {
+    if (std::exchange(previous, found.file) != found.file)
+      dump.run.inputs.push_back(found.file->path->path);
+  }
+  for (const DumpFile& file : dump.files) {
+    if (file.claimed) dump.run.inputs.push_back(file.path->path);
+  }
+}
+
+/// Unreadable containers have no place among the tensors. They are set aside until the selection.
+std::vector<Found> take_whole_files(Dump& dump) {
+  const auto rest =
+      std::ranges::stable_partition(dump.found, [](const Found& f) { return !f.whole_file; });
+  std::vector<Found> taken(std::make_move_iterator(rest.begin()),
+                           std::make_move_iterator(rest.end()));
+  dump.found.erase(rest.begin(), rest.end());
+  return taken;
+}
+
+Omission explain_emptiness(const std::string& path, const Run& run) {
+  if (run.filtered) {
+    return {.file = path,
+            .reason = "the filters match no tensor; numcheck ls without them shows the names"};
+  }
+  const std::string seen =
+      run.skipped.empty() ? "" : fmt::format(" ({} skipped)", run.skipped.size());
+  return {.file = path,
+          .reason = fmt::format(
+              "no tensors found{}; check the path, and give --dtype for raw files", seen)};
+}
+
+}  // namespace
+
+Run open_run(const std::vector<std::string>& paths, const OpenOptions& options) {
+  Dump dump;
+  find_tensors(paths, options, dump);
+  list_inputs(dump);
+  assign_names(dump);
+  settle_opaque(dump, options.raw);
+  std::vector<Found> whole_files = take_whole_files(dump);
+  put_in_order(dump, options.order);
+  assign_calls(dump);
+  std::ranges::move(whole_files, std::back_inserter(dump.found));
+  apply_selection(dump, options.selection);
+
+  Run run = std::move(dump.run);
+  run.tensors.reserve(dump.found.size());
+  for (Found& found : dump.found) {
+    if (found.whole_file) {
+      run.errors.push_back({found.tensor.file->path, "", *found.tensor.error, found.tensor.batch});
+    } else {
+      run.tensors.push_back(std::move(found.tensor));
+    }
+  }
+  if (run.tensors.empty() && run.errors.empty()) {
+    run.errors.push_back(explain_emptiness(paths.front(), run));
+  }
+  return run;
+}
+
+}  // namespace numcheck

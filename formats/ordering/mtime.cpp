@@ -1,0 +1,166 @@
+// Modification times, which a hook leaves in execution order and a copy replaces with its own.
+
+#include <tuple>
+#include <unordered_map>
+
+#include "formats/ordering/evidence.hpp"
+
+namespace numcheck {
+namespace {
+
+std::int64_t time_of(const Found* found) { return found->file->modified_ns; }
+
+/// Calls `visit` for each two neighbours that lie in different files.
+template <class Visit>
+void for_each_step(const std::vector<Pass>& passes, const Visit& visit) {
+  for (const Pass& pass : passes) {
+    for (std::size_t i = 1; i < pass.size(); ++i) {
+      if (pass[i - 1]->file != pass[i]->file) visit(*pass[i - 1], *pass[i]);
+    }
+  }
+}
+
+/// Counts the steps between files that are `relevant`, and those of them that pass `test`.
+struct Share {
+  std::size_t passed = 0;
+  std::size_t of = 0;
+};
+template <class Relevant, class Test>
+Share share_of_steps(const std::vector<Pass>& passes, const Relevant& relevant, const Test& test) {
+  Share share;
+  for_each_step(passes, [&](const Found& before, const Found& after) {
+    if (!relevant(before, after)) return;
+    ++share.of;
+    share.passed += test(*before.file, *after.file) ? 1 : 0;
+  });
+  return share;
+}
+
+bool times_differ(const Found& before, const Found& after) {
+  return time_of(&before) != time_of(&after);
+}
+
+void sort_by_time(std::vector<Pass>& passes) {
+  const auto inside = [](const Found& found) {
+    return found.in_written_order ? found.position : 0;
+  };
+  sort_each(passes, [&](const Found& found) { return std::pair(time_of(&found), inside(found)); });
+  // A coarse clock gives many files one time. Where inodes rise with the times, they refine them.
+  const Share rising = share_of_steps(
+      passes, times_differ, [](const DumpFile& a, const DumpFile& b) { return a.inode < b.inode; });
+  if (rising.of < 2 || rising.passed < rising.of) return;
+  sort_each(passes, [&](const Found& found) {
+    return std::tuple(time_of(&found), found.file->inode, inside(found));
+  });
+}
+
+bool follows_the_stacks(const std::vector<Pass>& passes) {
+  std::size_t steps = 0;
+  std::size_t against = 0;
+  for (const Pass& pass : passes) {
+    const auto add = [&](FunctionRef<bool(Role)> counts, bool may_descend) {
+      const Steps found = count_stack_steps(pass, counts);
+      steps += found.up + found.down;
+      against += may_descend ? std::min(found.up, found.down) : found.down;
+    };
+    add([](Role role) { return role == Role::weight; }, false);
+    add([](Role role) { return role == Role::input; }, false);
+    add([](Role role) { return role == Role::output || role == Role::none; }, false);
+    add([](Role role) { return role == Role::grad; }, true);
+    add([](Role role) { return role == Role::grad_output || role == Role::grad_input; }, true);
+  }
+  return 20 * against <= steps;
+}
+
+bool batches_follow_each_other(const std::vector<Pass>& passes) {
+  std::unordered_map<std::int64_t, std::int64_t> latest_of_rank;
+  for (const Pass& pass : passes) {
+    if (!pass.front()->tensor.batch) continue;
+    std::int64_t& latest = latest_of_rank[pass.front()->tensor.rank.value_or(-1)];
+    if (time_of(pass.front()) < latest) return false;
+    latest = time_of(pass.front());
+  }
+  return true;
+}
+
+/// Most copiers go through a folder as it is listed, and ext4 lists by a hash of the name.
+bool follows_the_listing(const std::vector<Pass>& passes) {
+  const Share share = share_of_steps(
+      passes,
+      [](const Found& a, const Found& b) {
+        return a.file->hashed_place && b.file->hashed_place && times_differ(a, b) &&
+               folder_of(a.file->path->path) == folder_of(b.file->path->path);
+      },
+      [](const DumpFile& a, const DumpFile& b) { return a.hashed_place < b.hashed_place; });
+  return share.of >= 4 && share.passed == share.of;
+}
+
+/// GNU cp keeps the order of creation, and shows only by its pace: between two layers a model
+/// computes, while a copier just opens the next file.
+bool is_as_fast_as_a_copy(const std::vector<Pass>& passes) {
+  constexpr std::int64_t kNanosecondsPerFile = 60'000;
+  const Share share = share_of_steps(
+      passes, [](const Found& a, const Found& b) { return a.tensor.layer != b.tensor.layer; },
+      [](const DumpFile& a, const DumpFile& b) {
+        return b.modified_ns - a.modified_ns <
+               kNanosecondsPerFile + static_cast<std::int64_t>(a.size + b.size) / 2;
+      });
+  return share.of >= 2 && 5 * share.passed >= 4 * share.of;
+}
+
+/// Whether a file holds several layers, whose times it then hides.
+bool files_span_layers(const std::vector<Pass>& passes, bool unless_in_written_order) {
+  return std::ranges::any_of(passes, [&](const Pass& pass) {
+    std::unordered_map<const DumpFile*, const std::string*> layers;
+    return std::ranges::any_of(pass, [&](const Found* found) {
+      const std::string& layer = found->tensor.layer;
+      return *layers.try_emplace(found->file, &layer).first->second != layer &&
+             !(unless_in_written_order && found->in_written_order);
+    });
+  });
+}
+
+void mark_ties(const std::vector<Pass>& passes) {
+  std::uint32_t ties = 0;
+  for (const Pass& pass : passes) {
+    for (auto begin = pass.begin(); begin != pass.end();) {
+      const auto end = std::find_if(
+          begin, pass.end(), [&](const Found* found) { return time_of(found) != time_of(*begin); });
+      if (!is_one_layer({begin, end})) {
+        ++ties;
+        std::for_each(begin, end, [&](Found* found) { found->tensor.tie = ties; });
+      }
+      begin = end;
+    }
+  }
+}
+
+}  // namespace
+
+Verdict order_by_mtime(std::vector<Pass>& passes, bool forced) {
+  const bool no_shards = holds_for_all(passes, [](const Found& f) { return !f.file->is_shard; });
+  if (!forced && (!no_shards || files_span_layers(passes, true))) return {};
+  sort_by_time(passes);
+  const Share distinct = share_of_steps(
+      passes, [](const Found&, const Found&) { return true; },
+      [](const DumpFile& a, const DumpFile& b) { return a.modified_ns != b.modified_ns; });
+  if (distinct.passed == 0) return {false, distinct.of == 0 ? "" : "all the files have one time"};
+  std::string doubt;
+  if (!forced) {
+    const auto path = [](const Found& f) -> std::string_view { return f.file->path->relative; };
+    if (sorted_by_text(passes, path) != Sorted::no) {
+      return {false, "the files' times merely follow their names, as after a copy"};
+    }
+    if (!follows_the_stacks(passes) || follows_the_listing(passes)) {
+      return {false, "the files' times do not follow the layers, as after a copy"};
+    }
+    if (!batches_follow_each_other(passes))
+      doubt = "the files' times do not follow the batches, as after a copy";
+    if (is_as_fast_as_a_copy(passes)) doubt = "the files' times are as close together as a copy's";
+    if (files_span_layers(passes, false)) doubt = "each file holds several layers but has one time";
+  }
+  mark_ties(passes);
+  return {true, doubt};
+}
+
+}  // namespace numcheck

@@ -1,0 +1,78 @@
+#include "formats/ordering/order.hpp"
+
+#include <array>
+#include <utility>
+
+#include "formats/ordering/evidence.hpp"
+
+namespace numcheck {
+namespace {
+
+/// Indexed by Order.
+constexpr std::array kEvidence = {order_by_manifest, order_by_index,   order_by_container,
+                                  order_by_mtime,    order_by_address, order_by_name};
+
+std::vector<Pass> choose_order(const std::vector<Pass>& by_name, std::optional<Order> forced,
+                               Run& run) {
+  std::string rejected;
+  for (std::size_t i = forced ? static_cast<std::size_t>(*forced) : 0;; ++i) {
+    std::vector<Pass> passes = by_name;
+    const Verdict verdict = kEvidence.at(i)(passes, forced.has_value());
+    run.order = static_cast<Order>(i);
+    if (verdict.usable) {
+      run.order_trusted = verdict.doubt.empty();
+      run.order_doubt = run.order == Order::name && !rejected.empty() ? rejected : verdict.doubt;
+      return passes;
+    }
+    if (forced) {
+      throw Error(
+          "--order {}: the dump has no such evidence; leave the flag out to use the best "
+          "that it has",
+          name_of(*forced));
+    }
+    if (rejected.empty()) rejected = verdict.doubt;
+  }
+}
+
+/// Ranks run side by side, so each one's first tensor comes before any one's second.
+std::vector<Found> interleave_ranks(const std::vector<Pass>& passes, std::size_t count) {
+  std::vector<Found> ordered;
+  ordered.reserve(count);
+  for (auto begin = passes.begin(); begin != passes.end();) {
+    const Label batch = begin->front()->tensor.batch;
+    std::vector<const Pass*> ranks;
+    for (; begin != passes.end() && begin->front()->tensor.batch == batch; ++begin) {
+      ranks.push_back(&*begin);
+    }
+    for (std::size_t place = 0; !ranks.empty(); ++place) {
+      for (const Pass* pass : ranks) ordered.push_back(std::move(*(*pass)[place]));
+      std::erase_if(ranks, [&](const Pass* pass) { return pass->size() == place + 1; });
+    }
+  }
+  return ordered;
+}
+
+}  // namespace
+
+void put_in_order(Dump& dump, std::optional<Order> forced) {
+  if (dump.found.empty()) return;
+  Run& run = dump.run;
+  std::vector<Pass> passes = choose_order(split_into_passes(dump.found), forced, run);
+  if (run.order_trusted &&
+      !holds_for_all(passes, [](const Found& f) { return !f.tensor.place_guessed; })) {
+    run.order_doubt = run.order == Order::manifest ? "the manifest does not list every tensor"
+                                                   : "some names have no position";
+  }
+  for (Pass& pass : passes) {
+    if (reverse_listed_gradients(pass, run.order > Order::index) && run.order_doubt.empty()) {
+      run.order_doubt = "the gradients are listed in model order, and were read in reverse";
+    }
+  }
+  if (std::ranges::all_of(passes, [](const Pass& pass) { return is_one_layer(pass); })) {
+    run.order_trusted = true;
+    run.order_doubt.clear();
+  }
+  dump.found = interleave_ranks(passes, dump.found.size());
+}
+
+}  // namespace numcheck

@@ -1,0 +1,116 @@
+#include "formats/ordering/passes.hpp"
+
+#include <array>
+#include <tuple>
+#include <unordered_map>
+
+#include "numcheck/text.hpp"
+
+namespace numcheck {
+namespace {
+
+bool comes_first_by_name(const Found* left, const Found* right) {
+  const Tensor& a = left->tensor;
+  const Tensor& b = right->tensor;
+  if (!a.shares_pass_with(b)) return std::tie(a.batch, a.rank) < std::tie(b.batch, b.rank);
+  if (is_gradient(a.role) != is_gradient(b.role)) return is_gradient(b.role);
+  if (const int order = compare_layers(a.layer, b.layer); order != 0) return order < 0;
+  if (a.call != b.call || a.role != b.role)
+    return std::tie(a.call, a.role) < std::tie(b.call, b.role);
+  return natural_compare(a.name, b.name) < 0;
+}
+
+/// As a shell's glob sorts in most locales: letters and digits only, in any case.
+std::string collation_key(std::string_view text) {
+  std::string key;
+  for (const char c : text) {
+    if (is_alphanumeric(c)) key += to_lower(c);
+  }
+  return key;
+}
+
+}  // namespace
+
+int compare_layers(std::string_view left, std::string_view right) {
+  // Skipping the parts that are the same saves most of the work on deep names.
+  const auto differs =
+      static_cast<std::size_t>(std::ranges::mismatch(left, right).in1 - left.begin());
+  if (differs == left.size() && differs == right.size()) return 0;
+  const std::size_t common = left.substr(0, differs).find_last_of("./") + 1;
+  left.remove_prefix(common);
+  right.remove_prefix(common);
+  while (!left.empty() && !right.empty()) {
+    const std::string_view a = left.substr(0, left.find_first_of("./"));
+    const std::string_view b = right.substr(0, right.find_first_of("./"));
+    if (const int order = natural_compare(a, b); order != 0) return order;
+    left.remove_prefix(std::min(left.size(), a.size() + 1));
+    right.remove_prefix(std::min(right.size(), b.size() + 1));
+  }
+  return static_cast<int>(left.empty()) - static_cast<int>(right.empty());
+}
+
+std::vector<Pass> split_into_passes(std::vector<Found>& found) {
+  Pass all;
+  all.reserve(found.size());
+  for (Found& one : found) all.push_back(&one);
+  std::ranges::stable_sort(all, comes_first_by_name);
+  std::vector<Pass> passes;
+  for (Found* one : all) {
+    if (passes.empty() || !passes.back().front()->tensor.shares_pass_with(one->tensor)) {
+      passes.emplace_back();
+    }
+    passes.back().push_back(one);
+  }
+  return passes;
+}
+
+bool is_one_layer(std::span<Found* const> tensors) {
+  return std::ranges::all_of(tensors, [&](const Found* found) {
+    return found->tensor.layer == tensors.front()->tensor.layer;
+  });
+}
+
+Sorted sorted_by_text(const std::vector<Pass>& passes,
+                      FunctionRef<std::string_view(const Found&)> text_of) {
+  const auto holds = [&](const auto& is_before) {
+    return std::ranges::all_of(passes, [&](const Pass& pass) {
+      return std::ranges::is_sorted(pass, [&](const Found* a, const Found* b) {
+        return is_before(text_of(*a), text_of(*b));
+      });
+    });
+  };
+  using Text = std::string_view;
+  if (holds([](Text a, Text b) { return natural_compare(a, b) < 0; })) return Sorted::naturally;
+  const bool by_character =
+      holds([](Text a, Text b) { return a < b; }) ||
+      holds([](Text a, Text b) { return collation_key(a) < collation_key(b); }) ||
+      holds([](Text a, Text b) { return split(a, '/') < split(b, '/'); });
+  return by_character ? Sorted::by_character : Sorted::no;
+}
+
+Steps count_stack_steps(const Pass& pass, FunctionRef<bool(Role)> counts) {
+  std::unordered_map<std::string_view, std::int64_t> latest;
+  Steps steps;
+  for (const Found* found : pass) {
+    if (!counts(found->tensor.role)) continue;
+    const std::string_view layer = found->tensor.layer;
+    bool outermost = true;
+    for (std::size_t at = 0; at < layer.size(); ++at) {
+      const std::size_t end = skip_digits(layer, at);
+      const auto number = parse_natural(layer.substr(at, end - at));
+      if (!number) continue;
+      // Further in, w1, w3, w2 and ln_1, attn, ln_2 are names rather than a stack.
+      if (outermost || layer[at - 1] == '.' || layer[at - 1] == '/') {
+        std::int64_t& previous = latest.try_emplace(layer.substr(0, at), *number).first->second;
+        steps.up += *number > previous ? 1 : 0;
+        steps.down += *number < previous ? 1 : 0;
+        previous = *number;
+      }
+      outermost = false;
+      at = end;
+    }
+  }
+  return steps;
+}
+
+}  // namespace numcheck
