@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace numcheck::cli {
+
+enum class Status : std::uint8_t { ok = 0, findings = 1, trouble = 2 };
+
+/// A flag, described once for parsing and for help.
+struct Flag {
+  std::string names;  ///< As in "-o,--output".
+  std::string value;  ///< What its value is called. Empty for a switch.
+  std::string help;
+  /// Called for each use. Throws Error on a bad value.
+  std::function<void(const std::string&)> set;
+  /// Read in its place if it is not used.
+  std::string variable;
+};
+
+struct FlagGroup {
+  std::string title;
+  std::vector<Flag> flags;
+};
+
+struct Operand {
+  std::string name;
+  std::string help;
+  bool repeats = false;
+  bool optional = false;
+};
+
+struct Usage {
+  std::string name;
+  std::string summary;
+  std::vector<Operand> operands;
+  std::vector<FlagGroup> groups;
+  std::string examples;
+};
+
+/// A subcommand. The flags of its Usage store into it, so it does not move.
+class Command {
+ public:
+  virtual ~Command() = default;
+  virtual Usage usage() = 0;
+  /// Throws Error if it cannot start.
+  virtual Status run(const std::vector<std::string>& operands) = 0;
+  /// Writes the JSON report of a command that could not start, if JSON was asked for.
+  virtual void report_failure(const std::string& message,
+                              const std::vector<std::string>& operands) = 0;
+};
+
+std::unique_ptr<Command> make_scan_command();
+std::unique_ptr<Command> make_ls_command();
+
+/// Parses the command line and runs the command that it names.
+Status dispatch(const std::vector<std::unique_ptr<Command>>& commands, int argc, char** argv);
+
+}  // namespace numcheck::cli

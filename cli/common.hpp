@@ -1,0 +1,59 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "cli/command.hpp"
+#include "cli/json_writer.hpp"
+#include "cli/table.hpp"
+#include "numcheck/compute.hpp"
+#include "numcheck/open_run.hpp"
+
+namespace numcheck::cli {
+
+enum class Format : std::uint8_t { table, json };
+enum class When : std::uint8_t { automatic, always, never };
+
+/// A command's result, ready for any format.
+struct Presentation {
+  FunctionRef<void(Table&)> table;
+  FunctionRef<void(JsonWriter&)> json;
+};
+
+/// The flags that all commands share, and the way from a result to the user.
+class Common {
+ public:
+  OpenOptions open{.threads = default_threads()};
+
+  FlagGroup report_flags();
+  FlagGroup selection_flags();
+  FlagGroup reading_flags();
+  FlagGroup compute_flags();
+
+  /// Throws Error if the report would replace one of `inputs`, and WriteError if it cannot be
+  /// written. For before the work, which may be long.
+  void check_destination(const std::vector<std::string>& inputs) const;
+  [[nodiscard]] bool wants_progress() const;
+  [[nodiscard]] double seconds() const;
+
+  /// Errors, and with -v what was skipped, go to standard error.
+  void print_diagnostics(const std::vector<Omission>& errors,
+                         const std::vector<Omission>& skipped) const;
+  void present(const Presentation& presentation) const;
+  /// For a command that did not get as far as knowing its inputs.
+  void present_failure(FunctionRef<void(JsonWriter&)> json,
+                       const std::vector<std::string>& operands) const;
+
+ private:
+  Format format_ = Format::table;
+  std::string destination_;
+  When color_ = When::automatic;
+  bool all_ = false;
+  bool quiet_ = false;
+  bool verbose_ = false;
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
+}  // namespace numcheck::cli

@@ -1,0 +1,77 @@
+#include "cli/common.hpp"
+#include "cli/values.hpp"
+
+namespace numcheck::cli {
+
+using Text = const std::string&;
+
+FlagGroup Common::report_flags() {
+  return {
+      "Report",
+      {{"--format", "FORMAT", "table or json",
+        [this](Text v) {
+          format_ = static_cast<Format>(to_choice(v, {"table", "json"}));
+        }},
+       {"--json", "", "Short for --format json", [this](Text) { format_ = Format::json; }},
+       {"-o,--output", "FILE", "Write the report to FILE", [this](Text v) { destination_ = v; }},
+       {"--all", "", "List every tensor in the table", [this](Text) { all_ = true; }},
+       {"--color", "WHEN", "auto, always or never",
+        [this](Text v) {
+          color_ = static_cast<When>(to_choice(v, {"auto", "always", "never"}));
+        },
+        "NUMCHECK_COLOR"},
+       {"-q,--quiet", "", "No table and no progress: only errors and the exit status",
+        [this](Text) { quiet_ = true; }},
+       {"-v,--verbose", "", "Print every error and all that was skipped",
+        [this](Text) { verbose_ = true; }}}};
+}
+
+FlagGroup Common::selection_flags() {
+  Selection& selection = open.selection;
+  return {"Selection",
+          {{"--include", "GLOB", "Read only the tensors whose name or file matches",
+            [&](Text v) { selection.include.push_back(v); }},
+           {"--exclude", "GLOB", "Leave these out, even if included",
+            [&](Text v) { selection.exclude.push_back(v); }},
+           {"--batches", "LIST", "Read only these batches, as in 10-20,25",
+            [&](Text v) { selection.batches.add(v); }},
+           {"--ranks", "LIST", "Read only these ranks", [&](Text v) { selection.ranks.add(v); }}}};
+}
+
+FlagGroup Common::reading_flags() {
+  RawOptions& raw = open.raw;
+  return {
+      "Reading",
+      {{"--pattern", "PATTERN", "How to read names, as in 'it{batch}/{index}-{layer}.{role}.bin'",
+        [this](Text v) { open.pattern = v; }},
+       {"--order", "EVIDENCE", "manifest, index, container, mtime, address or name",
+        [this](Text v) {
+          open.order = static_cast<Order>(
+              to_choice(v, {"manifest", "index", "container", "mtime", "address", "name"}));
+        }},
+       {"--dtype", "DTYPE", "The type of raw files and opaque values",
+        [&](Text v) { raw.dtype = to_dtype(v); }},
+       {"--shape", "SHAPE", "The shape of raw files, as in 2x768",
+        [&](Text v) {
+          raw.shape = parse_shape(v);
+          if (!raw.shape) throw Error("'{}' is not a shape such as 2x768", v);
+        }},
+       {"--offset", "BYTES", "Where the values start in raw files",
+        [&](Text v) { raw.offset = static_cast<std::uint64_t>(to_integer(v, 0)); }},
+       {"--endian", "ORDER", "little or big, for raw files", [&](Text v) {
+          raw.endian =
+              to_choice(v, {"little", "big"}) == 0 ? std::endian::little : std::endian::big;
+        }}}};
+}
+
+FlagGroup Common::compute_flags() {
+  constexpr int kMostThreads = 1024;
+  return {"Speed",
+          {{"--threads", "N", "Threads to use; all the cores by default",
+            [this](Text v) { open.threads = static_cast<int>(to_integer(v, 1, kMostThreads)); },
+            "NUMCHECK_THREADS"},
+           {"--simd", "TARGET", "An instruction set from --version; the widest by default",
+            [](Text v) { use_simd_target(v); }, "NUMCHECK_SIMD"}}};
+}
+
+}  // namespace numcheck::cli

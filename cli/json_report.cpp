@@ -1,0 +1,53 @@
+#include "cli/json_report.hpp"
+
+namespace numcheck::cli {
+
+void write_outcome(JsonWriter& json, std::string_view command, Status status, bool complete) {
+  json.field("schema", fmt::format("numcheck.{}/1", command));
+  json.field("ok", status == Status::ok);
+  json.field("complete", complete);
+}
+
+void write_omissions(JsonWriter& json, const std::vector<Omission>& errors,
+                     const std::vector<Omission>& skipped, const std::vector<std::string>& notes) {
+  const auto write = [&](const std::vector<Omission>& omissions, std::string_view text_field) {
+    json.records(omissions, [&](const Omission& omission) {
+      json.key("file").text_or_null(omission.file);
+      json.key("name").text_or_null(omission.name);
+      json.field(text_field, omission.reason);
+    });
+  };
+  json.key("errors");
+  write(errors, "message");
+  json.key("skipped");
+  write(skipped, "reason");
+  json.field("notes", notes);
+}
+
+void write_order(JsonWriter& json, Order order, bool certain, std::string_view doubt) {
+  json.field("order", name_of(order));
+  json.field("order_certain", certain);
+  json.key("order_doubt").text_or_null(certain ? "" : doubt);
+}
+
+void write_size(JsonWriter& json, const std::vector<Tensor>& tensors) {
+  json.field("files", count_files(tensors));
+  json.field("tensors", tensors.size());
+  json.field("bytes", count_bytes(tensors));
+}
+
+void write_identity(JsonWriter& json, const Tensor& tensor) {
+  json.field("name", tensor.name);
+  json.field("file", tensor.file->path);
+  json.field("batch", tensor.batch);
+  json.field("rank", tensor.rank);
+  json.field("layer", tensor.layer);
+  json.key("class").text_or_null(tensor.layer_class);
+  json.field("call", tensor.call);
+  json.key("role").text_or_null(name_of(tensor.role));
+  json.key("dtype").text_or_null(tensor.dtype ? name_of(*tensor.dtype) : "");
+  json.key("shape");
+  tensor.shape_known || !tensor.shape.empty() ? json.value(tensor.shape) : json.null();
+}
+
+}  // namespace numcheck::cli

@@ -1,0 +1,25 @@
+cli = declare_dependency(
+  link_with: static_library(
+    'cli',
+    files(
+      'common.cpp',
+      'common_flags.cpp',
+      'dispatch.cpp',
+      'json_report.cpp',
+      'json_writer.cpp',
+      'ls.cpp',
+      'output.cpp',
+      'progress.cpp',
+      'scan/answer.cpp',
+      'scan/command.cpp',
+      'scan/json.cpp',
+      'scan/table.cpp',
+      'table.cpp',
+      'values.cpp',
+      'version.cpp',
+    ),
+    cpp_args: '-DNUMCHECK_VERSION="@0@"'.format(meson.project_version()),
+    dependencies: [analysis, formats, cli11],
+  ),
+  dependencies: [analysis, formats],
+)

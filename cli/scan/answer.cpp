@@ -1,0 +1,164 @@
+#include "cli/scan/answer.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "numcheck/text.hpp"
+
+namespace numcheck::cli {
+namespace {
+
+std::string explain_cause(const ScanReport& report, const Culprit& culprit) {
+  const Tensor& tensor = report.run.tensors[culprit.tensor];
+  const std::string previous = culprit.previous ? report.run.tensors[*culprit.previous].name : "";
+  const bool cast = !report.checked[culprit.tensor].findings.any_non_finite();
+  const std::string sound = cast ? fmt::format("fit {}", name_of(*report.fits)) : "are finite";
+  switch (culprit.cause) {
+    case Cause::created:
+      return fmt::format("created here: this layer's {} and weights {}",
+                         is_gradient(tensor.role) ? "incoming gradients" : "inputs", sound);
+    case Cause::between:
+      return fmt::format(
+          "created between layers: after {} and before {}, by an operation that was "
+          "not dumped, such as a residual add or a product",
+          previous, tensor.layer.empty() ? tensor.name : tensor.layer);
+    case Cause::input: return "it came in with the data: nothing precedes this input";
+    case Cause::weight:
+      if (cast) return "it is a weight: keep it in a wider type, or rescale it";
+      return "it is a weight: look at the previous batch's gradients, or at the checkpoint";
+    case Cause::unknown: break;
+  }
+  return fmt::format("it arose here or {}: the dump does not show this layer's inputs",
+                     previous.empty() ? "earlier" : "since " + previous);
+}
+
+void write_history(Table& table, const ScanReport& report, const Culprit& culprit) {
+  if (culprit.history.empty()) return;
+  const std::vector<Tensor>& tensors = report.run.tensors;
+  const Label first = tensors[culprit.history.front()].batch;
+  const Label last = tensors[culprit.history.back()].batch;
+  std::string text = first == last ? fmt::format("abs max in batch {}:", *first)
+                                   : fmt::format("abs max over batches {}-{}:", *first, *last);
+  for (const std::size_t i : culprit.history) {
+    text += (i == culprit.history.front() ? " " : "  ") +
+            scientific(report.checked[i].figures.abs_max, 1);
+  }
+  const std::optional<DType> type = report.fits ? report.fits : tensors[culprit.tensor].dtype;
+  if (type && is_float(*type)) {
+    text += fmt::format(" ({} ends at {})", name_of(*type), scientific(max_finite(*type)));
+  }
+  table.line(text);
+}
+
+void write_bad_samples(Table& table, const std::vector<SampleFigures>& samples) {
+  constexpr std::size_t kNamed = 16;
+  std::string list;
+  std::size_t bad = 0;
+  for (std::size_t i = 0; i < samples.size(); ++i) {
+    if (samples[i].is_bad() && ++bad <= kNamed) list += fmt::format("{}{}", bad > 1 ? ", " : "", i);
+  }
+  if (bad == 0) return;
+  table.line(fmt::format("bad samples: {}{} ({} of {})", list, bad > kNamed ? "..." : "", bad,
+                         samples.size()));
+}
+
+/// A glob for just this name, quoted for a shell.
+std::string allow_flag(std::string_view name) {
+  std::string glob;
+  for (const char c : name) {
+    if (c == '*' || c == '?' || c == '\\') glob += '\\';
+    glob += c == '\'' ? "'\\''" : std::string(1, c);
+  }
+  return fmt::format("--allow '{}:-inf'", glob);
+}
+
+/// -Inf alone is often meant: masked scores, the log of zero.
+void suggest_allowance(Table& table, const ScanReport& report) {
+  constexpr std::size_t kNamed = 4;
+  std::vector<std::string_view> names;
+  for (std::size_t i = 0; i < report.checked.size() && names.size() <= kNamed; ++i) {
+    const std::string& name = report.run.tensors[i].name;
+    if (report.checked[i].findings.only(Flaw::neg_inf) && std::ranges::count(names, name) == 0) {
+      names.emplace_back(name);
+    }
+  }
+  if (names.empty()) return;
+  std::string flags;
+  for (std::size_t i = 0; i < std::min(names.size(), kNamed); ++i)
+    flags += " " + allow_flag(names[i]);
+  table.line(fmt::format("if -Inf is meant there, as in masked scores, pass it with{}{}", flags,
+                         names.size() > kNamed ? " and so on; * matches any text" : ""));
+}
+
+void write_culprit(Table& table, const ScanReport& report, const Culprit& culprit) {
+  const Tensor& tensor = report.run.tensors[culprit.tensor];
+  const Checked& checked = report.checked[culprit.tensor];
+  if (!report.order_certain) {
+    table.line(fmt::format("\"first\" is a guess (order: {}): {}", name_of(report.run.order),
+                           report.run.order_doubt),
+               Tone::warning);
+    table.line(fmt::format("to be sure, {}", order_remedy(report.run.order)), Tone::warning);
+  }
+  table.gap();
+  std::string text =
+      fmt::format("first abnormal: {}{}: {}", display_name(tensor), whereabouts(tensor),
+                  count_flaws(checked.figures, checked.findings));
+  if (checked.figures.count) text += fmt::format(" of {}", *checked.figures.count);
+  if (const auto first = checked.first_bad())
+    text += ", first at " + to_string(unravel(*first, tensor.shape));
+  table.line(text, Tone::bad);
+  table.line(explain_cause(report, culprit));
+  write_bad_samples(table, checked.figures.samples);
+  write_history(table, report, culprit);
+  if (checked.findings.only(Flaw::neg_inf)) suggest_allowance(table, report);
+}
+
+void write_totals(Table& table, const ScanReport& report) {
+  const Run& run = report.run;
+  std::string limits;
+  if (report.stopped_early) limits += "; stopped early";
+  if (run.filtered) limits += "; others were filtered out";
+  if (!run.skipped.empty())
+    limits += fmt::format("; {} skipped (-v lists them)", run.skipped.size());
+  if (!run.errors.empty())
+    limits += fmt::format("; {}, so not all was read", counted(run.errors.size(), "error"));
+  const std::string tensors = counted(run.tensors.size(), "tensor");
+  if (report.abnormal > 0 || !run.errors.empty()) {
+    return table.line(fmt::format("{} of {} abnormal{}", report.abnormal, tensors, limits),
+                      run.errors.empty() ? Tone::plain : Tone::warning);
+  }
+  const bool any_allowed =
+      std::ranges::any_of(report.checked, [](const Checked& c) { return c.allowed.any(); });
+  table.line(
+      fmt::format("clean: {} in {}, {}{}{}", tensors, counted(count_files(run.tensors), "file"),
+                  human_bytes(count_bytes(run.tensors)),
+                  any_allowed ? ", apart from what was allowed" : "", limits),
+      Tone::good);
+}
+
+}  // namespace
+
+std::string count_flaws(const Figures& figures, FlawSet flaws) {
+  constexpr std::array<std::string_view, 5> kWords = {"NaN", "+Inf", "-Inf", "would overflow",
+                                                      "would flush to zero"};
+  std::string text;
+  for (const Flaw flaw : kFlaws) {
+    if (!flaws.has(flaw)) continue;
+    const Count count = figures.count_of(flaw);
+    text +=
+        fmt::format("{}{} {}", text.empty() ? "" : ", ", count ? std::to_string(*count) : "some",
+                    kWords.at(static_cast<std::size_t>(flaw)));
+  }
+  return text;
+}
+
+void write_answer(Table& table, const ScanReport& report) {
+  if (report.culprit) {
+    write_culprit(table, report, *report.culprit);
+  } else {
+    table.gap();
+  }
+  write_totals(table, report);
+}
+
+}  // namespace numcheck::cli

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+#include "cli/table.hpp"
+#include "numcheck/scan.hpp"
+
+namespace numcheck::cli {
+
+/// The last lines of the table: the first abnormal tensor, how it came about, and the totals.
+void write_answer(Table& table, const ScanReport& report);
+
+/// As in "3 NaN, 12 +Inf".
+std::string count_flaws(const Figures& figures, FlawSet flaws);
+
+}  // namespace numcheck::cli

@@ -1,0 +1,152 @@
+#include <array>
+#include <numeric>
+
+#include "cli/json_report.hpp"
+#include "cli/scan/formats.hpp"
+
+namespace numcheck::cli {
+namespace {
+
+void write_flaws(JsonWriter& json, FlawSet flaws) {
+  json.list(kFlaws, [&](Flaw flaw) {
+    if (flaws.has(flaw)) json.value(name_of(flaw));
+  });
+}
+
+class ScanJson {
+ public:
+  ScanJson(JsonWriter& json, const ScanReport& report)
+      : json_(json), report_(report), tensors_(report.run.tensors) {}
+
+  void write(double seconds) {
+    constexpr std::array<std::string_view, 3> kStatuses = {"clean", "abnormal", "error"};
+    const Run& run = report_.run;
+    write_outcome(json_, "scan", status_of(report_), report_.complete());
+    json_.field("status", kStatuses.at(static_cast<std::size_t>(status_of(report_))));
+    write_order(json_, run.order, report_.order_certain, run.order_doubt);
+    json_.key("summary").object([&] {
+      write_size(json_, tensors_);
+      json_.field("abnormal", report_.abnormal);
+      json_.field("seconds", seconds);
+    });
+    json_.key("first_abnormal");
+    report_.culprit ? json_.object([&] { write_culprit(*report_.culprit); }) : json_.null();
+    if (report_.fits) write_fit();
+    write_omissions(json_, run.errors, run.skipped, run.notes);
+    json_.key("batches").records(report_.batches, [&](const BatchFigures& b) { write_batch(b); });
+    json_.key("frames").records(report_.frames, [&](const Frame& frame) { write_frame(frame); });
+    std::vector<std::size_t> all(tensors_.size());
+    std::iota(all.begin(), all.end(), 0);
+    write_tensors(all);
+  }
+
+ private:
+  void write_tensors(const std::vector<std::size_t>& places) {
+    json_.key("tensors").records(places, [&](std::size_t i) { write_tensor(i); });
+  }
+
+  /// An integer tensor's extremes keep all 64 bits.
+  void write_extreme(std::string_view field, Number figure, bool integral) {
+    json_.key(field);
+    integral ? json_.whole_number(figure) : json_.value(figure);
+  }
+
+  void write_tensor(std::size_t i) {
+    const Tensor& tensor = tensors_[i];
+    const Checked& checked = report_.checked[i];
+    const Figures& figures = checked.figures;
+    const bool integral = tensor.source && is_integral(*tensor.dtype);
+    write_identity(json_, tensor);
+    json_.field("count", figures.count);
+    json_.field("nan", figures.nan);
+    json_.field("pos_inf", figures.pos_inf);
+    json_.field("neg_inf", figures.neg_inf);
+    json_.field("zero", figures.zero);
+    json_.field("subnormal", figures.subnormal);
+    if (figures.saturated) json_.field("saturated", figures.saturated);
+    if (report_.fits) {
+      json_.field("overflow", figures.overflow);
+      json_.field("underflow", figures.underflow);
+    }
+    write_extreme("min", figures.min, integral);
+    write_extreme("max", figures.max, integral);
+    write_extreme("abs_min", figures.abs_min, integral);
+    write_extreme("abs_max", figures.abs_max, integral);
+    json_.field("mean", figures.mean);
+    json_.field("std", figures.std);
+    json_.field("l2", figures.l2);
+    const std::optional<std::uint64_t> first = checked.first_bad();
+    json_.key("first_bad_index");
+    first ? json_.value(unravel(*first, tensor.shape)) : json_.null();
+    write_flaws(json_.key("findings"), checked.findings);
+    write_flaws(json_.key("allowed"), checked.allowed);
+    json_.field("mask", checked.mask);
+    if (!figures.samples.empty()) write_samples(figures.samples, integral);
+  }
+
+  void write_samples(const std::vector<SampleFigures>& samples, bool integral) {
+    std::size_t index = 0;
+    std::vector<std::size_t> bad;
+    json_.key("samples").records(samples, [&](const SampleFigures& sample) {
+      if (sample.is_bad()) bad.push_back(index);
+      json_.field("index", index++);
+      write_extreme("min", sample.min, integral);
+      write_extreme("max", sample.max, integral);
+      json_.field("nan", sample.nan);
+      json_.field("inf", sample.pos_inf + sample.neg_inf);
+    });
+    json_.field("bad_samples", bad);
+  }
+
+  void write_culprit(const Culprit& culprit) {
+    write_tensor(culprit.tensor);
+    json_.field("cause", name_of(culprit.cause));
+    json_.key("previous")
+        .text_or_null(culprit.previous ? std::string_view(tensors_[*culprit.previous].name) : "");
+  }
+
+  void write_fit() {
+    json_.field("fits", name_of(*report_.fits));
+    json_.key("loss_scale");
+    if (!report_.loss_scale) return json_.null();
+    const LossScale& scale = *report_.loss_scale;
+    json_.object([&] {
+      json_.field("scale", std::ldexp(Number{1}, scale.exponent));
+      json_.field("exponent", scale.exponent);
+      json_.field("largest_gradient", tensors_[scale.largest_gradient].name);
+      json_.field("keeps_smallest", scale.keeps_smallest);
+    });
+  }
+
+  void write_batch(const BatchFigures& batch) {
+    json_.field("batch", batch.batch);
+    write_extreme("min", batch.min, batch.integral);
+    write_extreme("max", batch.max, batch.integral);
+    write_extreme("abs_max", batch.abs_max, batch.integral);
+    json_.field("nan", batch.nan);
+    json_.field("inf", batch.inf);
+  }
+
+  void write_frame(const Frame& frame) {
+    const Tensor& first = tensors_[frame.front()];
+    json_.field("batch", first.batch);
+    json_.field("rank", first.rank);
+    json_.field("layer", first.layer);
+    json_.key("class").text_or_null(first.layer_class);
+    json_.field("call", first.call);
+    json_.field("backward", is_gradient(first.role));
+    write_tensors(frame);
+  }
+
+  JsonWriter& json_;
+  const ScanReport& report_;
+  const std::vector<Tensor>& tensors_;
+};
+
+}  // namespace
+
+void write_scan_json(JsonWriter& json, const ScanReport& report, double seconds) {
+  json.object([&] { ScanJson(json, report).write(seconds); });
+}
+
+}  // namespace numcheck::cli

@@ -1,0 +1,95 @@
+#include "cli/table.hpp"
+
+#include <algorithm>
+#include <array>
+
+namespace numcheck::cli {
+namespace {
+
+/// In characters, as it will be printed.
+std::size_t width_of(const std::string& cell) {
+  return static_cast<std::size_t>(
+      std::ranges::count_if(inert(cell), [](char c) { return (c & 0xC0) != 0x80; }));
+}
+
+}  // namespace
+
+void Table::line(std::string_view text, Tone tone) {
+  constexpr std::array<std::string_view, 6> kCodes = {"", "1", "2", "1;32", "33", "1;31"};
+  if (std::exchange(gap_, false)) out_.write("\n");
+  started_ = true;
+  if (color_ && tone != Tone::plain) {
+    out_.print("\x1B[{}m{}\x1B[0m\n", kCodes.at(static_cast<std::size_t>(tone)), inert(text));
+  } else {
+    out_.print("{}\n", inert(text));
+  }
+}
+
+void Table::grid(const Grid& grid) {
+  // One very long name must not push every row's next column off the screen.
+  constexpr std::size_t kWidest = 72;
+  std::vector<std::size_t> widths(grid.alignment.size());
+  for (const auto& [tone, cells] : grid.rows) {
+    for (std::size_t i = 0; i < cells.size(); ++i) {
+      widths[i] = std::max(widths[i], std::min(kWidest, width_of(cells[i])));
+    }
+  }
+  for (std::size_t i = 0; i < widths.size(); ++i) {
+    if (i < grid.widths.size()) widths[i] = std::max(widths[i], grid.widths[i]);
+    if (widths[i] > 0 && i < grid.heading.size())
+      widths[i] = std::max(widths[i], grid.heading[i].size());
+  }
+  const auto print = [&](const std::vector<std::string>& cells, Tone tone) {
+    std::string text;
+    for (std::size_t i = 0; i < cells.size(); ++i) {
+      if (widths[i] == 0) continue;
+      const std::string padding(widths[i] - std::min(widths[i], width_of(cells[i])), ' ');
+      text += (grid.alignment[i] == 'r' ? padding + cells[i] : cells[i] + padding) + "  ";
+    }
+    line(std::string_view(text).substr(0, text.find_last_not_of(' ') + 1), tone);
+  };
+  if (!grid.heading.empty() && !grid.rows.empty()) print(grid.heading, Tone::heading);
+  for (const auto& [tone, cells] : grid.rows) print(cells, tone);
+}
+
+void Table::notes(const std::vector<std::string>& notes) {
+  constexpr std::size_t kNotesShown = 10;
+  for (std::size_t i = 0; i < notes.size(); ++i) {
+    if (i == kNotesShown && !all_) {
+      return line(fmt::format("note: {} more; --all prints them", notes.size() - i), Tone::faint);
+    }
+    line("note: " + notes[i], Tone::warning);
+  }
+}
+
+std::string scientific(Number number, int decimals) {
+  return is_known(number) ? fmt::format("{:.{}e}", number, decimals) : "-";
+}
+
+std::string to_text(Label label) { return label ? std::to_string(*label) : ""; }
+
+std::string human_bytes(std::uint64_t bytes) {
+  if (bytes < 1024) return fmt::format("{} B", bytes);
+  auto amount = static_cast<double>(bytes) / 1024;
+  const char* unit = "KMGTPE";
+  for (; amount >= 1024; ++unit) amount /= 1024;
+  return fmt::format("{:.1f} {}iB", amount, *unit);
+}
+
+std::string whereabouts(const Tensor& tensor) {
+  return (tensor.batch ? " in batch " + to_text(tensor.batch) : "") +
+         (tensor.rank ? " on rank " + to_text(tensor.rank) : "");
+}
+
+std::string display_name(const Tensor& tensor) {
+  return tensor.call == 0 ? tensor.name : fmt::format("{} (call {})", tensor.name, tensor.call);
+}
+
+std::string_view order_remedy(Order order) {
+  if (order == Order::manifest) return "list every tensor in one manifest, as it is computed";
+  if (order == Order::index) return "number every file as its tensor is computed";
+  return "number the names as you write them (0007_fc1.npy), write a manifest, or copy with "
+         "cp -p or rsync -a to keep the times";
+}
+
+}  // namespace numcheck::cli

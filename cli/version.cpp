@@ -1,0 +1,16 @@
+#include "cli/version.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "numcheck/compute.hpp"
+#include "numcheck/open_run.hpp"
+
+namespace numcheck::cli {
+
+std::string describe_version() {
+  return fmt::format("numcheck {}\nformats: {}\nback ends: cpu\nsimd: {}\n", NUMCHECK_VERSION,
+                     fmt::join(describe_formats(), ", "), fmt::join(simd_targets(), ", "));
+}
+
+}  // namespace numcheck::cli
