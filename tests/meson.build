@@ -1,0 +1,39 @@
+doctest_found = cxx.has_header('doctest/doctest.h', required: get_option('tests').enabled())
+if get_option('tests').disabled() or not doctest_found
+  subdir_done()
+endif
+
+unit_tests = executable(
+  'unit_tests',
+  files(
+    'unit/main.cpp',
+    'unit/naming_test.cpp',
+    'unit/scan_kernel_test.cpp',
+    'unit/schedule_test.cpp',
+  ),
+  dependencies: [analysis, formats],
+  override_options: ['optimization=1'],
+  build_by_default: false,
+)
+test('unit', unit_tests, timeout: 600)
+
+executable('floor', 'bench/floor.cpp', dependencies: [core, highway, openmp], build_by_default: false)
+
+python = import('python').find_installation(
+  'python3',
+  modules: ['h5py', 'hdf5plugin', 'jsonschema', 'ml_dtypes', 'pytest', 'safetensors'],
+  required: false,
+)
+if python.found()
+  test(
+    'e2e',
+    python,
+    args: ['-m', 'pytest', '-q', 'tests/e2e'],
+    env: {'NUMCHECK': numcheck.full_path()},
+    depends: numcheck,
+    workdir: meson.project_source_root(),
+    timeout: 900,
+  )
+else
+  message('The end-to-end tests need requirements/test.txt; ./dev test installs it and runs them.')
+endif

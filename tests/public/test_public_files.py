@@ -1,0 +1,43 @@
+"""Other projects' test files, in the folder that NUMCHECK_PUBLIC_FILES names.
+
+Its expected.json lists the numeric tensors that NumPy, h5py and torch find in each.
+"""
+
+import json
+import os
+from pathlib import Path
+
+import h5py
+import pytest
+
+from tests.support import scan
+
+FOLDER = Path(os.environ["NUMCHECK_PUBLIC_FILES"])
+EXPECTED = json.loads((FOLDER / "expected.json").read_text())
+READ = (".npy", ".npz", ".h5", ".hdf5", ".nc", ".safetensors")
+FIGURES = ("count", "nan", "pos_inf", "neg_inf", "min", "max")
+
+
+def figures(tensors):
+    return sorted(
+        ([tensor[key] for key in FIGURES] for tensor in tensors),
+        key=lambda row: [(v is None, v or 0) for v in row],
+    )
+
+
+def is_external(name, key):
+    """numcheck follows these links, and the visit that made expected.json did not."""
+    if "external" not in key or not h5py.is_hdf5(FOLDER / name):
+        return False
+    with h5py.File(FOLDER / name) as file:
+        return isinstance(file.get(key, getlink=True), h5py.ExternalLink)
+
+
+@pytest.mark.parametrize("name", [name for name in EXPECTED if name.endswith(READ)])
+def test_figures(name):
+    found = scan(FOLDER / name, status=None)
+    if EXPECTED[name]:
+        own = [tensor for tensor in found["tensors"] if not is_external(name, tensor["name"])]
+        assert figures(own) == figures(EXPECTED[name])
+    else:
+        assert found["tensors"] or found["errors"]

@@ -1,0 +1,164 @@
+#include "src/kernels/scan_kernel.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <random>
+
+#include "tests/unit/values.hpp"
+
+namespace numcheck::test {
+namespace {
+
+/// The scan as a plain loop, with a second pass for the deviations.
+Stats plain_scan(DType type, const std::byte* values, std::size_t count) {
+  Stats stats{.count = count};
+  std::vector<Number> finite;
+  const auto note = [&](Flaw flaw, std::uint64_t& total, std::size_t i) {
+    if (total++ == 0) stats.first[flaw] = i;
+  };
+  for (std::size_t i = 0; i < count; ++i) {
+    const Decoded decoded = decode(type, values, i);
+    const Number value = decoded.value;
+    if (std::isnan(value)) note(Flaw::nan, stats.nan, i);
+    if (value == INFINITY) note(Flaw::pos_inf, stats.pos_inf, i);
+    if (value == -INFINITY) note(Flaw::neg_inf, stats.neg_inf, i);
+    if (!std::isfinite(value)) continue;
+    finite.push_back(value);
+    stats.zero += value == 0 ? 1 : 0;
+    stats.subnormal += decoded.subnormal ? 1 : 0;
+    stats.min = std::min(stats.min, value);
+    stats.max = std::max(stats.max, value);
+    if (value != 0) stats.abs_min_nonzero = std::min(stats.abs_min_nonzero, std::abs(value));
+    if (!is_float(type)) continue;
+    // The limits of a cast to f16.
+    if (std::abs(value) >= 65520) note(Flaw::overflow, stats.overflow, i);
+    stats.underflow += value != 0 && std::abs(value) <= 0x1p-25L ? 1 : 0;
+  }
+  Moments<Number>& moments = stats.moments;
+  moments.count = finite.size();
+  if (finite.empty()) return stats;
+  moments.origin = finite.front();
+  for (const Number value : finite) moments.offset += value - moments.origin;
+  moments.offset /= static_cast<Number>(finite.size());
+  for (const Number value : finite) {
+    const Number deviation = value - moments.origin - moments.offset;
+    moments.m2 += deviation * deviation;
+  }
+  return stats;
+}
+
+std::vector<Number> exact_figures(const Stats& s) {
+  const auto n = [](std::uint64_t count) { return static_cast<Number>(count); };
+  std::vector<Number> figures = {n(s.count),    n(s.nan),       n(s.pos_inf),
+                                 n(s.neg_inf),  n(s.zero),      n(s.subnormal),
+                                 n(s.overflow), n(s.underflow), n(s.moments.count),
+                                 s.min,         s.max,          s.abs_min_nonzero};
+  for (const Flaw flaw : FirstPositions::kLocated) figures.push_back(n(s.first[flaw]));
+  return figures;
+}
+
+void check_against_plain_loop(DType type, const std::byte* values, std::size_t count) {
+  CAPTURE(std::string(name_of(type)));
+  CAPTURE(count);
+  const Stats expected = plain_scan(type, values, count);
+  on_every_target([&] {
+    const Stats got = scan_values(type, values, count, cast_limits(type, DType::f16));
+    const std::vector<Number> exact = exact_figures(got);
+    const auto wrong = std::ranges::mismatch(exact, exact_figures(expected)).in1 - exact.begin();
+    REQUIRE(wrong == std::ssize(exact));
+    if (expected.moments.count == 0) return;
+    const Number mean = expected.moments.origin + expected.moments.offset;
+    const Number rms =
+        std::sqrt(expected.moments.m2 / static_cast<Number>(expected.moments.count) + mean * mean);
+    REQUIRE(std::abs(got.moments.origin + got.moments.offset - mean) <= 1e-6 * rms);
+    const Number spread = std::sqrt(expected.moments.m2);
+    REQUIRE(std::abs(std::sqrt(got.moments.m2) - spread) <= 1e-5 * spread);
+  });
+}
+
+template <class T, class Make>
+void check_series(DType type, const Make& make) {
+  std::vector<T> values(40'003);
+  for (std::size_t i = 0; i < values.size(); ++i) values[i] = static_cast<T>(make(i));
+  check_against_plain_loop(type, bytes_of(values).data(), values.size());
+}
+
+std::vector<DType> real_types() {
+  std::vector<DType> types;
+  for (int i = 0; i < static_cast<int>(DType::c64); ++i) types.push_back(static_cast<DType>(i));
+  return types;
+}
+
+}  // namespace
+
+TEST_CASE("every 8- and 16-bit pattern, together and alone") {
+  std::vector<std::uint16_t> patterns(65536);
+  std::iota(patterns.begin(), patterns.end(), 0);
+  const Bytes wide = bytes_of(patterns);
+  const Bytes narrow =
+      bytes_of(std::vector<std::uint8_t>(patterns.begin(), patterns.begin() + 256));
+  for (const DType type : real_types()) {
+    const std::size_t size = size_of(type);
+    if (size > 2) continue;
+    const Bytes& bytes = size == 1 ? narrow : wide;
+    check_against_plain_loop(type, bytes.data(), bytes.size() / size);
+    // In pairs the sums show each pattern's own value, which the largest hides in a crowd.
+    for (std::size_t at = 0; is_float(type) && at < bytes.size(); at += 2 * size) {
+      check_against_plain_loop(type, bytes.data() + at, 2);
+    }
+  }
+}
+
+TEST_CASE("random bits at awkward lengths and offsets") {
+  std::mt19937_64 random(1);
+  std::vector<std::uint64_t> words(20'000);
+  std::ranges::generate(words, random);
+  const Bytes bytes = bytes_of(words);
+  for (const DType type : real_types()) {
+    const std::size_t block = 16384 / size_of(type);
+    std::vector<std::size_t> counts = {127,  128,       129,   255,       257,
+                                       1000, block - 1, block, block + 1, 3 * block + 17};
+    for (std::size_t count = 0; count <= 70; ++count) counts.push_back(count);
+    for (const std::size_t count : counts) {
+      // Copied to its exact size, so that a sanitizer sees a read past the end.
+      const std::size_t offset = random() % 64;
+      const Bytes part(bytes.begin(),
+                       bytes.begin() + static_cast<long>(offset + count * size_of(type)));
+      check_against_plain_loop(type, part.data() + offset, count);
+    }
+  }
+}
+
+TEST_CASE("one bad value is found at each position") {
+  for (std::size_t at = 0; at < 8300; at += at < 140 || at > 8150 ? 1 : 331) {
+    for (const float bad : {NAN, INFINITY, -INFINITY, 7e4F}) {
+      std::vector<float> values(8300, 0.5F);
+      values[at] = bad;
+      check_against_plain_loop(DType::f32, bytes_of(values).data(), values.size());
+    }
+  }
+}
+
+TEST_CASE("moments keep their precision on hard data") {
+  std::mt19937_64 random(2);
+  std::normal_distribution<double> normal;
+  const auto noise = [&] { return normal(random); };
+  check_series<float>(DType::f32, [&](auto) { return 1000 + 0.001 * noise(); });
+  check_series<float>(DType::f32, [&](auto) { return 3e37 * noise(); });
+  check_series<float>(DType::f32, [&](auto) { return 1e-42 * noise(); });
+  check_series<float>(DType::f32, [&](auto i) { return i == 20'000 ? 1.0000001 : 1.0; });
+  check_series<float>(DType::f32, [&](auto i) { return i % 4096 == 0 ? 1e6 : 0.1; });
+  check_series<float>(DType::f32,
+                      [&](auto i) { return i % 3 == 0 ? NAN : 1000 + 0.001 * noise(); });
+  check_series<float>(DType::f32,
+                      [&](auto i) { return std::ldexp(noise(), static_cast<int>(i / 200) - 100); });
+  check_series<double>(DType::f64, [&](auto) { return 1e307 * noise(); });
+  check_series<double>(DType::f64, [&](auto) { return 1e-320 * noise(); });
+  check_series<double>(DType::f64, [&](auto) { return 1e15 + noise(); });
+  check_series<std::int64_t>(DType::i64, [&](auto i) { return INT64_MAX - i % 3; });
+  check_series<std::int64_t>(DType::i64,
+                             [&](auto i) { return i % 2 == 0 ? INT64_MIN : INT64_MAX; });
+  check_series<std::uint16_t>(DType::u16, [&](auto i) { return i % 4096 == 0 ? 0 : 65535; });
+}
+
+}  // namespace numcheck::test

@@ -1,0 +1,72 @@
+#include "src/engine/schedule.hpp"
+
+#include <thread>
+
+#include <doctest/doctest.h>
+
+#include "numcheck/error.hpp"
+#include "src/engine/tiling.hpp"
+
+namespace numcheck::test {
+namespace {
+
+struct Trail {
+  std::vector<std::uint64_t> pieces;
+  void merge(const Trail& other) {
+    pieces.insert(pieces.end(), other.pieces.begin(), other.pieces.end());
+  }
+};
+
+}  // namespace
+
+TEST_CASE("pieces merge in order, and a failure stays with its job") {
+  std::vector<Outcome<Trail>> outcomes(3);
+  Schedule<Trail>::run(
+      {{.pieces = 40}, {.pieces = 40}, {.pieces = 1}}, {.threads = 8},
+      [](std::size_t job, std::uint64_t piece) {
+        if (piece % 7 == 0) std::this_thread::sleep_for(std::chrono::milliseconds(2));
+        if (job == 1 && piece >= 14) throw Error("piece {}", piece);
+        return Trail{{piece}};
+      },
+      [&](std::size_t job, Outcome<Trail>&& outcome) {
+        outcomes[job] = std::move(outcome);
+        return std::optional<std::size_t>();
+      });
+  CHECK(std::get<Trail>(outcomes[0]).pieces.size() == 40);
+  CHECK(std::ranges::is_sorted(std::get<Trail>(outcomes[0]).pieces));
+  CHECK(std::get<std::string>(outcomes[1]) == "piece 14");
+  CHECK(std::get<Trail>(outcomes[2]).pieces.size() == 1);
+}
+
+TEST_CASE("the earliest stop wins, and later jobs are not started") {
+  std::size_t started = 0;
+  const std::size_t wanted = Schedule<Trail>::run(
+      std::vector<JobSize>(100), {.threads = 1},
+      [&](std::size_t, std::uint64_t) { return Trail{{started++}}; },
+      [](std::size_t job, Outcome<Trail>&&) {
+        return job >= 5 ? std::optional(job + 2) : std::nullopt;
+      });
+  CHECK(wanted == 8);
+  CHECK(started == 8);
+}
+
+TEST_CASE("a tiling covers each element once") {
+  const Shape shape = {5, 7, 3};
+  for (const AxisOrder& order : {c_order(3), fortran_order(3)}) {
+    for (const std::uint64_t budget : {1, 4, 20, 1000}) {
+      const Tiling tiling(shape, order, grow_tile({2, 1, 1}, shape, order, budget));
+      std::vector<int> visits(element_count(shape));
+      for (std::uint64_t i = 0; i < tiling.size(); ++i) {
+        const Box box = tiling[i];
+        CHECK(element_count(box.extent) <= std::max<std::uint64_t>(budget, 2));
+        for (std::uint64_t flat = 0; flat < element_count(box.extent); ++flat) {
+          ++visits.at(dot(box.offset, c_strides(shape)) +
+                      dot(unravel(flat, box.extent), c_strides(shape)));
+        }
+      }
+      CHECK(std::ranges::count(visits, 1) == 105);
+    }
+  }
+}
+
+}  // namespace numcheck::test
