@@ -96,16 +96,21 @@ bool follows_the_listing(const std::vector<Pass>& passes) {
 }
 
 /// GNU cp keeps the order of creation, and shows only by its pace: between two layers a model
-/// computes, while a copier just opens the next file.
+/// computes, while a copier just opens the next file. After a large file, writing hides that.
 bool is_as_fast_as_a_copy(const std::vector<Pass>& passes) {
-  constexpr std::int64_t kNanosecondsPerFile = 60'000;
+  constexpr std::uint64_t kSmallFile = 64 << 10;
+  constexpr std::uint64_t kNanosecondsPerFile = 65'000;
+  constexpr std::uint64_t kNanosecondsPerByte = 2;
   const Share share = share_of_steps(
-      passes, [](const Found& a, const Found& b) { return a.tensor.layer != b.tensor.layer; },
+      passes,
+      [](const Found& a, const Found& b) {
+        return a.tensor.layer != b.tensor.layer && a.file->size <= kSmallFile;
+      },
       [](const DumpFile& a, const DumpFile& b) {
-        return b.modified_ns - a.modified_ns <
-               kNanosecondsPerFile + static_cast<std::int64_t>(a.size + b.size) / 2;
+        return static_cast<std::uint64_t>(b.modified_ns - a.modified_ns) <
+               kNanosecondsPerFile + kNanosecondsPerByte * a.size;
       });
-  return share.of >= 2 && 5 * share.passed >= 4 * share.of;
+  return share.of >= 2 && 4 * share.passed >= 3 * share.of;
 }
 
 /// Whether a file holds several layers, whose times it then hides.
