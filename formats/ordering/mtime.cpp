@@ -99,18 +99,27 @@ bool follows_the_listing(const std::vector<Pass>& passes) {
 /// computes, while a copier just opens the next file. After a large file, writing hides that.
 bool is_as_fast_as_a_copy(const std::vector<Pass>& passes) {
   constexpr std::uint64_t kSmallFile = 64 << 10;
-  constexpr std::uint64_t kNanosecondsPerFile = 65'000;
-  constexpr std::uint64_t kNanosecondsPerByte = 2;
-  const Share share = share_of_steps(
-      passes,
-      [](const Found& a, const Found& b) {
-        return a.tensor.layer != b.tensor.layer && a.file->size <= kSmallFile;
-      },
-      [](const DumpFile& a, const DumpFile& b) {
-        return static_cast<std::uint64_t>(b.modified_ns - a.modified_ns) <
-               kNanosecondsPerFile + kNanosecondsPerByte * a.size;
-      });
-  return share.of >= 2 && 4 * share.passed >= 3 * share.of;
+  constexpr double kNanosecondsPerFile = 65'000;
+  constexpr double kNanosecondsPerByte = 2;
+  // Each gap as a multiple of what a copy takes on a local disk.
+  std::vector<double> between_layers;
+  std::vector<double> within_layers;
+  for_each_step(passes, [&](const Found& a, const Found& b) {
+    if (a.file->size > kSmallFile) return;
+    (a.tensor.layer == b.tensor.layer ? within_layers : between_layers)
+        .push_back(static_cast<double>(time_of(&b) - time_of(&a)) /
+                   (kNanosecondsPerFile + kNanosecondsPerByte * static_cast<double>(a.file->size)));
+  });
+  const auto upper_quartile = [](std::vector<double>& gaps) {
+    const auto place = gaps.begin() + 3 * (std::ssize(gaps) - 1) / 4;
+    std::ranges::nth_element(gaps, place);
+    return *place;
+  };
+  if (between_layers.size() < 2) return false;
+  // Nothing is computed between one layer's files, so they show the pace of a slower disk.
+  constexpr double kSlowestDisk = 10;
+  const double pace = within_layers.size() < 8 ? 1 : 1.25 * upper_quartile(within_layers);
+  return upper_quartile(between_layers) < std::clamp(pace, 1.0, kSlowestDisk);
 }
 
 /// Whether a file holds several layers, whose times it then hides.

@@ -22,7 +22,7 @@ def timed(command):
 
 
 def peak_mib(command):
-    """The largest sum of resident memory over the process and its helpers, mapped files included."""
+    """The peak resident memory of the process and its helpers, mapped files included."""
     peak = 0
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
@@ -59,11 +59,12 @@ def measure(case, folder, options):
     for name, peer in ({} if options.no_peers else case.peers).items():
         slower = statistics.median(timed(peer(paths)) for _ in range(3)) / seconds
         peers.append(f"{name} {slower:.0f}x" if slower >= 10 else f"{name} {slower:.1f}x")
-    ratio = seconds / min(floor)
-    print(
-        f"| {case.name} | {seconds * 1000:.0f} ms | {ratio:.2f}x | {peak_mib(ours):.0f} MiB | {', '.join(peers)} |",
-        flush=True,
-    )
+    cells = [
+        f"{seconds * 1000:.0f} ms",
+        f"{seconds / min(floor):.2f}x",
+        f"{peak_mib(ours):.0f} MiB",
+    ]
+    print("|", " | ".join([case.name, *cells, ", ".join(peers)]), "|", flush=True)
 
 
 def main():

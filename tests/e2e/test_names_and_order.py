@@ -79,6 +79,16 @@ def test_a_copy_that_lost_its_times_is_a_guess(tmp_path, how):
     assert "is a guess" in run("scan", copy).stdout
 
 
+@pytest.mark.parametrize("computing_us", [0, 200])
+def test_a_slow_copy_shows_no_pause_between_layers(tmp_path, computing_us):
+    when = 1_700_000_000_000_000_000
+    for name in (f"{layer}.{role}" for layer in LAYERS for role in ("input", "output")):
+        np.save(tmp_path / f"{name}.npy", FINE)
+        when += 1000 * (200 + computing_us * name.endswith("input"))
+        os.utime(tmp_path / f"{name}.npy", ns=(when, when))
+    assert ls(tmp_path)["order_certain"] == bool(computing_us)
+
+
 def test_a_copy_that_kept_its_times_is_certain(tmp_path):
     subprocess.run(["cp", "-a", save(tmp_path / "a", BLOWN), tmp_path / "b"], check=True)
     assert answer(scan(tmp_path / "b", status=1)) == ("h.2.mlp", "mtime", True)

@@ -22,7 +22,7 @@ def tensors_in(role, value):
 
 @contextlib.contextmanager
 def hooked(model, write, *, roles=True):
-    """Calls write(name, array) for each module's weights, inputs and outputs, or its output alone."""
+    """Calls write(name, array) for each module's weights, inputs and outputs, or one output."""
 
     def hook(name, module, inputs, output):
         if not roles:

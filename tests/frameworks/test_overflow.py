@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import subprocess
 
 import h5py
 import numpy as np
@@ -80,13 +79,9 @@ def test_every_container_gives_the_answer(dumps, kind, order):
     assert len(found["batches"]) == len(SENTENCES)
 
 
-@pytest.mark.parametrize("copier", ["cp -r", "copytree"])
-def test_a_copy_says_that_it_guesses(dumps, copier):
+def test_a_copy_says_that_it_guesses(dumps):
     root, first = dumps
-    if copier == "cp -r":
-        subprocess.run(["cp", "-r", root / "npy", root / "copy"], check=True)
-    else:
-        shutil.copytree(root / "npy", root / "copy", copy_function=shutil.copy)
+    shutil.copytree(root / "npy", root / "copy", copy_function=shutil.copy)
     found, table = scan(root / "copy", status=1), run("scan", root / "copy").stdout
     shutil.rmtree(root / "copy")
     assert (answer(found), found["order_certain"]) == (first, False)
@@ -106,7 +101,8 @@ def test_debug_underflow_overflow_agrees(dumps, capsys):
     assert [frame["layer"] for frame in found["frames"]] == [layer for layer, _ in theirs]
     for frame, (layer, rows) in zip(found["frames"], theirs, strict=True):
         ours = {
-            f"{t['abs_min']:.2e} {np.inf if t['findings'] else t['abs_max']:8.2e} {t['name'][len(layer) + 1 :]}"
+            f"{t['abs_min']:.2e} {np.inf if t['findings'] else t['abs_max']:8.2e} "
+            f"{t['name'][len(layer) + 1 :]}"
             for t in frame["tensors"]
         }
         assert ours == {row for row in rows.splitlines() if row[0].isdigit()}

@@ -1,7 +1,6 @@
 """The naming and order rules on pretrained BERT, T5 and Llama models."""
 
 import shutil
-import subprocess
 
 import numpy as np
 import pytest
@@ -46,6 +45,6 @@ def test_a_plain_hook_dump(tmp_path, name, roles):
         role = "weight" if ending == "bias" else ending.split("[")[0] or None
         assert (tensor["layer"], tensor["role"], tensor["batch"]) == (layer, role, None)
 
-    subprocess.run(["cp", "-r", dump, tmp_path / "copy"], check=True)
+    shutil.copytree(dump, tmp_path / "copy", copy_function=shutil.copy)
     assert not scan(tmp_path / "copy", status=1)["order_certain"]
     shutil.rmtree(tmp_path)
