@@ -85,11 +85,14 @@ std::string display_name(const Tensor& tensor) {
   return tensor.call == 0 ? tensor.name : fmt::format("{} (call {})", tensor.name, tensor.call);
 }
 
-std::string_view order_remedy(Order order) {
-  if (order == Order::manifest) return "list every tensor in one manifest, as it is computed";
-  if (order == Order::index) return "number every file as its tensor is computed";
-  return "number the names as you write them (0007_fc1.npy), write a manifest, or copy with "
-         "cp -p or rsync -a to keep the times";
+std::string_view order_remedy(const Run& run) {
+  if (run.order == Order::manifest) return "list every tensor in one manifest, as it is computed";
+  if (run.order == Order::index) return "give each tensor its own number as it is computed";
+  if (2 * count_files(run.tensors) <= run.tensors.size()) {
+    return "number the keys as you compute them (0007_fc1), or write a manifest";
+  }
+  return "number the files as you write them (0007_fc1.npy), write a manifest, or copy with cp -p "
+         "or rsync -a to keep the times";
 }
 
 }  // namespace numcheck::cli

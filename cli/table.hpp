@@ -61,6 +61,6 @@ std::string whereabouts(const Tensor& tensor);
 /// The tensor's name, with its call if that is not the first.
 std::string display_name(const Tensor& tensor);
 /// What to do about an uncertain order.
-std::string_view order_remedy(Order order);
+std::string_view order_remedy(const Run& run);
 
 }  // namespace numcheck::cli

@@ -39,6 +39,7 @@ struct DumpFile {
 
 /// What a layout knows about a tensor. Anything else is read from its path and key.
 struct Given {
+  /// With a layer but no name, Tensor::name holds the ending to put after the layer.
   bool name = false, layer = false, role = false, call = false;
   /// Batch, rank and position are not to be looked for in the path.
   bool labels = false;

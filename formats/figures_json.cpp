@@ -81,10 +81,16 @@ Figures read_figures(const Json& object) {
   figures.max = read_number(object, "max", true, figures);
   figures.abs_max = read_number(object, "abs_max", true, figures);
   figures.abs_min = read_number(object, "abs_min", true, figures);
-  // A sum can overflow although every value is finite, but then the extremes say so.
-  figures.mean = read_number(object, "mean", !is_known(figures.max), figures);
+  // A sum of finite values can overflow to Inf, but hardly to NaN.
+  const auto shows_flaw = [&](const char* field) {
+    const auto value = object.find(field);
+    const bool is_nan = value != object.end() && value->is_string() &&
+                        contains(to_lower(value->get<std::string>()), "nan");
+    return is_nan ? !figures.nan : !is_known(figures.max) && !is_known(figures.abs_max);
+  };
+  figures.mean = read_number(object, "mean", shows_flaw("mean"), figures);
+  figures.l2 = read_number(object, "l2", shows_flaw("l2"), figures);
   figures.std = read_number(object, "std", false, figures);
-  figures.l2 = read_number(object, "l2", false, figures);
   figures.abs_min_nonzero = read_number(object, "abs_min_nonzero", false, figures);
   if (!is_known(figures.abs_max) && is_known(figures.min) && is_known(figures.max)) {
     figures.abs_max = std::max(std::abs(figures.min), std::abs(figures.max));

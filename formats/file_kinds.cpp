@@ -87,8 +87,12 @@ bool is_document(std::string_view head) {
   const auto is_control = [](char c) {
     return static_cast<unsigned char>(c) < 0x20 && !contains("\t\n\r\f\x1B", {&c, 1});
   };
+  // A run of fp8 or f16 values can be printable too, but has no white space.
+  const bool spaced = head.size() < 32 || head.starts_with('{') ||
+                      head.find_first_of(" \n") != std::string_view::npos;
   return head.empty() ||
-         (std::ranges::none_of(head, is_control) && valid_utf8_prefix(head) + 4 > head.size());
+         (spaced && !contains(head, "\x7F") && std::ranges::none_of(head, is_control) &&
+          valid_utf8_prefix(head) + 4 > head.size());
 }
 
 std::vector<std::string> describe_formats() {

@@ -121,8 +121,13 @@ Found& add_raw(Dump& dump, const DumpFile& file, const RawOptions& raw, bool may
 
 RawOptions with_name_hints(RawOptions given, const DumpFile& file) {
   NameHints hints = hints_in_name(file.path->path);
-  if (hints.dtype) given.dtype = hints.dtype;
-  if (hints.shape) given.shape = std::move(hints.shape);
+  if (hints.explicit_dtype || !given.dtype) given.dtype = hints.dtype;
+  if (!hints.shape || !given.dtype) return given;
+  // Without a type beside it, the 3x3 of conv_3x3.bin is a shape only if it fits the file.
+  auto bytes = static_cast<Number>(size_of(*given.dtype));
+  for (const std::uint64_t extent : *hints.shape) bytes *= extent;
+  if (hints.dtype || (!given.shape && bytes + given.offset == file.size))
+    given.shape = std::move(hints.shape);
   return given;
 }
 
@@ -131,13 +136,15 @@ void settle_leftovers(Dump& dump, const RawOptions& raw) {
     if (file.claimed || file.container != nullptr || !file.error.empty()) continue;
     const std::string& path = file.path->path;
     const NameHints hints = hints_in_name(path);
-    const bool typed = raw.dtype || (hints.dtype && (hints.shape || path.ends_with(".dat")));
+    const bool typed_by_name = (hints.explicit_dtype && !file.is_document) ||
+                               ((hints.dtype || raw.dtype) && path.ends_with(".dat"));
     // A lone file was named by the user, so --dtype applies whatever it looks like.
     const bool forced =
         raw.dtype && dump.files.size() == 1 && container_by_extension(path) == nullptr;
     if (std::string error = explain_unrecognised(file); !error.empty() && !forced) {
       add_unreadable(dump, file, std::move(error));
-    } else if (forced || has_raw_extension(path) || (typed && !file.is_document)) {
+    } else if (forced || has_raw_extension(path) || typed_by_name ||
+               (raw.dtype && !file.is_document)) {
       add_raw(dump, file, with_name_hints(raw, file), false);
     } else {
       dump.run.skipped.push_back(

@@ -26,7 +26,7 @@ bool are_folders(const std::vector<std::string>& paths) {
 
 void find_tensors(const std::vector<std::string>& paths, const OpenOptions& options, Dump& dump) {
   walk(paths, dump);
-  Manifests manifests(dump);
+  Manifests manifests(dump, paths);
   parallel_for(dump.files.size(), options.threads,
                [&](std::size_t i) { list_file(dump.files[i]); });
   gather_entries(dump);

@@ -28,18 +28,27 @@ NameHints hints_in_name(std::string_view path) {
   NameHints hints;
   if (const std::size_t dot = name.rfind('.'); dot != std::string_view::npos) {
     hints.dtype = parse_dtype(name.substr(dot + 1));
+    hints.explicit_dtype = hints.dtype.has_value();
+    if (!dtype_in_word(name.substr(dot + 1)) && !shape_in_word(name.substr(dot + 1)))
+      name = name.substr(0, dot);
   }
-  // From the end, so that the last of several wins.
+  // From the end, so that the last of several wins. In "gemm_int8_out" the word is just a word.
   std::string_view later_word;
   while (!name.empty()) {
     const std::size_t separator = name.find_last_of(kSeparators);
     const std::string_view word = name.substr(separator + 1);
+    const std::string_view rest =
+        name.substr(0, separator == std::string_view::npos ? 0 : separator);
     if (!hints.shape) hints.shape = shape_in_word(word);
     if (!hints.dtype && shape_in_word(later_word)) hints.dtype = parse_dtype(word);
-    if (!hints.dtype) hints.dtype = dtype_in_word(word);
+    if (!hints.dtype &&
+        (later_word.empty() || shape_in_word(rest.substr(rest.find_last_of(kSeparators) + 1)))) {
+      hints.dtype = dtype_in_word(word);
+    }
     later_word = word;
-    name = name.substr(0, separator == std::string_view::npos ? 0 : separator);
+    name = rest;
   }
+  hints.explicit_dtype = hints.explicit_dtype || (hints.dtype && hints.shape);
   return hints;
 }
 

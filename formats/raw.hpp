@@ -12,6 +12,8 @@ namespace numcheck {
 struct NameHints {
   std::optional<DType> dtype;
   std::optional<Shape> shape;
+  /// The type is the extension, or stands with a shape, so it is no mere word as in gemm_int8.bin.
+  bool explicit_dtype = false;
 };
 
 NameHints hints_in_name(std::string_view path);

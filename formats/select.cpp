@@ -1,6 +1,8 @@
 #include "formats/select.hpp"
 
 #include <algorithm>
+#include <set>
+#include <tuple>
 
 namespace numcheck {
 namespace {
@@ -25,9 +27,42 @@ bool is_wanted(const Found& found, const Selection& selection) {
          any_matches(selection.include, tensor.name, *tensor.file);
 }
 
+/// Nothing may be concluded from the absence of what the filters drop.
+void mark_gaps(std::vector<Found>& all, const Selection& selection) {
+  std::set<std::tuple<Label, Label, std::string_view>> lacking;
+  std::set<std::pair<Label, Label>> in_gap;
+  for (Found& found : all) {
+    Tensor& tensor = found.tensor;
+    if (is_wanted(found, selection)) {
+      tensor.follows_gap = in_gap.erase({tensor.batch, tensor.rank}) > 0;
+    } else if (is_incoming(tensor.role) || tensor.role == Role::weight) {
+      lacking.emplace(tensor.batch, tensor.rank, tensor.layer);
+    } else {
+      in_gap.emplace(tensor.batch, tensor.rank);
+    }
+  }
+  for (Found& found : all) {
+    found.tensor.lacks_inputs =
+        lacking.contains({found.tensor.batch, found.tensor.rank, found.tensor.layer});
+  }
+}
+
+void note_idle_globs(Dump& dump, std::string_view flag, const std::vector<std::string>& globs) {
+  for (const std::string& glob : globs) {
+    if (std::ranges::none_of(dump.found, [&](const Found& found) {
+          return any_matches({glob}, found.tensor.name, *found.tensor.file);
+        })) {
+      dump.run.notes.push_back(fmt::format("{} '{}' matches no tensor", flag, glob));
+    }
+  }
+}
+
 }  // namespace
 
 void apply_selection(Dump& dump, const Selection& selection) {
+  note_idle_globs(dump, "--include", selection.include);
+  note_idle_globs(dump, "--exclude", selection.exclude);
+  if (!selection.include.empty() || !selection.exclude.empty()) mark_gaps(dump.found, selection);
   std::size_t dropped =
       std::erase_if(dump.found, [&](const Found& found) { return !is_wanted(found, selection); });
   const auto is_excluded = [&](const Omission& omission) {
@@ -41,7 +76,7 @@ void apply_selection(Dump& dump, const Selection& selection) {
   };
   dropped += std::erase_if(dump.run.errors, is_excluded);
   std::erase_if(dump.run.skipped, is_excluded);
-  dump.run.filtered = dropped > 0;
+  dump.run.filtered = dump.run.filtered || dropped > 0;
 }
 
 }  // namespace numcheck

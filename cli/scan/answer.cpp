@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
+
+#include <fmt/ranges.h>
 
 #include "numcheck/text.hpp"
 
@@ -18,6 +21,12 @@ std::string explain_cause(const ScanReport& report, const Culprit& culprit) {
       return fmt::format("created here: this layer's {} and weights {}",
                          is_gradient(tensor.role) ? "incoming gradients" : "inputs", sound);
     case Cause::between:
+      if (tensor.role == Role::grad_output &&
+          !is_gradient(report.run.tensors[*culprit.previous].role)) {
+        return fmt::format(
+            "created after {} and before this first gradient: look at the loss and the loss scale",
+            previous);
+      }
       return fmt::format(
           "created between layers: after {} and before {}, by an operation that was "
           "not dumped, such as a residual add or a product",
@@ -28,8 +37,11 @@ std::string explain_cause(const ScanReport& report, const Culprit& culprit) {
       return "it is a weight: look at the previous batch's gradients, or at the checkpoint";
     case Cause::unknown: break;
   }
-  return fmt::format("it arose here or {}: the dump does not show this layer's inputs",
-                     previous.empty() ? "earlier" : "since " + previous);
+  const std::string since = previous.empty() ? "earlier" : "since " + previous;
+  if (is_incoming(tensor.role))
+    return fmt::format("it arose {}, in a layer whose result was not read or was allowed", since);
+  return fmt::format("it arose here or {}: this layer's inputs are not all known to be sound",
+                     since);
 }
 
 void write_history(Table& table, const ScanReport& report, const Culprit& culprit) {
@@ -62,10 +74,16 @@ void write_bad_samples(Table& table, const std::vector<SampleFigures>& samples) 
                          samples.size()));
 }
 
-/// A glob for just this name, quoted for a shell.
-std::string allow_flag(std::string_view name) {
+/// A glob for this name, or for it in every layer, quoted for a shell.
+std::string allow_flag(std::string_view name, bool any_numbers) {
   std::string glob;
-  for (const char c : name) {
+  for (std::size_t at = 0; at < name.size(); ++at) {
+    const char c = name[at];
+    if (any_numbers && is_digit(c)) {
+      glob += '*';
+      at = skip_digits(name, at) - 1;
+      continue;
+    }
     if (c == '*' || c == '?' || c == '\\') glob += '\\';
     glob += c == '\'' ? "'\\''" : std::string(1, c);
   }
@@ -74,20 +92,18 @@ std::string allow_flag(std::string_view name) {
 
 /// -Inf alone is often meant: masked scores, the log of zero.
 void suggest_allowance(Table& table, const ScanReport& report) {
-  constexpr std::size_t kNamed = 4;
-  std::vector<std::string_view> names;
-  for (std::size_t i = 0; i < report.checked.size() && names.size() <= kNamed; ++i) {
-    const std::string& name = report.run.tensors[i].name;
-    if (report.checked[i].findings.only(Flaw::neg_inf) && std::ranges::count(names, name) == 0) {
-      names.emplace_back(name);
-    }
+  constexpr std::size_t kNamed = 6;
+  std::set<std::string> exact;
+  std::set<std::string> general;
+  for (std::size_t i = 0; i < report.checked.size() && general.size() <= kNamed; ++i) {
+    if (!report.checked[i].findings.only(Flaw::neg_inf)) continue;
+    exact.insert(allow_flag(report.run.tensors[i].name, false));
+    general.insert(allow_flag(report.run.tensors[i].name, true));
   }
-  if (names.empty()) return;
-  std::string flags;
-  for (std::size_t i = 0; i < std::min(names.size(), kNamed); ++i)
-    flags += " " + allow_flag(names[i]);
-  table.line(fmt::format("if -Inf is meant there, as in masked scores, pass it with{}{}", flags,
-                         names.size() > kNamed ? " and so on; * matches any text" : ""));
+  if (exact.empty()) return;
+  if (general.size() > kNamed) general = {"--allow '*:-inf'"};
+  table.line(fmt::format("if -Inf is meant, as in masked scores, pass it with {}",
+                         fmt::join(exact.size() <= 2 ? exact : general, " ")));
 }
 
 void write_culprit(Table& table, const ScanReport& report, const Culprit& culprit) {
@@ -97,7 +113,7 @@ void write_culprit(Table& table, const ScanReport& report, const Culprit& culpri
     table.line(fmt::format("\"first\" is a guess (order: {}): {}", name_of(report.run.order),
                            report.run.order_doubt),
                Tone::warning);
-    table.line(fmt::format("to be sure, {}", order_remedy(report.run.order)), Tone::warning);
+    table.line(fmt::format("to be sure, {}", order_remedy(report.run)), Tone::warning);
   }
   table.gap();
   std::string text =
@@ -111,6 +127,14 @@ void write_culprit(Table& table, const ScanReport& report, const Culprit& culpri
   write_bad_samples(table, checked.figures.samples);
   write_history(table, report, culprit);
   if (checked.findings.only(Flaw::neg_inf)) suggest_allowance(table, report);
+  const auto worse = std::ranges::find_if(
+      report.checked, [](const Checked& c) { return c.findings.any_non_finite(); });
+  if (!checked.findings.any_non_finite() && worse != report.checked.end()) {
+    const Tensor& other = report.run.tensors[worse - report.checked.begin()];
+    table.line(fmt::format("first NaN or Inf: {}{}; scan without --fits for its cause",
+                           display_name(other), whereabouts(other)),
+               Tone::bad);
+  }
 }
 
 void write_totals(Table& table, const ScanReport& report) {
@@ -139,8 +163,8 @@ void write_totals(Table& table, const ScanReport& report) {
 }  // namespace
 
 std::string count_flaws(const Figures& figures, FlawSet flaws) {
-  constexpr std::array<std::string_view, 5> kWords = {"NaN", "+Inf", "-Inf", "would overflow",
-                                                      "would flush to zero"};
+  constexpr std::array<std::string_view, 5> kWords = {"NaN", "+Inf", "-Inf", "overflowing",
+                                                      "underflowing"};
   std::string text;
   for (const Flaw flaw : kFlaws) {
     if (!flaws.has(flaw)) continue;

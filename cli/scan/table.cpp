@@ -200,7 +200,7 @@ class ScanTable {
     if (!report_.loss_scale) return;
     const LossScale& scale = *report_.loss_scale;
     table_.line(
-        fmt::format("loss scale: these gradients fit {} when multiplied by up to 2^{} = {:.10g}; "
+        fmt::format("loss scale: these gradients fit {} when multiplied by up to 2^{} = {:.20g}; "
                     "the largest is {} in {}{}",
                     name_of(*report_.fits), scale.exponent, std::ldexp(1.0L, scale.exponent),
                     scientific(report_.checked[scale.largest_gradient].figures.abs_max),

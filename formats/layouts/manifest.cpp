@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <map>
+#include <unordered_set>
 #include <utility>
 
 #include "formats/file_kinds.hpp"
@@ -26,7 +27,7 @@ void describe(const ManifestLine& line, Found& found) {
                  .layer = line.layer.has_value(),
                  .role = line.role.has_value(),
                  .call = line.call.has_value()};
-  tensor.name = line.name.value_or("");
+  tensor.name = line.name.value_or(line.ending);
   tensor.layer = line.layer.value_or("");
   tensor.layer_class = line.layer_class;
   tensor.role = line.role.value_or(Role::none);
@@ -64,6 +65,9 @@ class Entries {
       places_[dump.found[i].file].emplace(dump.found[i].key, i);
     }
   }
+
+  /// A file with an offset in any line holds more than one thing.
+  void share(const DumpFile* file) { shared_.insert(file); }
 
   /// The positions in Dump::found of what `line` means: without a key, all of its file.
   std::vector<std::size_t> resolve(const ManifestLine& line, DumpFile& file,
@@ -104,19 +108,28 @@ class Entries {
   /// Values that no line describes were not read, which must not pass in silence.
   void check_raw_files() {
     std::erase_if(dump_.found, [&](const Found& found) {
-      return found.file->container == &kNpy && !found.listed_at && raw_ends_.contains(found.file);
+      return found.file->container == &kNpy && !found.listed_at && raw_parts_.contains(found.file);
     });
     for (const DumpFile& file : dump_.files) {
-      const auto end = raw_ends_.find(&file);
-      if (end != raw_ends_.end() && end->second < file.size) {
-        dump_.add_error(file,
-                        "the manifest does not describe the end of the file; correct the "
-                        "shape or the type, or list what is there");
+      const auto parts = raw_parts_.find(&file);
+      if (parts == raw_parts_.end() || file.container != nullptr) continue;
+      std::ranges::sort(parts->second);
+      std::uint64_t end = 0;
+      std::uint64_t unread = 0;
+      for (const auto& [from, to] : parts->second) {
+        unread += from - std::min(from, end);
+        end = std::max(end, to);
       }
+      unread += file.size - end;
+      if (unread == 0) continue;
+      dump_.run.skipped.push_back(
+          {.file = file.path->path,
+           .reason = counted(unread, "byte") + " that the manifest does not describe"});
     }
   }
 
  private:
+  using Range = std::pair<std::uint64_t, std::uint64_t>;
   using Keys = std::map<std::string, std::size_t, std::less<>>;
 
   static std::optional<std::size_t> find_key(const Keys& keys, std::string_view key) {
@@ -131,18 +144,16 @@ class Entries {
     if (line.shape) raw.shape = line.shape;
     raw.offset = line.offset.value_or(raw.offset);
     file.claimed = true;
-    const Tensor& tensor = add_raw(dump_, file, raw, true).tensor;
-    // Writers of shared files pad their tensors to a cache line or so.
-    const std::uint64_t padding = line.offset ? 63 : 0;
-    std::uint64_t& end = raw_ends_[&file];
-    end = tensor.error ? file.size : std::max(end, raw.offset + tensor.bytes() + padding);
+    const Tensor& tensor = add_raw(dump_, file, raw, line.offset || shared_.contains(&file)).tensor;
+    raw_parts_[&file].push_back(tensor.error ? Range{0, file.size}
+                                             : Range{raw.offset, raw.offset + tensor.bytes()});
     return dump_.found.size() - 1;
   }
 
   Dump& dump_;
   std::unordered_map<const DumpFile*, Keys> places_;
-  /// How far into each raw file the lines reach.
-  std::unordered_map<const DumpFile*, std::uint64_t> raw_ends_;
+  std::unordered_set<const DumpFile*> shared_;
+  std::unordered_map<const DumpFile*, std::vector<Range>> raw_parts_;
 };
 
 std::size_t add_recorded(Dump& dump, const DumpFile& manifest, const ManifestLine& line) {
@@ -155,7 +166,8 @@ std::size_t add_recorded(Dump& dump, const DumpFile& manifest, const ManifestLin
 
 }  // namespace
 
-Manifests::Manifests(Dump& dump) {
+Manifests::Manifests(Dump& dump, const std::vector<std::string>& paths) {
+  for (const std::string& path : paths) folders_.push_back(tidy(path + "/"));
   std::vector<DumpFile*> manifests;
   for (DumpFile& file : dump.files) {
     if (is_manifest_name(file.path->path) && file.error.empty()) manifests.push_back(&file);
@@ -190,25 +202,37 @@ void Manifests::load(Dump& dump, DumpFile& file, bool may_add_files) {
   }
   ManifestFile manifest = read_manifest(file.path->path);
   Loaded loaded{&file};
+  std::size_t figures_left_out = 0;
   for (ManifestLine& line : manifest.lines) {
     DumpFile* target = nullptr;
     if (!line.file.empty()) {
       const auto below = [&](std::string_view path) {
         return (fs::path(folder_of(path)) / line.file).lexically_normal().string();
       };
-      DumpFile*& known = files_[tidy(below(file.path->path))];
-      if (known == nullptr && may_add_files) {
-        known = &dump.files.emplace_back(
-            DumpFile{.path = std::make_shared<const FilePath>(
-                         FilePath{below(file.path->path), below(file.path->relative)})});
+      const std::string path = tidy(below(file.path->path));
+      const bool wanted =
+          may_add_files || std::ranges::any_of(folders_, [&](const std::string& folder) {
+            return path.starts_with(folder);
+          });
+      DumpFile*& known = files_[path];
+      if (known == nullptr && wanted) {
+        const std::string relative = fs::path(path).lexically_relative(tidy(dump.root + "."));
+        known = &dump.files.emplace_back(DumpFile{
+            .path = std::make_shared<const FilePath>(FilePath{below(file.path->path), relative})});
       }
       target = known;
     }
+    figures_left_out += line.file.empty() && !may_add_files ? 1 : 0;
     if (target == nullptr && !may_add_files) continue;
     loaded.lines.push_back(std::move(line));
     loaded.targets.push_back(target);
   }
   if (loaded.lines.empty() && !may_add_files) return;
+  if (figures_left_out > 0) {
+    dump.run.filtered = true;
+    manifest.notes.push_back(counted(figures_left_out, "line") +
+                             " of figures alone not read; give its whole folder to read them");
+  }
   for (std::string& error : manifest.errors) dump.add_error(file, std::move(error));
   for (const std::string& note : manifest.notes) {
     dump.run.notes.push_back(fmt::format("{}: {}", file.path->path, note));
@@ -219,6 +243,11 @@ void Manifests::load(Dump& dump, DumpFile& file, bool may_add_files) {
 void Manifests::apply(Dump& dump, const RawOptions& raw) {
   if (loaded_.empty()) return;
   Entries entries(dump);
+  for (const Loaded& manifest : loaded_) {
+    for (std::size_t i = 0; i < manifest.lines.size(); ++i) {
+      if (manifest.lines[i].offset) entries.share(manifest.targets[i]);
+    }
+  }
   std::uint64_t listed = 0;
   for (const Loaded& manifest : loaded_) {
     for (std::size_t i = 0; i < manifest.lines.size(); ++i) {

@@ -14,8 +14,8 @@ namespace numcheck {
 class Manifests {
  public:
   /// Reads those among the dump's files, or failing that those beside it, which then speak only
-  /// of the files that it already has.
-  explicit Manifests(Dump& dump);
+  /// of what lies under `paths`.
+  Manifests(Dump& dump, const std::vector<std::string>& paths);
 
   /// Gives the listed tensors what their lines say, and adds the raw and figures-only ones.
   void apply(Dump& dump, const RawOptions& raw);
@@ -30,6 +30,7 @@ class Manifests {
   void load(Dump& dump, DumpFile& file, bool may_add_files);
   void load_from_beside(Dump& dump, const std::string& folder);
 
+  std::vector<std::string> folders_;
   std::vector<Loaded> loaded_;
   std::unordered_map<std::string, DumpFile*> files_;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <set>
+#include <tuple>
 
 #include <nlohmann/json.hpp>
 
@@ -73,6 +74,7 @@ ManifestLine read_line(const Json& object) {
     throw Error("'{}' is not a dtype; use one of {}", *text, dtype_names());
   }
   if (const auto text = read_text(object, "role")) {
+    line.ending = *text;
     line.role = *text == "bias" ? Role::weight : parse_role(*text);
     if (!line.role) {
       throw Error("'{}' is not a role; use input, output, weight, grad, grad_input or grad_output",
@@ -96,6 +98,23 @@ ManifestLine read_line(const Json& object) {
   }
   line.stats = std::make_shared<const Figures>(std::move(figures));
   return line;
+}
+
+/// A layer's second input or weight is not a second call of it. A second output may be.
+void number_repeats(std::vector<ManifestLine>& lines) {
+  std::size_t first = 0;
+  for (std::size_t i = 1; i < lines.size(); ++i) {
+    ManifestLine& line = lines[i];
+    const auto identity = [](const ManifestLine& l) {
+      return std::tie(l.layer, l.ending, l.batch, l.rank, l.call);
+    };
+    if (line.role && (line.role != Role::output || line.call) &&
+        identity(line) == identity(lines[first])) {
+      line.ending += fmt::format("[{}]", i - first);
+    } else {
+      first = i;
+    }
+  }
 }
 
 void check_header(const Json& header) {
@@ -151,6 +170,7 @@ ManifestFile read_manifest(const std::string& path) {
   } catch (const Error& failure) {
     manifest.errors.emplace_back(failure.what());
   }
+  number_repeats(manifest.lines);
   if (errors > kMaxErrors) {
     manifest.errors.push_back(fmt::format("{} more lines have mistakes", errors - kMaxErrors));
   }

@@ -22,6 +22,8 @@ struct ManifestLine {
   std::optional<Shape> shape;
   Label batch, rank, call;
   std::optional<Role> role;
+  /// What follows the layer in its name, if it has none: the role, numbered if that repeats.
+  std::string ending;
 };
 
 struct ManifestFile {

@@ -14,8 +14,8 @@ using Words = std::span<const std::string_view>;
 constexpr std::array<std::string_view, 6> kBatchWords = {"step", "batch", "iteration",
                                                          "iter", "pass",  "checkpoint"};
 constexpr std::array<std::string_view, 1> kRankWords = {"rank"};
-/// After these, "rank" is a matrix's.
-constexpr std::array<std::string_view, 3> kMatrixWords = {"lora", "low", "svd"};
+/// After these, "rank" is a matrix's and "pass" a filter's.
+constexpr std::array<std::string_view, 4> kQualifiers = {"low", "high", "band", "svd"};
 
 struct Match {
   std::size_t begin = 0;
@@ -31,12 +31,14 @@ bool starts_with_any(std::string_view text, Words words) {
   return std::ranges::any_of(words, [&](std::string_view word) { return text.starts_with(word); });
 }
 
-bool follows_matrix_word(std::string_view lower, std::size_t begin) {
-  std::string_view before = lower.substr(0, begin);
+bool means_something_else(std::string_view word, std::string_view before) {
+  if (word != "rank" && word != "pass") return false;
+  const std::string_view own = before.substr(before.find_last_of("./") + 1);
+  if (word == "rank" && (contains(own, "lora") || contains(own, "adapter"))) return true;
   if (!before.empty() && is_separator(before.back())) before.remove_suffix(1);
-  return std::ranges::any_of(kMatrixWords, [&](std::string_view word) {
-    return before.ends_with(word) &&
-           (before.size() == word.size() || !is_letter(before[before.size() - word.size() - 1]));
+  return std::ranges::any_of(kQualifiers, [&](std::string_view last) {
+    return before.ends_with(last) &&
+           (before.size() == last.size() || !is_letter(before[before.size() - last.size() - 1]));
   });
 }
 
@@ -44,7 +46,7 @@ std::optional<Match> match_at(std::string_view text, std::string_view lower, std
                               std::string_view word) {
   const bool starts_word = begin == 0 || !is_letter(text[begin - 1]) ||
                            (is_lower(text[begin - 1]) && is_upper(text[begin]));
-  if (!starts_word || (word == "rank" && follows_matrix_word(lower, begin))) return std::nullopt;
+  if (!starts_word || means_something_else(word, lower.substr(0, begin))) return std::nullopt;
   std::size_t digits = begin + word.size();
   const char separator = digits < text.size() ? text[digits] : '\0';
   if (contains("_-=/ ", {&separator, 1})) ++digits;

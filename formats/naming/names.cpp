@@ -23,7 +23,14 @@ std::string_view stem_of(const DumpFile& file) {
   return file.stem ? *file.stem : strip_known_extension(file.path->relative);
 }
 
-std::vector<Labelled> read_labels(const std::vector<Found>& all) {
+/// A folder such as step_2 gives its batch even when it is all of the dump.
+Labelled labels_of_root(std::string_view root) {
+  if (!root.empty()) root.remove_suffix(1);
+  const Labelled labels = take_labels(base_name(root), "");
+  return labels.stem.empty() ? labels : Labelled{};
+}
+
+std::vector<Labelled> read_labels(const std::vector<Found>& all, const Labelled& root) {
   std::vector<Labelled> names;
   names.reserve(all.size());
   for (const Found& found : all) {
@@ -35,6 +42,8 @@ std::vector<Labelled> read_labels(const std::vector<Found>& all) {
       name.batch = name.batch ? name.batch : outer.batch;
       name.rank = name.rank ? name.rank : outer.rank;
     }
+    name.batch = name.batch ? name.batch : root.batch;
+    name.rank = name.rank ? name.rank : root.rank;
     if (found.tensor.batch) name.batch = found.tensor.batch;
     if (found.tensor.rank) name.rank = found.tensor.rank;
     names.push_back(std::move(name));
@@ -85,8 +94,8 @@ void settle_name(Found& found, std::string from_path) {
   // A path such as t17.bin says less than the layer that came with it.
   if (found.given.layer &&
       (tensor.layer.empty() || tensor.role == Role::none || !is_inside(from_path, tensor.layer))) {
-    const std::string_view role = name_of(tensor.role);
-    from_path = tensor.layer.empty() || role.empty() ? tensor.layer + std::string(role)
+    const std::string& role = tensor.name;
+    from_path = tensor.layer.empty() || role.empty() ? tensor.layer + role
                                                      : fmt::format("{}.{}", tensor.layer, role);
   }
   tensor.name = std::move(from_path);
@@ -129,7 +138,7 @@ struct IdentityHash {
 
 void assign_names(Dump& dump) {
   std::vector<Found>& all = dump.found;
-  std::vector<Labelled> names = read_labels(all);
+  std::vector<Labelled> names = read_labels(all, labels_of_root(dump.root));
   take_positions(all, names);
   // A stray file of no known format must not rename all the others.
   const bool one_stem = share_one_stem(all, names, [](const Found& found) {
@@ -152,16 +161,17 @@ void assign_names(Dump& dump) {
 
 void assign_calls(Dump& dump) {
   std::unordered_map<Identity, const Found*, IdentityHash> owners(dump.found.size());
-  std::unordered_map<Identity, const Found*, IdentityHash> latest;
+  std::unordered_map<Identity, std::uint32_t, IdentityHash> current_call;
   for (Found& found : dump.found) {
     Tensor& tensor = found.tensor;
     if (!found.given.call && (found.listed_at || found.index)) {
-      const Found*& previous = latest[{tensor.batch, tensor.rank, tensor.name}];
-      if (previous != nullptr) {
-        const bool same_place = !found.listed_at && previous->index == found.index;
-        tensor.call = previous->tensor.call + (same_place ? 0 : 1);
-      }
-      previous = &found;
+      // A layer's next call starts when one of its names comes again. Backward calls count apart.
+      std::uint32_t& call = current_call[{tensor.batch, tensor.rank, tensor.layer,
+                                          is_gradient(tensor.role) ? 1U : 0U}];
+      const auto earlier = owners.find({tensor.batch, tensor.rank, tensor.name, call});
+      if (earlier != owners.end() && (found.listed_at || earlier->second->index != found.index))
+        ++call;
+      tensor.call = call;
     }
     const auto [owner, is_first] =
         owners.try_emplace({tensor.batch, tensor.rank, tensor.name, tensor.call}, &found);

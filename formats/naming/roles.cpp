@@ -32,6 +32,10 @@ constexpr std::array<Word, 9> kParameters = {{{"weight.grad", Role::grad},
                                               {"weight", Role::weight},
                                               {"bias", Role::weight}}};
 
+/// After "output", these are modules of it, not keys of a result.
+constexpr std::array<std::string_view, 8> kModules = {"dense", "dropout", "layernorm", "layer_norm",
+                                                      "norm",  "proj",    "linear",    "conv"};
+
 /// The length of what precedes `word`, if `name` ends with it after one of `separators`.
 std::optional<std::size_t> before_ending(std::string_view name, std::string_view word,
                                          std::string_view separators) {
@@ -85,18 +89,16 @@ class RoleReader {
  public:
   explicit RoleReader(const std::vector<std::string_view>& names)
       : names_(names.begin(), names.end()) {
-    std::size_t with_roles = 0;
     for (const std::string_view name : names_) {
       const std::optional<Reading> plain = plain_ending(name, kStrong);
-      const auto keyed = plain ? std::nullopt : keyed_ending(name);
-      with_roles += plain || keyed ? 1 : 0;
+
       if (plain && plain->role == Role::input)
         with_input_.insert(name.substr(0, plain->layer_size));
       if (plain && plain->role == Role::output)
         with_output_.insert(name.substr(0, plain->layer_size));
       if (plain) add_module(name.substr(0, plain->layer_size));
     }
-    roles_are_usual_ = 2 * with_roles > names_.size();
+
     for (const std::string_view name : names_) {
       if (!plain_ending(name, kStrong) && !keyed_role(name)) add_module(name);
     }
@@ -130,9 +132,9 @@ class RoleReader {
     const auto keyed = keyed_ending(name);
     if (!keyed) return std::nullopt;
     const std::string_view key = name.substr(name.find_last_of(kStrong) + 1);
-    const bool is_module = key == "dense" || key == "LayerNorm" || key == "dropout" ||
+    const bool is_module = std::ranges::count(kModules, to_lower(key)) > 0 ||
                            names_.contains(keyed->second) || parents_.contains(name);
-    return roles_are_usual_ && !is_module ? std::optional(keyed->first) : std::nullopt;
+    return is_module ? std::nullopt : std::optional(keyed->first);
   }
 
   /// "position_bias" and "attn_weight" are activations.
@@ -146,7 +148,6 @@ class RoleReader {
   Names parents_;
   Names with_input_;
   Names with_output_;
-  bool roles_are_usual_ = false;
 };
 
 }  // namespace

@@ -88,6 +88,7 @@ Verdict order_by_index(std::vector<Pass>& passes, bool /*forced*/) {
     return std::tuple(!found.index, apart && is_gradient(found.tensor.role), found.index,
                       found.in_written_order ? found.position : 0);
   });
+  mark_ties(passes, [](const Found& found) { return found.index; });
   return {true};
 }
 
@@ -110,9 +111,12 @@ Verdict order_by_container(std::vector<Pass>& passes, bool forced) {
   if (!std::ranges::all_of(passes, groups_were_written_in_turn)) {
     return {false, "the HDF5 groups were written to in turns, and track only their own order"};
   }
-  const Sorted sorted =
-      sorted_by_text(passes, [](const Found& found) -> std::string_view { return found.key; });
-  if (sorted == Sorted::no) return {true};
+  const auto key = [](const Found& found) -> std::string_view { return found.key; };
+  const Sorted sorted = sorted_by_text(passes, key);
+  if (sorted == Sorted::no) {
+    doubt_sorted_passes(passes, key);
+    return {true};
+  }
   return {sorted == Sorted::naturally, "the container's order is merely that of the names"};
 }
 

@@ -54,14 +54,16 @@ void sort_by_time(std::vector<Pass>& passes) {
   });
 }
 
-bool follows_the_stacks(const std::vector<Pass>& passes) {
-  std::size_t steps = 0;
-  std::size_t against = 0;
+/// `down` counts the steps that go against the direction expected of their role.
+Steps steps_in_stacks(const std::vector<Pass>& passes) {
+  Steps steps;
   for (const Pass& pass : passes) {
     const auto add = [&](FunctionRef<bool(Role)> counts, bool may_descend) {
       const Steps found = count_stack_steps(pass, counts);
-      steps += found.up + found.down;
-      against += may_descend ? std::min(found.up, found.down) : found.down;
+      const std::size_t against = may_descend ? found.stray : found.down;
+      steps.up += found.up + found.down - against;
+      steps.down += against;
+      steps.stray += found.stray;
     };
     add([](Role role) { return role == Role::weight; }, false);
     add([](Role role) { return role == Role::input; }, false);
@@ -69,7 +71,7 @@ bool follows_the_stacks(const std::vector<Pass>& passes) {
     add([](Role role) { return role == Role::grad; }, true);
     add([](Role role) { return role == Role::grad_output || role == Role::grad_input; }, true);
   }
-  return 20 * against <= steps;
+  return steps;
 }
 
 bool batches_follow_each_other(const std::vector<Pass>& passes) {
@@ -134,21 +136,6 @@ bool files_span_layers(const std::vector<Pass>& passes, bool unless_in_written_o
   });
 }
 
-void mark_ties(const std::vector<Pass>& passes) {
-  std::uint32_t ties = 0;
-  for (const Pass& pass : passes) {
-    for (auto begin = pass.begin(); begin != pass.end();) {
-      const auto end = std::find_if(
-          begin, pass.end(), [&](const Found* found) { return time_of(found) != time_of(*begin); });
-      if (!is_one_layer({begin, end})) {
-        ++ties;
-        std::for_each(begin, end, [&](Found* found) { found->tensor.tie = ties; });
-      }
-      begin = end;
-    }
-  }
-}
-
 }  // namespace
 
 Verdict order_by_mtime(std::vector<Pass>& passes, bool forced) {
@@ -165,15 +152,24 @@ Verdict order_by_mtime(std::vector<Pass>& passes, bool forced) {
     if (sorted_by_text(passes, path) != Sorted::no) {
       return {false, "the files' times merely follow their names, as after a copy"};
     }
-    if (!follows_the_stacks(passes) || follows_the_listing(passes)) {
-      return {false, "the files' times do not follow the layers, as after a copy"};
+    const Steps steps = steps_in_stacks(passes);
+    const std::size_t count = steps.up + steps.down;
+    const bool rising = 20 * steps.down <= count;
+    // A U-Net runs its decoder's stack backwards.
+    const bool steady = count >= 4 && 20 * steps.stray <= count && 3 * steps.up >= count;
+    if (!(rising || steady) || follows_the_listing(passes)) {
+      return {
+          false,
+          "the files' times do not follow the layers, as after a copy (--order mtime trusts them)"};
     }
+    if (!rising) doubt = "by the files' times, some stacks of layers ran backwards";
+    doubt_sorted_passes(passes, path);
     if (!batches_follow_each_other(passes))
       doubt = "the files' times do not follow the batches, as after a copy";
     if (is_as_fast_as_a_copy(passes)) doubt = "the files' times are as close together as a copy's";
     if (files_span_layers(passes, false)) doubt = "each file holds several layers but has one time";
   }
-  mark_ties(passes);
+  mark_ties(passes, [](const Found& found) { return std::optional(time_of(&found)); });
   return {true, doubt};
 }
 

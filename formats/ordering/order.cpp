@@ -34,20 +34,24 @@ std::vector<Pass> choose_order(const std::vector<Pass>& by_name, std::optional<O
   }
 }
 
-/// Ranks run side by side, so each one's first tensor comes before any one's second.
-std::vector<Found> interleave_ranks(const std::vector<Pass>& passes, std::size_t count) {
+/// Ranks run side by side, so each one's first tensor comes before any one's second, unless
+/// positions in the names say otherwise.
+std::vector<Found> interleave_ranks(const std::vector<Pass>& passes, std::size_t count,
+                                    Order order) {
   std::vector<Found> ordered;
   ordered.reserve(count);
   for (auto begin = passes.begin(); begin != passes.end();) {
     const Label batch = begin->front()->tensor.batch;
-    std::vector<const Pass*> ranks;
+    std::vector<std::pair<std::int64_t, Found*>> places;
     for (; begin != passes.end() && begin->front()->tensor.batch == batch; ++begin) {
-      ranks.push_back(&*begin);
+      std::int64_t place = 0;
+      for (Found* found : *begin) {
+        place = order == Order::index ? std::max(place, found->index.value_or(place)) : place + 1;
+        places.emplace_back(place, found);
+      }
     }
-    for (std::size_t place = 0; !ranks.empty(); ++place) {
-      for (const Pass* pass : ranks) ordered.push_back(std::move(*(*pass)[place]));
-      std::erase_if(ranks, [&](const Pass* pass) { return pass->size() == place + 1; });
-    }
+    std::ranges::stable_sort(places, {}, &std::pair<std::int64_t, Found*>::first);
+    for (const auto& [place, found] : places) ordered.push_back(std::move(*found));
   }
   return ordered;
 }
@@ -60,8 +64,9 @@ void put_in_order(Dump& dump, std::optional<Order> forced) {
   std::vector<Pass> passes = choose_order(split_into_passes(dump.found), forced, run);
   if (run.order_trusted &&
       !holds_for_all(passes, [](const Found& f) { return !f.tensor.place_guessed; })) {
-    run.order_doubt = run.order == Order::manifest ? "the manifest does not list every tensor"
-                                                   : "some names have no position";
+    run.order_doubt = "some batches are merely in name order, as after a copy";
+    if (run.order == Order::manifest) run.order_doubt = "the manifest does not list every tensor";
+    if (run.order == Order::index) run.order_doubt = "some names have no position";
   }
   for (Pass& pass : passes) {
     if (reverse_listed_gradients(pass, run.order > Order::index) && run.order_doubt.empty()) {
@@ -72,7 +77,7 @@ void put_in_order(Dump& dump, std::optional<Order> forced) {
     run.order_trusted = true;
     run.order_doubt.clear();
   }
-  dump.found = interleave_ranks(passes, dump.found.size());
+  dump.found = interleave_ranks(passes, dump.found.size(), run.order);
 }
 
 }  // namespace numcheck

@@ -3,6 +3,7 @@
 #include <array>
 #include <tuple>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "numcheck/text.hpp"
 
@@ -88,9 +89,44 @@ Sorted sorted_by_text(const std::vector<Pass>& passes,
   return by_character ? Sorted::by_character : Sorted::no;
 }
 
+void mark_ties(const std::vector<Pass>& passes,
+               FunctionRef<std::optional<std::int64_t>(const Found&)> key) {
+  std::uint32_t ties = 0;
+  for (const Pass& pass : passes) {
+    for (auto begin = pass.begin(); begin != pass.end();) {
+      const auto end = std::find_if(
+          begin, pass.end(), [&](const Found* found) { return key(*found) != key(**begin); });
+      if (key(**begin) && !is_one_layer({begin, end})) {
+        ++ties;
+        std::for_each(begin, end, [&](Found* found) { found->tensor.tie = ties; });
+      }
+      begin = end;
+    }
+  }
+}
+
+void doubt_sorted_passes(const std::vector<Pass>& passes,
+                         FunctionRef<std::string_view(const Found&)> text_of) {
+  std::vector<const Pass*> sorted;
+  std::unordered_set<std::size_t> unsorted_sizes;
+  for (const Pass& pass : passes) {
+    if (sorted_by_text({pass}, text_of) == Sorted::no) {
+      unsorted_sizes.insert(pass.size());
+    } else if (!is_one_layer(pass)) {
+      sorted.push_back(&pass);
+    }
+  }
+  for (const Pass* pass : sorted) {
+    for (Found* found : *pass) found->tensor.place_guessed = unsorted_sizes.contains(pass->size());
+  }
+}
+
 Steps count_stack_steps(const Pass& pass, FunctionRef<bool(Role)> counts) {
-  std::unordered_map<std::string_view, std::int64_t> latest;
-  Steps steps;
+  struct Stack {
+    std::int64_t latest;
+    Steps steps;
+  };
+  std::unordered_map<std::string_view, Stack> stacks;
   for (const Found* found : pass) {
     if (!counts(found->tensor.role)) continue;
     const std::string_view layer = found->tensor.layer;
@@ -101,14 +137,20 @@ Steps count_stack_steps(const Pass& pass, FunctionRef<bool(Role)> counts) {
       if (!number) continue;
       // Further in, w1, w3, w2 and ln_1, attn, ln_2 are names rather than a stack.
       if (outermost || layer[at - 1] == '.' || layer[at - 1] == '/') {
-        std::int64_t& previous = latest.try_emplace(layer.substr(0, at), *number).first->second;
-        steps.up += *number > previous ? 1 : 0;
-        steps.down += *number < previous ? 1 : 0;
-        previous = *number;
+        Stack& stack = stacks.try_emplace(layer.substr(0, at), Stack{*number}).first->second;
+        stack.steps.up += *number > stack.latest ? 1 : 0;
+        stack.steps.down += *number < stack.latest ? 1 : 0;
+        stack.latest = *number;
       }
       outermost = false;
       at = end;
     }
+  }
+  Steps steps;
+  for (const auto& [name, stack] : stacks) {
+    steps.up += stack.steps.up;
+    steps.down += stack.steps.down;
+    steps.stray += std::min(stack.steps.up, stack.steps.down);
   }
   return steps;
 }

@@ -37,6 +37,10 @@ bool holds_for_all(const std::vector<Pass>& passes, const Test& test) {
 /// Whether all of `tensors` belong to one layer, so that their order does not matter.
 bool is_one_layer(std::span<Found* const> tensors);
 
+/// Ties together the neighbours of different layers that have the same `key`.
+void mark_ties(const std::vector<Pass>& passes,
+               FunctionRef<std::optional<std::int64_t>(const Found&)> key);
+
 enum class Sorted : std::uint8_t { no, naturally, by_character };
 
 /// Whether the texts that `text_of` gives are merely in alphabetical order in every pass.
@@ -44,10 +48,16 @@ enum class Sorted : std::uint8_t { no, naturally, by_character };
 Sorted sorted_by_text(const std::vector<Pass>& passes,
                       FunctionRef<std::string_view(const Found&)> text_of);
 
+/// Marks as guessed the passes that are in alphabetical order although their like are not.
+void doubt_sorted_passes(const std::vector<Pass>& passes,
+                         FunctionRef<std::string_view(const Found&)> text_of);
+
 /// How often the layer numbers within a stack (h.0, h.1...) go up and down along a pass.
 struct Steps {
   std::size_t up = 0;
   std::size_t down = 0;
+  /// Those that go against the main direction of their own stack.
+  std::size_t stray = 0;
 };
 Steps count_stack_steps(const Pass& pass, FunctionRef<bool(Role)> counts);
 

@@ -46,6 +46,9 @@ struct Tensor {
   bool shape_known = true;
   /// Its place in the run rests on weaker evidence than the run's order as a whole.
   bool place_guessed = false;
+  /// Filters left out a result just before it, or an input or weight of its layer.
+  bool follows_gap = false;
+  bool lacks_inputs = false;
   /// Tensors with the same nonzero tie could have come in any order.
   std::uint32_t tie = 0;
   Shape shape;

@@ -14,13 +14,20 @@ bool is_result(Role role) {
   return role == Role::output || role == Role::none || role == Role::grad_input;
 }
 
+/// An allowed -Inf is as harmless as a mask's, but an allowed NaN still spreads.
+bool is_sound(const Evidence& evidence, std::size_t i) {
+  const Checked& checked = evidence.checked[i];
+  return !evidence.run.tensors[i].error && !checked.abnormal() && !checked.allowed.has(Flaw::nan) &&
+         !checked.allowed.has(Flaw::pos_inf);
+}
+
 /// Whether the frame shows what went in, and all of that is sound.
 bool has_sound_inputs(const Evidence& evidence, const Frame& frame) {
   bool any_input = false;
   for (const std::size_t i : frame) {
     const Tensor& tensor = evidence.run.tensors[i];
     if (!is_incoming(tensor.role) && tensor.role != Role::weight) continue;
-    if (tensor.error || evidence.checked[i].abnormal()) return false;
+    if (!is_sound(evidence, i) || tensor.lacks_inputs) return false;
     any_input = any_input || is_incoming(tensor.role);
   }
   return any_input;
@@ -90,8 +97,11 @@ std::size_t best_guess(const Evidence& evidence, const std::vector<std::size_t>&
 std::optional<std::size_t> find_previous(const Evidence& evidence, std::size_t culprit) {
   const std::vector<Tensor>& tensors = evidence.run.tensors;
   for (std::size_t i = culprit; i-- > 0 && tensors[i].batch == tensors[culprit].batch;) {
-    if (tensors[i].rank == tensors[culprit].rank && is_result(tensors[i].role) &&
-        !tensors[i].error && !evidence.checked[i].abnormal() && !evidence.checked[i].mask &&
+    // A module's own input is what its first part follows.
+    const bool encloses =
+        tensors[i].role == Role::input && is_inside(tensors[culprit].layer, tensors[i].layer);
+    if (tensors[i].rank == tensors[culprit].rank && (is_result(tensors[i].role) || encloses) &&
+        is_sound(evidence, i) && !evidence.checked[i].mask &&
         evidence.frames.number_of(i) != evidence.frames.number_of(culprit)) {
       return i;
     }
@@ -106,6 +116,14 @@ Cause find_cause(const Evidence& evidence, const Culprit& culprit) {
   if (!is_incoming(tensor.role)) {
     const bool created = has_sound_inputs(evidence, evidence.frames.of(culprit.tensor));
     return created ? Cause::created : Cause::unknown;
+  }
+  // What lies between it and the last finite result may be unread, filtered out or allowed.
+  for (std::size_t i = culprit.tensor + 1;
+       i-- > 0 && i != culprit.previous && tensors[i].batch == tensor.batch;) {
+    const bool unsound =
+        is_result(tensors[i].role) && !is_sound(evidence, i) && !evidence.checked[i].abnormal();
+    if (tensors[i].rank == tensor.rank && (tensors[i].follows_gap || unsound))
+      return Cause::unknown;
   }
   if (culprit.previous) return Cause::between;
   // Where only inputs were dumped, an earlier layer's shows that this one is not the data.
@@ -191,7 +209,9 @@ std::optional<Answer> find_culprit(const Evidence& evidence) {
 
 std::string doubt_about(const Evidence& evidence, const Culprit& culprit) {
   const Tensor& tensor = evidence.run.tensors[culprit.tensor];
-  if (tensor.tie != 0) return "several files have the same time";
+  if (tensor.tie != 0)
+    return evidence.run.order == Order::index ? "several layers share its position"
+                                              : "several files have the same time";
   if (!evidence.run.order_doubt.empty()) return evidence.run.order_doubt;
   if (!tensor.batch && evidence.run.tensors.back().batch) return "it belongs to no batch";
   return "modules are listed before their parts, which ran first";
@@ -211,8 +231,10 @@ std::optional<std::string> overwrite_warning(const Evidence& evidence, const Cul
        ++i) {
     const Tensor& next = tensors[i];
     if (next.rank != bad.rank || next.error || next.layer == bad.layer ||
-        (next.role != Role::output && next.role != Role::none) || evidence.checked[i].mask ||
-        (next.dtype && is_integral(*next.dtype))) {
+        next.role == Role::weight || is_gradient(next.role) ||
+        (next.role == Role::input &&
+         (bad.role != Role::input || is_inside(bad.layer, next.layer))) ||
+        evidence.checked[i].mask || (next.dtype && is_integral(*next.dtype))) {
       continue;
     }
     if (evidence.checked[i].abnormal()) break;
@@ -223,7 +245,7 @@ std::optional<std::string> overwrite_warning(const Evidence& evidence, const Cul
       "{} is followed by {}, though bad values usually spread. If its layer is called twice, a "
       "later call may have overwritten the first; put a counter in the names (0007_name) to keep "
       "calls apart",
-      bad.name, counted(clean, "clean result"));
+      bad.name, counted(clean, "clean tensor"));
 }
 
 }  // namespace numcheck

@@ -12,6 +12,14 @@ namespace {
 
 bool holds_floats(const Tensor& tensor) { return !tensor.dtype || !is_integral(*tensor.dtype); }
 
+/// In its own module's name or its ending: mask_head.fc.output does not.
+bool says_mask(const Tensor& tensor) {
+  const std::size_t own =
+      tensor.name.starts_with(tensor.layer) ? tensor.layer.find_last_of("./") + 1 : 0;
+  const std::string text = to_lower(tensor.name.substr(own));
+  return contains(text, "mask") && !contains(text, "unmask");
+}
+
 FlawSet find_flaws(const Tensor& tensor, const Figures& figures, const ScanOptions& options) {
   FlawSet flaws;
   for (const Flaw flaw : {Flaw::nan, Flaw::pos_inf, Flaw::neg_inf}) {
@@ -91,7 +99,7 @@ bool is_attention_mask(const Tensor& tensor, const Figures& figures) {
   if (!(figures.max == 0) || figures.nan != 0U || figures.pos_inf != 0U || !holds_floats(tensor) ||
       (tensor.dtype && is_complex(*tensor.dtype)) || tensor.shape.size() < 2 ||
       tensor.role == Role::weight || is_gradient(tensor.role) ||
-      (tensor.role == Role::output && !contains(to_lower(tensor.name), "mask"))) {
+      (tensor.role == Role::output && !says_mask(tensor))) {
     return false;
   }
   if (figures.min == 0) return figures.neg_inf > 0U;

@@ -168,3 +168,29 @@ def test_order_can_be_forced(tmp_path):
     save(tmp_path, {"b": NAN, "a": NAN})
     assert answer(scan(tmp_path, "--order", "name", status=1)) == ("a", "name", False)
     assert "no such evidence" in messages(scan(tmp_path, "--order", "index", status=2))
+
+
+def test_positions_order_the_stages_of_a_pipeline(tmp_path):
+    save(tmp_path, {"rank0/0_a": FINE, "rank0/1_b": NAN, "rank1/2_c": NAN})
+    assert answer(scan(tmp_path, status=1)) == ("b", "index", True)
+
+
+def test_a_shared_position_is_a_guess(tmp_path):
+    save(tmp_path, {"0-y": NAN, "0-x": NAN})
+    assert not scan(tmp_path, "--pattern", "{index}-{layer}.npy", status=1)["order_certain"]
+
+
+def test_one_sorted_batch_is_a_guess(tmp_path):
+    np.savez(tmp_path / "step1.npz", z=FINE, m=FINE, a=FINE)
+    np.savez(tmp_path / "step2.npz", a=NAN, m=NAN, z=NAN)
+    assert not scan(tmp_path, status=1)["order_certain"]
+
+
+def test_a_u_net_runs_a_stack_backwards(tmp_path):
+    layers = ["enc.0", "enc.1", "enc.2", "mid", "dec.2", "dec.1", "dec.0"]
+    save(tmp_path, dict.fromkeys(layers, NAN) | {"enc.0": FINE})
+    assert answer(scan(tmp_path, status=1)) == ("enc.1", "mtime", False)
+
+
+def test_a_lone_step_folder_keeps_its_batch(tmp_path):
+    assert ls(save(tmp_path / "step_2", {"fc": FINE}))["tensors"][0]["batch"] == 2

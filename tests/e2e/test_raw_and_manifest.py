@@ -186,3 +186,44 @@ def test_a_useless_pattern(tmp_path, pattern):
     assert "--pattern" in messages(
         scan(save(tmp_path, {"a": FINE}), "--pattern", pattern, status=2)
     )
+
+
+def test_words_in_a_name_are_not_always_hints(tmp_path):
+    for name in ("gemm_int8_out.bin", "gemm_int8.bin", "conv_3x3.bin"):
+        NAN.tofile(tmp_path / name)
+    assert scan(tmp_path, "--dtype", "f32", status=1)["summary"]["abnormal"] == 3
+    scan(tmp_path / "gemm_int8_out.bin", status=2)
+
+
+def test_values_that_look_like_text_are_read(tmp_path):
+    (tmp_path / "a").write_bytes(b"8" * 2048 + b"\x7f")
+    (tmp_path / "b_f16_2x32").write_bytes(b"~" * 128)
+    assert [t["nan"] for t in scan(tmp_path, "--dtype", "e4m3fn", status=1)["tensors"]] == [1, 64]
+
+
+def test_bytes_that_no_line_describes_are_listed(tmp_path):
+    (tmp_path / "a.bin").write_bytes(FINE.tobytes() * 4)
+    write_manifest(
+        tmp_path, [{"file": "a.bin", "dtype": "f32", "shape": [4], "offset": at} for at in (0, 32)]
+    )
+    assert "32 bytes" in scan(tmp_path)["skipped"][0]["reason"]
+
+
+def test_a_mean_of_nan_shows_a_nan(tmp_path):
+    write_manifest(tmp_path, [{"name": "a", "stats": {"min": 0, "max": 1, "mean": np.nan}}])
+    assert scan(tmp_path, status=1)["first_abnormal"]["findings"] == ["nan"]
+
+
+def test_a_part_misses_its_own_files(tmp_path):
+    save(tmp_path, {"a/t": FINE})
+    write_manifest(tmp_path, [{"file": name} for name in ("a/t.npy", "a/gone.npy", "b/gone.npy")])
+    assert len(scan(tmp_path / "a", status=2)["errors"]) == 1
+
+
+def test_several_inputs_and_weights_make_one_call(tmp_path):
+    save(tmp_path, {"t": FINE})
+    roles = ["weight", "bias", "input", "input", "output", "input", "output"]
+    write_manifest(tmp_path, [{"file": "t.npy", "layer": "f", "role": role} for role in roles])
+    found = ls(tmp_path)
+    assert names(found)[:4] == ["f.weight", "f.bias", "f.input", "f.input[1]"]
+    assert [t["call"] for t in found["tensors"]] == [0, 0, 0, 0, 0, 1, 1]

@@ -101,6 +101,12 @@ def test_the_table_stays_short(tmp_path):
         ({"a.output": NAN, "a.input": NAN}, "a.input", "input"),
         ({"a.input": FINE, "a.output": NAN, "a.weight": NAN}, "a.weight", "weight"),
         ({"a": FINE, "b": NAN}, "b", "unknown"),
+        ({"m.input": FINE, "m.fc.input": NAN}, "m.fc.input", "between"),
+        (
+            {"h": FINE, "g": FINE, "lm.input": FINE, "lm.output.logits": NAN},
+            "lm.output.logits",
+            "created",
+        ),
         ({"a.output": FINE, "a.grad_input": NAN, "a.grad_output": FINE}, "a.grad_input", "created"),
         ({"a.input": FINE, "a.output": FINE, "a.weight.grad": NAN}, "a.weight.grad", "unknown"),
     ],
@@ -157,6 +163,7 @@ def test_allow(tmp_path):
         ("causal_mask.output", MASK, True),
         ("attn.input", np.maximum(MASK, np.finfo("f4").min), True),
         ("attn.output", MASK, False),
+        ("mask_head.fc.output", MASK, False),
         ("attn.weight", MASK, False),
         ("attn.grad_input", MASK, False),
         ("mask", MASK[0], False),
@@ -217,3 +224,27 @@ def test_the_samples():
     scan(ROOT / "samples" / "healthy")
     first = scan(ROOT / "samples" / "overflow", status=1)["first_abnormal"]
     assert (first["layer"], first["cause"]) == ("h.1.mlp.c_proj", "created")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--allow", "z.output"],
+        ["--allow", "z.output", "--allow", "b.input"],
+        ["--include", "b.*"],
+        ["--exclude", "z.weight"],
+    ],
+    ids=" ".join,
+)
+def test_no_cause_rests_on_what_was_not_checked(tmp_path, flags):
+    arrays = {"z.weight": FINE, "z.input": FINE, "z.output": NAN, "b.input": NAN, "b.output": NAN}
+    assert (
+        scan(numbered(tmp_path, arrays), *flags, status=1)["first_abnormal"]["cause"] == "unknown"
+    )
+
+
+def test_the_printed_allowance_passes_every_layer(tmp_path):
+    save(tmp_path, {f"h.{i}.scores": -INF for i in range(12)})
+    glob = run("scan", tmp_path).stdout.split("--allow '")[1].split("'")[0]
+    assert glob == "h.*.scores:-inf"
+    scan(tmp_path, "--allow", glob)

@@ -39,8 +39,8 @@ TEST_CASE("batch and rank come out of names") {
 }
 
 TEST_CASE("words that merely resemble them stay") {
-  for (const char* name :
-       {"batch_norm1", "bypass2", "lora_rank16", "low_rank_4", "batch2d", "step/10_fc"}) {
+  for (const char* name : {"batch_norm1", "bypass2", "lora_rank16", "low_rank_4", "lora_A_rank8",
+                           "low_pass1", "batch2d", "step/10_fc"}) {
     CHECK(labels_of(name) == std::string(name) + "|||");
   }
 }

@@ -100,7 +100,14 @@ class Walk {
     if (identity.file != own_file_ && linked_numbers_.insert(identity.file).second) {
       linked_files_.emplace_back(H5Iget_file_id(object));
     }
-    if (!seen_.insert(identity).second) return;
+    if (!seen_.insert(identity).second) {
+      if (H5Iget_type(object) == H5I_DATASET && !std::exchange(noted_alias_, true)) {
+        reply_(
+            Message(Kind::note)
+                .put(place.path + " is a second link to a dataset, which is read under its first"));
+      }
+      return;
+    }
     if (H5Iget_type(object) == H5I_GROUP) visit_group(object, place.path, depth);
     if (H5Iget_type(object) == H5I_DATASET) {
       place.header_address = identity.address;
@@ -141,6 +148,7 @@ class Walk {
   Reply reply_;
   unsigned long own_file_ = 0;
   std::uint64_t groups_ = 0;
+  bool noted_alias_ = false;
   std::set<Identity> seen_;
   std::set<unsigned long> linked_numbers_;
   std::vector<Handle> linked_files_;
