@@ -56,6 +56,7 @@ class Command {
 };
 
 std::unique_ptr<Command> make_scan_command();
+std::unique_ptr<Command> make_diff_command();
 std::unique_ptr<Command> make_ls_command();
 
 /// Parses the command line and runs the command that it names.

@@ -48,6 +48,7 @@ void write_identity(JsonWriter& json, const Tensor& tensor) {
   json.key("dtype").text_or_null(tensor.dtype ? name_of(*tensor.dtype) : "");
   json.key("shape");
   tensor.shape_known || !tensor.shape.empty() ? json.value(tensor.shape) : json.null();
+  if (!tensor.shape_known) json.field("shape_known", false);
 }
 
 }  // namespace numcheck::cli

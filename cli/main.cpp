@@ -14,6 +14,7 @@ int main(int argc, char** argv) {
     if (const std::optional<int> status = numcheck::run_as_helper(argc, argv)) return *status;
     std::vector<std::unique_ptr<Command>> commands;
     commands.push_back(make_scan_command());
+    commands.push_back(make_diff_command());
     commands.push_back(make_ls_command());
     return static_cast<int>(dispatch(commands, argc, argv));
   } catch (const std::exception& failure) {

@@ -4,6 +4,10 @@ cli = declare_dependency(
     files(
       'common.cpp',
       'common_flags.cpp',
+      'diff/answer.cpp',
+      'diff/command.cpp',
+      'diff/json.cpp',
+      'diff/table.cpp',
       'dispatch.cpp',
       'json_report.cpp',
       'json_writer.cpp',

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "numcheck/text.hpp"
+
 namespace numcheck::cli {
 namespace {
 
@@ -10,6 +12,16 @@ namespace {
 std::size_t width_of(const std::string& cell) {
   return static_cast<std::size_t>(
       std::ranges::count_if(inert(cell), [](char c) { return (c & 0xC0) != 0x80; }));
+}
+
+std::string_view order_remedy(const Run& run) {
+  if (run.order == Order::manifest) return "list every tensor in one manifest, as it is computed";
+  if (run.order == Order::index) return "give each tensor its own number as it is computed";
+  if (2 * count_files(run.tensors) <= run.tensors.size()) {
+    return "number the keys as you compute them (0007_fc1), or write a manifest";
+  }
+  return "number the files as you write them (0007_fc1.npy), write a manifest, or copy with cp -p "
+         "or rsync -a to keep the times";
 }
 
 }  // namespace
@@ -85,14 +97,28 @@ std::string display_name(const Tensor& tensor) {
   return tensor.call == 0 ? tensor.name : fmt::format("{} (call {})", tensor.name, tensor.call);
 }
 
-std::string_view order_remedy(const Run& run) {
-  if (run.order == Order::manifest) return "list every tensor in one manifest, as it is computed";
-  if (run.order == Order::index) return "give each tensor its own number as it is computed";
-  if (2 * count_files(run.tensors) <= run.tensors.size()) {
-    return "number the keys as you compute them (0007_fc1), or write a manifest";
-  }
-  return "number the files as you write them (0007_fc1.npy), write a manifest, or copy with cp -p "
-         "or rsync -a to keep the times";
+std::string shell_quoted(std::string_view argument) {
+  if (std::ranges::all_of(argument, [](char c) { return is_alphanumeric(c) || c == '-'; }))
+    return std::string(argument);
+  std::string quoted = "'";
+  for (const char c : argument) quoted += c == '\'' ? "'\\''" : std::string(1, c);
+  return quoted + "'";
+}
+
+std::string state_limits(bool stopped_early, bool filtered, std::size_t skipped,
+                         std::size_t errors) {
+  std::string limits;
+  if (stopped_early) limits += "; stopped early";
+  if (filtered) limits += "; others were filtered out";
+  if (skipped > 0) limits += fmt::format("; {} skipped (-v lists them)", skipped);
+  if (errors > 0) limits += fmt::format("; {}, so not all was read", counted(errors, "error"));
+  return limits;
+}
+
+void write_guess_warning(Table& table, const Run& run, std::string_view doubt) {
+  table.line(fmt::format("\"first\" is a guess (order: {}): {}", name_of(run.order), doubt),
+             Tone::warning);
+  table.line(fmt::format("to be sure, {}", order_remedy(run)), Tone::warning);
 }
 
 }  // namespace numcheck::cli

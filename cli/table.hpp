@@ -60,7 +60,12 @@ std::string human_bytes(std::uint64_t bytes);
 std::string whereabouts(const Tensor& tensor);
 /// The tensor's name, with its call if that is not the first.
 std::string display_name(const Tensor& tensor);
-/// What to do about an uncertain order.
-std::string_view order_remedy(const Run& run);
+/// In single quotes, if a shell would otherwise read it differently.
+std::string shell_quoted(std::string_view argument);
+/// What was not read, as in "; stopped early; 2 errors, so not all was read".
+std::string state_limits(bool stopped_early, bool filtered, std::size_t skipped,
+                         std::size_t errors);
+/// Says that "first" is a guess, why, and how to do better.
+void write_guess_warning(Table& table, const Run& run, std::string_view doubt);
 
 }  // namespace numcheck::cli

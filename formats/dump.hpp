@@ -82,6 +82,14 @@ struct Dump {
   }
 };
 
+/// A flag that does not fit this dump, though it may fit another that it is compared with.
+class Inapplicable : public Error {
+ public:
+  enum class Flag : std::uint8_t { pattern, order };
+  Inapplicable(Flag which, Error error) : Error(std::move(error)), flag(which) {}
+  Flag flag;
+};
+
 void fail(Found& found, std::string message);
 
 /// The part of `path` after its last slash, and the part up to and including that slash.

@@ -24,6 +24,7 @@ formats = declare_dependency(
       'layouts/manifest.cpp',
       'layouts/manifest_file.cpp',
       'layouts/pattern.cpp',
+      'layouts/saved_report.cpp',
       'layouts/shards.cpp',
       'list_files.cpp',
       'naming/labels.cpp',

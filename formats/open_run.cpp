@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <map>
 #include <utility>
 
 #include "formats/layouts/manifest.hpp"
 #include "formats/layouts/pattern.hpp"
+#include "formats/layouts/saved_report.hpp"
 #include "formats/layouts/shards.hpp"
 #include "formats/list_files.hpp"
 #include "formats/naming/names.hpp"
@@ -49,11 +51,11 @@ void list_inputs(Dump& dump) {
 
 /// Unreadable containers have no place among the tensors. They are set aside until the selection.
 std::vector<Found> take_whole_files(Dump& dump) {
-  const auto rest =
-      std::ranges::stable_partition(dump.found, [](const Found& f) { return !f.whole_file; });
-  std::vector<Found> taken(std::make_move_iterator(rest.begin()),
-                           std::make_move_iterator(rest.end()));
-  dump.found.erase(rest.begin(), rest.end());
+  const auto rest = std::stable_partition(dump.found.begin(), dump.found.end(),
+                                          [](const Found& f) { return !f.whole_file; });
+  std::vector<Found> taken(std::make_move_iterator(rest),
+                           std::make_move_iterator(dump.found.end()));
+  dump.found.erase(rest, dump.found.end());
   return taken;
 }
 
@@ -69,18 +71,25 @@ Omission explain_emptiness(const std::string& path, const Run& run) {
               "no tensors found{}; check the path, and give --dtype for raw files", seen)};
 }
 
-}  // namespace
-
-Run open_run(const std::vector<std::string>& paths, const OpenOptions& options) {
-  Dump dump;
-  find_tensors(paths, options, dump);
-  list_inputs(dump);
+void name_and_order(Dump& dump, const OpenOptions& options) {
   assign_names(dump);
   settle_opaque(dump, options.raw);
   std::vector<Found> whole_files = take_whole_files(dump);
   put_in_order(dump, options.order);
   assign_calls(dump);
   std::ranges::move(whole_files, std::back_inserter(dump.found));
+}
+
+}  // namespace
+
+Run open_run(const std::vector<std::string>& paths, const OpenOptions& options) {
+  Dump dump;
+  if (paths.size() > 1 || !read_saved_report(paths.front(), dump)) {
+    find_tensors(paths, options, dump);
+    name_and_order(dump, options);
+  }
+  list_inputs(dump);
+  dump.run.names_one_file = paths.size() == 1 && !are_folders(paths) && dump.found.size() == 1;
   apply_selection(dump, options.selection);
 
   Run run = std::move(dump.run);
@@ -96,6 +105,23 @@ Run open_run(const std::vector<std::string>& paths, const OpenOptions& options) 
     run.errors.push_back(explain_emptiness(paths.front(), run));
   }
   return run;
+}
+
+std::vector<Run> open_runs(const std::vector<std::string>& paths, const OpenOptions& options) {
+  std::vector<Run> runs;
+  std::map<Inapplicable::Flag, std::size_t> unfitted;
+  for (const std::string& path : paths) {
+    for (OpenOptions own = options;;) {
+      try {
+        runs.push_back(open_run({path}, own));
+        break;
+      } catch (const Inapplicable& failure) {
+        if (++unfitted[failure.flag] == paths.size()) throw;
+        failure.flag == Inapplicable::Flag::pattern ? own.pattern.clear() : own.order.reset();
+      }
+    }
+  }
+  return runs;
 }
 
 }  // namespace numcheck

@@ -16,14 +16,16 @@ bool any_matches(const std::vector<std::string>& globs, const std::string& name,
 
 bool is_wanted(const Found& found, const Selection& selection) {
   const Tensor& tensor = found.tensor;
+  const bool spared = selection.globs_spare_tensors && !found.whole_file;
   const auto admits = [&](const NumberSet& numbers, Label label) {
     return numbers.empty() || numbers.contains(label) || (found.whole_file && !label);
   };
   if (!admits(selection.batches, tensor.batch) || !admits(selection.ranks, tensor.rank) ||
-      any_matches(selection.exclude, found.whole_file ? "" : tensor.name, *tensor.file)) {
+      (!spared &&
+       any_matches(selection.exclude, found.whole_file ? "" : tensor.name, *tensor.file))) {
     return false;
   }
-  return selection.include.empty() || found.whole_file ||
+  return spared || selection.include.empty() || found.whole_file ||
          any_matches(selection.include, tensor.name, *tensor.file);
 }
 
@@ -60,9 +62,11 @@ void note_idle_globs(Dump& dump, std::string_view flag, const std::vector<std::s
 }  // namespace
 
 void apply_selection(Dump& dump, const Selection& selection) {
-  note_idle_globs(dump, "--include", selection.include);
-  note_idle_globs(dump, "--exclude", selection.exclude);
-  if (!selection.include.empty() || !selection.exclude.empty()) mark_gaps(dump.found, selection);
+  if (!selection.globs_spare_tensors && !(selection.include.empty() && selection.exclude.empty())) {
+    note_idle_globs(dump, "--include", selection.include);
+    note_idle_globs(dump, "--exclude", selection.exclude);
+    mark_gaps(dump.found, selection);
+  }
   std::size_t dropped =
       std::erase_if(dump.found, [&](const Found& found) { return !is_wanted(found, selection); });
   const auto is_excluded = [&](const Omission& omission) {

@@ -85,9 +85,9 @@ std::string allow_flag(std::string_view name, bool any_numbers) {
       continue;
     }
     if (c == '*' || c == '?' || c == '\\') glob += '\\';
-    glob += c == '\'' ? "'\\''" : std::string(1, c);
+    glob += c;
   }
-  return fmt::format("--allow '{}:-inf'", glob);
+  return "--allow " + shell_quoted(glob + ":-inf");
 }
 
 /// -Inf alone is often meant: masked scores, the log of zero.
@@ -109,12 +109,7 @@ void suggest_allowance(Table& table, const ScanReport& report) {
 void write_culprit(Table& table, const ScanReport& report, const Culprit& culprit) {
   const Tensor& tensor = report.run.tensors[culprit.tensor];
   const Checked& checked = report.checked[culprit.tensor];
-  if (!report.order_certain) {
-    table.line(fmt::format("\"first\" is a guess (order: {}): {}", name_of(report.run.order),
-                           report.run.order_doubt),
-               Tone::warning);
-    table.line(fmt::format("to be sure, {}", order_remedy(report.run)), Tone::warning);
-  }
+  if (!report.order_certain) write_guess_warning(table, report.run, report.run.order_doubt);
   table.gap();
   std::string text =
       fmt::format("first abnormal: {}{}: {}", display_name(tensor), whereabouts(tensor),
@@ -139,13 +134,8 @@ void write_culprit(Table& table, const ScanReport& report, const Culprit& culpri
 
 void write_totals(Table& table, const ScanReport& report) {
   const Run& run = report.run;
-  std::string limits;
-  if (report.stopped_early) limits += "; stopped early";
-  if (run.filtered) limits += "; others were filtered out";
-  if (!run.skipped.empty())
-    limits += fmt::format("; {} skipped (-v lists them)", run.skipped.size());
-  if (!run.errors.empty())
-    limits += fmt::format("; {}, so not all was read", counted(run.errors.size(), "error"));
+  const std::string limits =
+      state_limits(report.stopped_early, run.filtered, run.skipped.size(), run.errors.size());
   const std::string tensors = counted(run.tensors.size(), "tensor");
   if (report.abnormal > 0 || !run.errors.empty()) {
     return table.line(fmt::format("{} of {} abnormal{}", report.abnormal, tensors, limits),

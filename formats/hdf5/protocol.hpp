@@ -9,8 +9,8 @@
 #include <string>
 #include <string_view>
 
-#include "formats/io/descriptor.hpp"
 #include "formats/io/strided.hpp"
+#include "numcheck/descriptor.hpp"
 #include "numcheck/shape.hpp"
 
 namespace numcheck::hdf5 {

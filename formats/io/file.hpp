@@ -7,7 +7,7 @@
 #include <memory>
 #include <string>
 
-#include "formats/io/descriptor.hpp"
+#include "numcheck/descriptor.hpp"
 #include "numcheck/error.hpp"
 #include "numcheck/source.hpp"
 #include "numcheck/tensor.hpp"

@@ -186,10 +186,11 @@ void apply_pattern(Dump& dump, const OpenOptions& options) {
     ++matched;
   }
   if (matched == 0 && !dump.files.empty()) {
-    throw Error(
-        "--pattern '{}' matches nothing; it must cover a whole path below the folder, such "
-        "as '{}', or a whole key",
-        options.pattern, dump.files.front().path->relative);
+    throw Inapplicable(
+        Inapplicable::Flag::pattern,
+        Error("--pattern '{}' matches nothing; it must cover a whole path below the folder, such "
+              "as '{}', or a whole key",
+              options.pattern, dump.files.front().path->relative));
   }
   if (unmatched > 0) {
     dump.run.notes.push_back(fmt::format("--pattern does not match {}, named by the usual rules",

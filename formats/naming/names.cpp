@@ -112,6 +112,7 @@ void assign_roles(std::vector<Found>& all) {
   for (std::size_t i = 0; i < all.size(); ++i) {
     Tensor& tensor = all[i].tensor;
     if (!all[i].given.layer) tensor.layer = names[i].substr(0, readings[i].layer_size);
+    tensor.hint_size = static_cast<std::uint8_t>(tensor.name.size() - names[i].size());
     if (!all[i].given.role) tensor.role = readings[i].role;
     if (tensor.name.empty()) tensor.name = "tensor";
   }

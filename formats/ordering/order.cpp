@@ -25,10 +25,11 @@ std::vector<Pass> choose_order(const std::vector<Pass>& by_name, std::optional<O
       return passes;
     }
     if (forced) {
-      throw Error(
-          "--order {}: the dump has no such evidence; leave the flag out to use the best "
-          "that it has",
-          name_of(*forced));
+      throw Inapplicable(
+          Inapplicable::Flag::order,
+          Error("--order {}: the dump has no such evidence; leave the flag out to use the best "
+                "that it has",
+                name_of(*forced)));
     }
     if (rejected.empty()) rejected = verdict.doubt;
   }

@@ -31,6 +31,9 @@ struct OpenOptions {
 /// Run::errors or a tensor's own error; only unusable options throw Error.
 Run open_run(const std::vector<std::string>& paths, const OpenOptions& options);
 
+/// A run for each path. A pattern or an order need fit only one of them.
+std::vector<Run> open_runs(const std::vector<std::string>& paths, const OpenOptions& options);
+
 /// The containers and filters that this build reads, for --version.
 std::vector<std::string> describe_formats();
 

@@ -32,6 +32,8 @@ struct Run {
   bool order_trusted = false;
   /// Why the order is not trusted, or why some places are guessed.
   std::string order_doubt;
+  /// Whether it was given as one file, not as a folder.
+  bool names_one_file = false;
   /// Whether filters left anything out.
   bool filtered = false;
   std::vector<Omission> errors;

@@ -36,6 +36,8 @@ struct Selection {
   std::vector<std::string> exclude;
   NumberSet batches;
   NumberSet ranks;
+  /// The globs then drop only unreadable files, and the caller applies them to the rest.
+  bool globs_spare_tensors = false;
 };
 
 }  // namespace numcheck

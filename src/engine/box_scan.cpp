@@ -4,6 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "src/engine/tiling.hpp"
+
 namespace numcheck {
 namespace {
 
@@ -88,21 +90,11 @@ void BoxScan::add(const Box& box, const std::byte* values, ScanPartial& into) co
   for (const Flaw flaw : FirstPositions::kLocated) {
     std::uint64_t& first = stats.first[flaw];
     if (first == kNowhere) continue;
-    first = std::ranges::is_sorted(order_) ? position_of(box, first / components_)
+    first = std::ranges::is_sorted(order_) ? position_of(box, first / components_, order_, shape_)
                                            : first_in_c_order(box, values, flaw);
   }
   into.stats.merge(stats);
   if (batch_axis_) add_samples(box, values, into);
-}
-
-/// The flat C-order position of the element that is stored `stored`th in the box.
-std::uint64_t BoxScan::position_of(const Box& box, std::uint64_t stored) const {
-  Shape position = box.offset;
-  for (std::size_t i = order_.size(); i-- > 0;) {
-    position[order_[i]] += stored % box.extent[order_[i]];
-    stored /= box.extent[order_[i]];
-  }
-  return dot(position, c_strides(shape_));
 }
 
 /// In another storage order the first stored is not the first, except within a stored row.

@@ -30,7 +30,6 @@ class BoxScan {
   void add(const Box& box, const std::byte* values, ScanPartial& into) const;
 
  private:
-  [[nodiscard]] std::uint64_t position_of(const Box& box, std::uint64_t stored) const;
   [[nodiscard]] std::uint64_t first_in_c_order(const Box& box, const std::byte* values,
                                                Flaw flaw) const;
   void add_samples(const Box& box, const std::byte* values, ScanPartial& into) const;

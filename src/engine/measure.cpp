@@ -9,35 +9,8 @@
 namespace numcheck {
 namespace {
 
-// A mapping costs the same whatever its size, and counts towards memory while it lasts. Decoded
-// values should still be in the second-level cache when they are scanned.
-constexpr std::uint64_t kMappedBoxBytes = 16 << 20;
-constexpr std::uint64_t kDecodedBoxBytes = 512 << 10;
-constexpr std::uint64_t kDecodedBoxesPerPiece = 8;
-
-struct Cuts {
-  AxisOrder order;
-  Tiling boxes;
-  std::uint64_t boxes_per_piece;
-
-  [[nodiscard]] std::uint64_t pieces() const {
-    return boxes.size() == 0 ? 1 : (boxes.size() - 1) / boxes_per_piece + 1;
-  }
-};
-
 Cuts cut(const Tensor& tensor) {
-  const Storage storage = tensor.source->storage();
-  const std::uint64_t budget =
-      (storage.in_place ? kMappedBoxBytes : kDecodedBoxBytes) / size_of(*tensor.dtype);
-  const Shape tile =
-      grow_tile(least_tile(tensor.shape, storage), tensor.shape, storage.order, budget);
-  Cuts cuts{storage.order, Tiling(tensor.shape, storage.order, tile), 1};
-  if (storage.sequential) {
-    cuts.boxes_per_piece = std::max<std::uint64_t>(1, cuts.boxes.size());
-  } else if (!storage.in_place && element_count(tile) <= budget) {
-    cuts.boxes_per_piece = kDecodedBoxesPerPiece;
-  }
-  return cuts;
+  return cut_for(tensor.shape, tensor.source->storage(), size_of(*tensor.dtype));
 }
 
 ScanPartial scan_piece(const Tensor& tensor, std::uint64_t piece, const MeasureOptions& options) {
@@ -47,8 +20,7 @@ ScanPartial scan_piece(const Tensor& tensor, std::uint64_t piece, const MeasureO
   const BoxScan scan(tensor, cuts.order, options.fits, axis);
   const std::unique_ptr<Reader> reader = tensor.source->open();
   ScanPartial partial;
-  const std::uint64_t end = std::min(cuts.boxes.size(), (piece + 1) * cuts.boxes_per_piece);
-  for (std::uint64_t i = piece * cuts.boxes_per_piece; i < end; ++i) {
+  for (std::uint64_t i = cuts.begin_of(piece); i < cuts.begin_of(piece + 1); ++i) {
     const Box box = cuts.boxes[i];
     reader->read(box, [&](const std::byte* values) { scan.add(box, values, partial); });
   }

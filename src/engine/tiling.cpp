@@ -23,6 +23,19 @@ Box Tiling::operator[](std::uint64_t index) const {
   return box;
 }
 
+Cuts cut_for(const Shape& shape, const Storage& storage, std::size_t size) {
+  constexpr std::uint64_t kDecodedBoxesPerPiece = 8;
+  const std::uint64_t budget = (storage.in_place ? kMappedBoxBytes : kDecodedBoxBytes) / size;
+  const Shape tile = grow_tile(least_tile(shape, storage), shape, storage.order, budget);
+  Cuts cuts{storage.order, Tiling(shape, storage.order, tile)};
+  if (storage.sequential) {
+    cuts.boxes_per_piece = std::max<std::uint64_t>(1, cuts.boxes.size());
+  } else if (!storage.in_place && element_count(tile) <= budget) {
+    cuts.boxes_per_piece = kDecodedBoxesPerPiece;
+  }
+  return cuts;
+}
+
 Shape grow_tile(Shape tile, const Shape& shape, const AxisOrder& order, std::uint64_t budget) {
   if (element_count(shape) == 0) return tile;
   for (std::size_t i = order.size(); i-- > 0;) {
@@ -32,6 +45,16 @@ Shape grow_tile(Shape tile, const Shape& shape, const AxisOrder& order, std::uin
     if (tile[axis] < shape[axis]) break;
   }
   return tile;
+}
+
+std::uint64_t position_of(const Box& box, std::uint64_t stored, const AxisOrder& order,
+                          const Shape& shape) {
+  Shape position = box.offset;
+  for (std::size_t i = order.size(); i-- > 0;) {
+    position[order[i]] += stored % box.extent[order[i]];
+    stored /= box.extent[order[i]];
+  }
+  return dot(position, c_strides(shape));
 }
 
 Shape least_tile(const Shape& shape, const Storage& storage) {

@@ -1,0 +1,120 @@
+#include "cli/common.hpp"
+#include "cli/diff/formats.hpp"
+#include "cli/progress.hpp"
+#include "cli/values.hpp"
+
+namespace numcheck::cli {
+namespace {
+
+using Text = const std::string&;
+
+Precision to_precision(Text text) {
+  if (text == "tf32") return Precision::tf32;
+  return precision_of(to_float_type(text));
+}
+
+class DiffCommand final : public Command {
+ public:
+  Usage usage() override {
+    return {"diff",
+            "Name the first layer in which two runs differ by more than rounding",
+            {{"REF", "The trusted run: a file, a folder, or a saved scan --json"},
+             {"NEW", "The run to check"}},
+            {rule_flags(), pairing_flags(), common_.report_flags(), common_.selection_flags(),
+             common_.reading_flags(), common_.compute_flags()},
+            "Examples:\n"
+            "  numcheck diff torch_dump my_kernel_dump\n"
+            "  numcheck diff ref new --map '^model\\.=' --precision tf32\n"
+            "  numcheck diff baseline.json dump --json"};
+  }
+
+  Status run(const std::vector<std::string>& paths) override {
+    OpenOptions open = common_.open;
+    options_.include = open.selection.include;
+    options_.exclude = open.selection.exclude;
+    open.selection.globs_spare_tensors = true;
+    std::vector<Run> runs =
+        open_runs(noise_.empty() ? paths : std::vector{paths[0], paths[1], noise_}, open);
+    for (const Run& run : runs) common_.check_destination(run.inputs);
+    common_.check_destination(map_files_);
+    std::optional<Run> noise;
+    if (!noise_.empty()) noise = std::move(runs[2]);
+    const DiffReport report = diff(std::move(runs[0]), std::move(runs[1]), std::move(noise),
+                                   options_, Progress(common_).compute());
+    common_.print_diagnostics(report.errors, report.skipped);
+    common_.present({[&](Table& table) { write_diff_table(table, report); },
+                     [&](JsonWriter& json) { write_diff_json(json, report, common_.seconds()); }});
+    return status_of(report);
+  }
+
+  void report_failure(Text message, const std::vector<std::string>& paths) override {
+    const DiffReport report{.rule = options_.rule, .errors = {{.reason = message}}};
+    std::vector<std::string> inputs = paths;
+    inputs.push_back(noise_);
+    common_.present_failure(
+        [&](JsonWriter& json) { write_diff_json(json, report, common_.seconds()); }, inputs);
+  }
+
+ private:
+  void choose(Rule rule) {
+    if (options_.rule != Rule::automatic && options_.rule != rule) {
+      throw Error("give only one of --noise, --exact, and --rtol or --atol");
+    }
+    options_.rule = rule;
+  }
+
+  FlagGroup rule_flags() {
+    const auto tolerance = [this](double Tolerance::*part) {
+      return [this, part](Text v) {
+        choose(Rule::tolerance);
+        options_.tolerance.*part = to_real(v, 0);
+      };
+    };
+    return {"Rule",
+            {{"--precision", "DTYPE",
+              "The coarsest compute precision, such as bf16 or tf32, if it is not inferred",
+              [this](Text v) { options_.precision = to_precision(v); }},
+             {"--noise", "RUN", "A second healthy run, whose difference from REF is the noise",
+              [this](Text v) {
+                choose(Rule::noise);
+                if (v.empty()) throw Error("it needs a path");
+                noise_ = v;
+              }},
+             {"--rtol", "R", "Instead, demand abs(new - ref) <= atol + rtol * abs(ref)",
+              tolerance(&Tolerance::rtol)},
+             {"--atol", "A", "The same; whichever is left out is 0", tolerance(&Tolerance::atol)},
+             {"--exact", "", "Instead, demand equal values", [this](Text) { choose(Rule::exact); }},
+             {"--loss-scale", "S", "Divide NEW's gradients by S",
+              [this](Text v) { options_.loss_scale = to_real(v, 1e-30); }},
+             {"--fail-fast", "", "Stop at the first divergence",
+              [this](Text) { options_.fail_fast = true; }}}};
+  }
+
+  FlagGroup pairing_flags() {
+    return {"Pairing",
+            {{"--map", "REGEX=TEXT", "Rename NEW's tensors; \\1 is a group",
+              [this](Text v) { options_.mapping.renames.push_back(parse_rename(v)); }},
+             {"--map-file", "FILE", "Rules that also permute, slice, scale and set a tolerance",
+              [this](Text v) {
+                map_files_.push_back(v);
+                read_map_file(v, options_.mapping);
+              }},
+             {"--pair", "BY", "name, or order if the names have nothing in common",
+              [this](Text v) {
+                options_.pair_by_order = to_choice(v, {"name", "order"}) == 1;
+              }},
+             {"--ignore-missing", "", "List unpaired tensors, but pass them",
+              [this](Text) { options_.ignore_missing = true; }}}};
+  }
+
+  Common common_;
+  DiffOptions options_;
+  std::string noise_;
+  std::vector<std::string> map_files_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_diff_command() { return std::make_unique<DiffCommand>(); }
+
+}  // namespace numcheck::cli

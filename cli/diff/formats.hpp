@@ -1,0 +1,21 @@
+#pragma once
+
+#include "cli/command.hpp"
+#include "cli/json_writer.hpp"
+#include "cli/table.hpp"
+#include "numcheck/diff.hpp"
+
+namespace numcheck::cli {
+
+inline Status status_of(const DiffReport& report) {
+  if (!report.errors.empty()) return Status::trouble;
+  return report.divergence || (report.has_unpaired() && !report.ignore_missing) ? Status::findings
+                                                                                : Status::ok;
+}
+
+void write_diff_json(JsonWriter& json, const DiffReport& report, double seconds);
+void write_diff_table(Table& table, const DiffReport& report);
+/// The last lines of the table: the first divergence or the match, and the totals.
+void write_diff_answer(Table& table, const DiffReport& report);
+
+}  // namespace numcheck::cli

@@ -1,0 +1,110 @@
+#include "formats/layouts/saved_report.hpp"
+
+#include <fstream>
+
+#include <nlohmann/json.hpp>
+
+#include "formats/figures_json.hpp"
+#include "formats/raw.hpp"
+#include "numcheck/text.hpp"
+
+namespace numcheck {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr std::string_view kRemedy = "write it again with numcheck scan --json";
+
+/// Tools that sort keys move the schema from the start to before the tensors, so the start of the
+/// file is searched for any field that only a report has.
+bool looks_like_report(const std::string& path) {
+  struct stat status = {};
+  if (stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode) || path.ends_with(".jsonl"))
+    return false;
+  std::string head(4096, '\0');
+  std::ifstream(path).read(head.data(), std::ssize(head));
+  return head.find('{') < 8 && head.find('\0') > 16 &&
+         (contains(head, "\"numcheck.") ||
+          (contains(head, "\"batches\"") && contains(head, "\"abs_max\"")));
+}
+
+std::string text_of(const Json& object, const char* field) {
+  const Json& value = object.at(field);
+  return value.is_null() ? "" : value.get<std::string>();
+}
+
+Label label_of(const Json& value) { return value.is_null() ? Label() : value.get<std::int64_t>(); }
+
+void add_tensor(const Json& record, const DumpFile& file, Dump& dump) {
+  const Json& shape = record.at("shape");
+  Found& found =
+      dump.add(file, {.dtype = parse_dtype(text_of(record, "dtype")),
+                      .shape = shape.is_null() ? Shape() : shape.get<Shape>(),
+                      .shape_known = !shape.is_null() && record.value("shape_known", true)});
+  Tensor& tensor = found.tensor;
+  element_count(tensor.shape);
+  tensor.recorded = std::make_shared<const Figures>(read_figures(record));
+  tensor.name = text_of(record, "name");
+  tensor.layer = text_of(record, "layer");
+  tensor.layer_class = text_of(record, "class");
+  tensor.batch = label_of(record.at("batch"));
+  tensor.rank = label_of(record.at("rank"));
+  tensor.call = record.at("call").get<std::uint32_t>();
+  tensor.role = parse_role(text_of(record, "role")).value_or(Role::none);
+  tensor.hint_size =
+      static_cast<std::uint8_t>(tensor.name.size() - strip_hints(tensor.name).size());
+}
+
+void read_report(const DumpFile& file, Dump& dump) {
+  // Each tensor is taken as it is parsed, and the frames are dropped: a tree of all would be large.
+  std::string field;
+  const Json::parser_callback_t take = [&](int depth, Json::parse_event_t event, Json& value) {
+    if (depth > 64) throw Error("it is nested too deeply; {}", kRemedy);
+    if (depth == 1 && event == Json::parse_event_t::key) field = value.get<std::string>();
+    if (depth != 2 || event != Json::parse_event_t::object_end) return true;
+    if (field == "tensors" && value.contains("nan")) add_tensor(value, file, dump);
+    return field == "errors";
+  };
+  std::ifstream stream(file.path->path);
+  const Json report = Json::parse(stream, take);
+  const std::string schema = text_of(report, "schema");
+  if (schema != "numcheck.scan/1") {
+    throw Error("it is a report of the kind {}, which holds no figures that this program reads; {}",
+                schema, kRemedy);
+  }
+  Run& run = dump.run;
+  run.order = parse_order(text_of(report, "order")).value_or(Order::name);
+  run.order_trusted = report.at("order_certain").get<bool>();
+  run.order_doubt = text_of(report, "order_doubt");
+  if (!report.at("errors").empty()) {
+    dump.add_error(
+        file,
+        fmt::format("the scan that wrote it could not read everything; mend its errors and {}",
+                    kRemedy));
+  } else if (!report.at("complete").get<bool>()) {
+    run.notes.push_back(file.path->path + ": the scan that wrote it was filtered or stopped early");
+  }
+}
+
+}  // namespace
+
+bool read_saved_report(const std::string& path, Dump& dump) {
+  if (!looks_like_report(path)) return false;
+  const DumpFile& file = dump.files.emplace_back(DumpFile{
+      .path = std::make_shared<const FilePath>(FilePath{path, std::string(base_name(path))}),
+      .claimed = true});
+  try {
+    read_report(file, dump);
+  } catch (const Json::exception& failure) {
+    const std::string_view message = failure.what();
+    dump.found.clear();
+    dump.add_error(file, fmt::format("the report is cut short or altered ({}); {}",
+                                     message.substr(message.find(']') + 2, 120), kRemedy));
+  } catch (const Error& failure) {
+    dump.found.clear();
+    dump.add_error(file, failure.what());
+  }
+  return true;
+}
+
+}  // namespace numcheck

@@ -1,0 +1,151 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "numcheck/compute.hpp"
+#include "numcheck/mapping.hpp"
+#include "numcheck/run.hpp"
+
+namespace numcheck {
+
+enum class Rule : std::uint8_t { automatic, noise, tolerance, exact };
+std::string_view name_of(Rule rule);
+
+/// What a run computes in, from the finest to the coarsest.
+enum class Precision : std::uint8_t { f64, f32, tf32, f16, bf16, e4m3, e5m2 };
+std::string_view name_of(Precision precision);
+Precision precision_of(DType type);
+
+struct DiffOptions {
+  Rule rule = Rule::automatic;
+  Tolerance tolerance;
+  std::optional<Precision> precision;
+  Mapping mapping;
+  bool pair_by_order = false;
+  double loss_scale = 1;
+  bool ignore_missing = false;
+  bool fail_fast = false;
+  /// Applied to pairs, by the name on either side, so that it does not leave tensors unpaired.
+  std::vector<std::string> include, exclude;
+};
+
+/// Four views of the difference d = new - ref, each relative to the size of ref.
+struct Measures {
+  double l2 = 0;    ///< |d| / |ref| in the L2 norm.
+  double l1 = 0;    ///< The same in the L1 norm, which a few huge values do not dominate.
+  double bias = 0;  ///< How far the mean magnitude has moved.
+  double peak = 0;  ///< The worst element beyond a sixteenth of its own size, over the RMS.
+};
+
+enum class Verdict : std::uint8_t { identical, close, diverged };
+std::string_view name_of(Verdict verdict);
+
+/// Why a pair diverged. `near_zero` is why one did not.
+enum class Reason : std::uint8_t {
+  none,
+  near_zero,
+  shape,
+  non_finite,
+  mask,
+  integer,
+  exact,
+  tolerance,
+  zeros,
+  l2,
+  l1,
+  bias,
+  peak,
+};
+std::string_view name_of(Reason reason);
+
+struct Pair {
+  std::size_t ref = 0;    ///< A position in the REF run's tensors.
+  std::size_t other = 0;  ///< The same in NEW's.
+  Verdict verdict = Verdict::identical;
+  Reason reason = Reason::none;
+  /// One side has no values, so `error` and `max_abs` are only lower bounds.
+  bool by_figures = false;
+  Shape shape;  ///< Of what was compared, in REF's axes.
+  std::optional<Measures> error;
+  std::optional<Measures> allowed;  ///< Under the auto and noise rules.
+  Number max_abs = kUnknown;
+  Number cosine = kUnknown;
+  /// The first disagreement about NaN or Inf, or else the largest difference, in C order.
+  std::optional<std::uint64_t> worst;
+};
+
+struct Diagnosis {
+  enum class Kind : std::uint8_t {
+    scale,
+    offset,
+    transposed,
+    shifted,
+    localized,
+    zeros,
+    non_finite,
+    shape,
+    precision,
+    unrelated,
+  };
+  Kind kind;
+  std::string message;
+};
+std::string_view name_of(Diagnosis::Kind kind);
+
+struct Divergence {
+  std::size_t pair = 0;
+  std::vector<Diagnosis> diagnosis;
+  /// The values at the pair's worst element, NEW's after any scaling.
+  struct Values {
+    Number ref, other;
+  };
+  std::optional<Values> worst_values;
+  /// Whether its layer's other tensors still agree. Absent if they were not dumped.
+  std::optional<bool> inputs_agree, weights_agree;
+  /// A precision under which it would have passed, if it looks like that one's rounding.
+  std::optional<Precision> passes_as;
+};
+
+/// What the values show of how a run computed.
+struct SidePrecision {
+  Precision compute = Precision::f64;
+  Precision weights = Precision::f64;
+  /// Many of its tensors are finer than `compute`, as under autocast.
+  bool mixed = false;
+};
+
+struct DiffReport {
+  Run ref, other;
+  Rule rule = Rule::automatic;
+  Tolerance tolerance;
+  std::optional<Precision> given_precision;
+  SidePrecision ref_precision, other_precision;
+  Order order = Order::name;
+  bool order_certain = false;
+  std::string order_doubt;
+  std::vector<Pair> pairs;
+  std::optional<Divergence> divergence;
+  std::optional<std::size_t> first_different;
+  std::vector<std::size_t> only_in_ref, only_in_new;
+  bool ignore_missing = false;
+  /// The flags that would pair more of them, each as its arguments.
+  std::vector<std::string> suggested_flags;
+  bool stopped_early = false;
+  bool filtered = false;
+  /// Those of both runs, and of the comparison.
+  std::vector<Omission> errors, skipped;
+  std::vector<std::string> notes;
+
+  [[nodiscard]] bool complete() const { return !stopped_early && !filtered && errors.empty(); }
+  [[nodiscard]] bool has_unpaired() const { return !only_in_ref.empty() || !only_in_new.empty(); }
+};
+
+/// `noise` is a second healthy run, for Rule::noise.
+DiffReport diff(Run ref, Run other, std::optional<Run> noise, const DiffOptions& options,
+                const Compute& compute);
+
+}  // namespace numcheck

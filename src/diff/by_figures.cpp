@@ -1,0 +1,107 @@
+#include "src/diff/by_figures.hpp"
+
+#include <bit>
+
+#include "src/diff/precision.hpp"
+#include "src/scan/judge.hpp"
+
+namespace numcheck {
+namespace {
+
+bool differ(Count a, Count b) { return a && b && *a != *b; }
+
+/// The extremes are values of the tensor, so they show its precision.
+Grain grain_of(const Figures& figures) {
+  Grain grain;
+  for (const Number value : {figures.min, figures.max, figures.abs_min, figures.abs_max}) {
+    if (!is_known(value)) continue;
+    grain.mantissas |= std::bit_cast<std::uint64_t>(static_cast<double>(value));
+    grain.has_fractions = grain.has_fractions || value != std::trunc(value);
+  }
+  return grain;
+}
+
+Figures scaled(Figures figures, double scale) {
+  for (Number* signed_figure : {&figures.min, &figures.max, &figures.mean}) *signed_figure *= scale;
+  for (Number* size : {&figures.abs_min, &figures.abs_max, &figures.std, &figures.l2})
+    *size *= std::abs(scale);
+  if (scale < 0) {
+    std::swap(figures.min, figures.max);
+    std::swap(figures.pos_inf, figures.neg_inf);
+  }
+  return figures;
+}
+
+/// Some sources say only that there were NaN or Inf, not how many.
+bool disagree_about_non_finite(const Figures& a, const Figures& b) {
+  if (a.nan && b.nan && a.pos_inf && b.pos_inf && a.neg_inf && b.neg_inf) {
+    return a.nan != b.nan || a.pos_inf != b.pos_inf || a.neg_inf != b.neg_inf;
+  }
+  return (a.non_finite() > 0) != (b.non_finite() > 0);
+}
+
+}  // namespace
+
+bool read_figures(FiguresOf ref, FiguresOf other, const CompareOptions& options,
+                  PairEvidence& evidence) {
+  const Figures& a = ref.figures;
+  const Figures b = scaled(other.figures, options.scale);
+  Pair& pair = evidence.pair;
+  pair.verdict = Verdict::close;
+  if (differ(a.count, b.count)) {
+    pair.reason = Reason::shape;
+    return true;
+  }
+  if (options.masks_agree && is_attention_mask(ref.tensor, a) &&
+      is_attention_mask(other.tensor, other.figures)) {
+    if (differ(a.zero, b.zero)) pair.reason = Reason::mask;
+    return true;
+  }
+  if (disagree_about_non_finite(a, b)) pair.reason = Reason::non_finite;
+
+  // fmax passes over the figures that either side lacks.
+  const auto gap = [&](Number Figures::*figure) { return std::abs(b.*figure - a.*figure); };
+  const Number extremes =
+      std::fmax(std::fmax(gap(&Figures::min), gap(&Figures::max)), gap(&Figures::abs_max));
+  const auto finite = static_cast<Number>(a.count.value_or(b.count.value_or(0)) -
+                                          std::min(a.count.value_or(0), a.non_finite()));
+  const Number rms =
+      is_known(a.l2) && finite > 0 ? a.l2 / std::sqrt(finite) : std::hypot(a.mean, a.std);
+  Number moments = std::fmax(gap(&Figures::mean), gap(&Figures::std));
+  if (finite > 0) moments = std::fmax(moments, gap(&Figures::l2) / std::sqrt(finite));
+  pair.max_abs = std::fmax(extremes, moments);
+  if (!is_known(pair.max_abs))
+    return pair.reason != Reason::none || a.non_finite() > 0 || a.count == 0U;
+
+  const Number size = is_known(rms) ? rms : a.abs_max;
+  const auto over = [](Number part, Number whole) {
+    return part > 0 ? static_cast<double>(part / whole) : 0;
+  };
+  const double l2 = over(moments, size);
+  pair.error = {l2, l2, 0, over(extremes, a.abs_max)};
+  Differences& found = evidence.differences;
+  found.count = found.compared = a.count.value_or(b.count.value_or(1000));
+  found.ref_zeros = a.zero.value_or(0);
+  found.aa = size * size * found.compared;
+  found.dd = found.aa * l2 * l2;
+  found.bb = b.abs_max * b.abs_max;
+  // Sums are exact only to this, so less is no evidence of any difference.
+  const Number slack = (evidence.holds_floats ? 2e-5 : 1e-9) * size;
+  const bool counts_differ = differ(a.zero, b.zero) && !options.tolerance;
+  found.max_abs =
+      extremes > 0 || moments > slack || counts_differ ? std::fmax(pair.max_abs, slack) : 0;
+  if (const std::optional<Tolerance>& tolerance = options.tolerance) {
+    const Number most = tolerance->atol + tolerance->rtol * a.abs_max;
+    evidence.within_tolerance =
+        !(extremes > most) && !(moments > tolerance->atol + tolerance->rtol * size + slack);
+  }
+  const auto show = [](FiguresOf side) {
+    return show_precision_of_extremes(side.tensor.dtype.value_or(DType::f32),
+                                      grain_of(side.figures));
+  };
+  evidence.ref = show(ref);
+  evidence.other = show(other);
+  return true;
+}
+
+}  // namespace numcheck

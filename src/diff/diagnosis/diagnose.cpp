@@ -1,0 +1,96 @@
+#include "src/diff/diagnosis/diagnose.hpp"
+
+#include <fmt/core.h>
+
+#include "numcheck/text.hpp"
+#include "src/diff/rounding.hpp"
+
+namespace numcheck {
+namespace {
+
+using Kind = Diagnosis::Kind;
+
+/// Of a complex element, the part that differs more.
+Divergence::Values values_at(const CompareJob& job, const Shape& position) {
+  const auto read = [&](const View& view) {
+    std::array<Number, 2> parts{};
+    view.source->open()->read({position, Shape(position.size(), 1)}, [&](const std::byte* values) {
+      for (std::size_t i = 0; i < components_in(view.dtype); ++i)
+        parts.at(i) = load_value(component_of(view.dtype), values, i);
+    });
+    return parts;
+  };
+  const auto a = read(job.ref);
+  const auto b = read(job.other);
+  const std::size_t part =
+      std::isfinite(b[0] - a[0]) && !(std::abs(b[1] - a[1]) <= std::abs(b[0] - a[0])) ? 1 : 0;
+  return {a.at(part), b.at(part) * job.options.scale};
+}
+
+Diagnosis explain_non_finite(const Case& given) {
+  const Differences& found = given.evidence.differences;
+  if (given.pair.by_figures)
+    return {Kind::non_finite, "the counts of NaN, Inf or masked cells differ"};
+  const bool masks = given.pair.reason == Reason::mask;
+  return {Kind::non_finite,
+          fmt::format("{} in {} of {}",
+                      masks ? "only one side is masked" : "the sides disagree about NaN or Inf",
+                      masks ? found.mask_mismatches : found.non_finite_mismatches,
+                      counted(found.count, "value"))};
+}
+
+std::optional<Diagnosis> find_lost_precision(const Case& given) {
+  const PairEvidence& evidence = given.evidence;
+  const Precision ref = evidence.ref.computed.value_or(evidence.ref.stored);
+  const Precision other = evidence.other.computed.value_or(evidence.other.stored);
+  const Precision coarser = std::max(ref, other);
+  if (ref == other || !evidence.holds_floats || given.pair.error->l2 > 3 * roundoff(coarser) ||
+      given.pair.error->peak > 30 * roundoff(coarser) ||
+      (coarser <= given.precision && given.pair.reason >= Reason::zeros)) {
+    return std::nullopt;
+  }
+  return Diagnosis{Kind::precision,
+                   fmt::format("{} holds only {} values here, and is off by about their rounding",
+                               other > ref ? "NEW" : "REF", name_of(coarser))};
+}
+
+/// Rounding that leaves no trace in the values: tf32, or a narrow type inside a fused kernel.
+std::optional<Precision> precision_that_passes(const Case& given) {
+  const Measures& error = *given.pair.error;
+  if (given.pair.reason < Reason::l2 || error.bias > error.l1 / 4) return std::nullopt;
+  for (const Precision precision : {Precision::f32, Precision::tf32, Precision::bf16}) {
+    const double unit = roundoff(precision);
+    if (precision > given.precision && error.l2 <= 4 * unit && error.peak <= 30 * unit)
+      return precision;
+  }
+  return std::nullopt;
+}
+
+std::vector<Diagnosis> explain(const Case& given) {
+  const Differences& found = given.evidence.differences;
+  if (given.pair.reason == Reason::shape) return explain_shapes(given);
+  if (given.pair.reason == Reason::non_finite || given.pair.reason == Reason::mask)
+    return {explain_non_finite(given)};
+  if (found.bb == 0 || found.aa == 0)
+    return {{Kind::zeros, found.bb == 0 ? "NEW is all zeros" : "REF is all zeros, and NEW is not"}};
+  if (given.pair.by_figures || is_complex(given.job.ref.dtype)) return {};
+  if (std::optional<Diagnosis> region = find_region(given)) return {*region};
+  std::vector<Diagnosis> patterns = find_patterns(given);
+  if (!patterns.empty()) return patterns;
+  if (std::optional<Diagnosis> lost = find_lost_precision(given)) return {*lost};
+  return {};
+}
+
+}  // namespace
+
+void diagnose(const Case& given, Divergence& divergence) {
+  if (given.pair.worst)
+    divergence.worst_values = values_at(given.job, unravel(*given.pair.worst, given.pair.shape));
+  divergence.diagnosis = explain(given);
+  const bool unexplained =
+      divergence.diagnosis.empty() || divergence.diagnosis.front().kind == Kind::precision;
+  if (unexplained && given.pair.error && !given.pair.by_figures)
+    divergence.passes_as = precision_that_passes(given);
+}
+
+}  // namespace numcheck

@@ -1,0 +1,34 @@
+#pragma once
+
+// A second look at the first divergence. Each kind is claimed only if undoing it leaves no more
+// than rounding, since a wrong diagnosis is worse than none.
+
+#include <optional>
+#include <vector>
+
+#include "src/diff/evidence.hpp"
+
+namespace numcheck {
+
+struct Case {
+  const CompareJob& job;
+  const PairEvidence& evidence;
+  const Pair& pair;
+  /// The relative error that rounding would explain here.
+  double rounding;
+  Precision precision;
+};
+
+/// Fills in the diagnosis and the worst element's values. Throws Error if reading fails.
+void diagnose(const Case& given, Divergence& divergence);
+
+/// Whether the difference is confined to a small region. Reads the whole pair twice.
+std::optional<Diagnosis> find_region(const Case& given);
+
+/// Scale, offset, transposition or shift, fitted on at most a million elements.
+std::vector<Diagnosis> find_patterns(const Case& given);
+
+/// For shapes that differ: whether the values are the same but permuted, reshaped or padded.
+std::vector<Diagnosis> explain_shapes(const Case& given);
+
+}  // namespace numcheck

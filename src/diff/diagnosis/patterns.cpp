@@ -1,0 +1,194 @@
+#include <algorithm>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "src/diff/diagnosis/diagnose.hpp"
+#include "src/diff/diagnosis/window.hpp"
+
+namespace numcheck {
+namespace {
+
+using Kind = Diagnosis::Kind;
+using Rows = Eigen::Array<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+
+/// With so few values, almost any pattern would fit.
+constexpr Eigen::Index kFewest = 4;
+
+std::string factor_text(double factor) {
+  const std::string text = fmt::format("{:.{}g}", factor,
+                                       std::abs(factor - 1) < 0.01                             ? 6
+                                       : std::abs(factor) < 1000 && std::abs(factor - 1) > 0.1 ? 3
+                                                                                               : 4);
+  return text.find_first_of(".e") == std::string::npos ? text + ".0" : text;
+}
+
+class Fitter {
+ public:
+  explicit Fitter(const Case& given)
+      : given_(given),
+        box_(window_around(given.pair.shape,
+                           unravel(given.pair.worst.value_or(0), given.pair.shape))),
+        ref_(load(given.job.ref, box_)),
+        other_(load(given.job.other, box_) * given.job.options.scale) {
+    const Eigen::Array<bool, Eigen::Dynamic, 1> ordinary =
+        ref_.isFinite() && other_.isFinite() && (ref_ > -65000 || other_ > -65000);
+    ref_ = ordinary.select(ref_, 0);
+    other_ = ordinary.select(other_, 0);
+    error_ = relative_error(ref_, other_);
+  }
+
+  std::vector<Diagnosis> run() {
+    if ((ref_ != 0).count() < kFewest) return {};
+    for (const auto fit : {&Fitter::fit_scale, &Fitter::fit_offset, &Fitter::fit_swap,
+                           &Fitter::fit_shift, &Fitter::fit_channels, &Fitter::fit_nothing}) {
+      if (std::optional<Diagnosis> found = (this->*fit)()) {
+        if (box_.extent != given_.pair.shape)
+          found->message += fmt::format(" (judged on a part of shape {})", to_string(box_.extent));
+        return {*found};
+      }
+    }
+    return {};
+  }
+
+ private:
+  [[nodiscard]] bool explains(double left) const {
+    return left <= given_.rounding && left <= 0.4 * error_;
+  }
+
+  /// One row for each index along `axis`.
+  [[nodiscard]] Rows rows_of(const Array& values, std::size_t axis) const {
+    AxisOrder axes = c_order(box_.extent.size());
+    std::rotate(axes.begin(), axes.begin() + axis, axes.begin() + axis + 1);
+    const auto count = static_cast<Eigen::Index>(box_.extent[axis]);
+    return Eigen::Map<const Rows>(permuted(values, box_.extent, axes).data(), count,
+                                  values.size() / count);
+  }
+  static Array flat(const Rows& rows) { return Eigen::Map<const Array>(rows.data(), rows.size()); }
+
+  std::optional<Diagnosis> fit_scale() {
+    const double factor = (ref_ * other_).sum() / ref_.square().sum();
+    const Differences& all = given_.evidence.differences;
+    if (!explains(relative_error(ref_, other_ / factor)) ||
+        !(std::abs((1 + all.ad / all.aa) / factor - 1) < 0.01))
+      return std::nullopt;
+    const std::string inverse =
+        std::abs(factor) < 0.5 ? fmt::format(", that is 1/{:.3g}", 1 / factor) : "";
+    return Diagnosis{Kind::scale, fmt::format("NEW is {}x REF{}", factor_text(factor), inverse)};
+  }
+
+  std::optional<Diagnosis> fit_offset() {
+    const double offset = (other_ - ref_).mean();
+    if (!explains(relative_error(ref_, other_ - offset))) return std::nullopt;
+    return Diagnosis{Kind::offset, fmt::format("NEW is REF {} {:.3g}",
+                                               offset < 0 ? "minus" : "plus", std::abs(offset))};
+  }
+
+  std::optional<Diagnosis> fit_swap() {
+    const Shape& shape = box_.extent;
+    for (std::size_t second = shape.size(); second-- > 1;) {
+      for (std::size_t first = second; first-- > 0;) {
+        if (shape[first] == 1 || shape[second] == 1) continue;
+        AxisOrder axes = c_order(shape.size());
+        std::swap(axes[first], axes[second]);
+        if (!explains(relative_error(permuted(ref_, shape, axes), other_))) {
+          // Or NEW was permuted the other way, and then viewed in REF's shape.
+          Shape swapped = shape;
+          std::swap(swapped[first], swapped[second]);
+          if (swapped == shape || !explains(relative_error(permuted(ref_, swapped, axes), other_)))
+            continue;
+        }
+        const std::string which = first + 2 == shape.size()
+                                      ? "the last two axes"
+                                      : fmt::format("axes {} and {}", first, second);
+        return Diagnosis{
+            Kind::transposed,
+            fmt::format("{} are swapped{}", which,
+                        shape[first] == shape[second]
+                            ? ""
+                            : " in memory, as by a reshape where a transpose was meant")};
+      }
+    }
+    return std::nullopt;
+  }
+
+  std::optional<Diagnosis> fit_shift() {
+    constexpr std::array<std::string_view, 5> kSteps = {"", "one", "two", "three", "four"};
+    for (std::size_t axis = 0; axis < box_.extent.size(); ++axis) {
+      const Rows a = rows_of(ref_, axis);
+      const Rows b = rows_of(other_, axis);
+      for (Eigen::Index step = 1; step < std::ssize(kSteps) && 2 * step <= a.rows(); ++step) {
+        const Eigen::Index rows = a.rows() - step;
+        // If the rows that overlap agree as they are, the fault is in the others.
+        const auto moved = [&](Eigen::Index from, Eigen::Index to) {
+          const Array there = flat(b.middleRows(to, rows));
+          const double left = relative_error(flat(a.middleRows(from, rows)), there);
+          return there.size() >= kFewest && explains(left) &&
+                 left <= 0.25 * relative_error(flat(a.middleRows(to, rows)), there);
+        };
+        const bool later = moved(0, step);
+        if (!later && !moved(step, 0)) continue;
+        return Diagnosis{Kind::shifted,
+                         fmt::format("shifted by {} along axis {}: NEW[i] is REF[i {} {}]",
+                                     kSteps.at(step), axis, later ? '-' : '+', step)};
+      }
+    }
+    return std::nullopt;
+  }
+
+  /// Rows that are all alike would make any error look like one of each channel, so what is left
+  /// must be small beside the variation within a channel too.
+  std::optional<Diagnosis> fit_channels() {
+    for (std::size_t axis = box_.extent.size(); axis-- > 0;) {
+      const Rows a = rows_of(ref_, axis);
+      const Rows b = rows_of(other_, axis);
+      if (a.cols() < kFewest || a.rows() < 2) continue;
+      const bool holds_channels =
+          axis + 1 == box_.extent.size() || (axis == 1 && box_.extent.size() == 4);
+      const double variation = (a.colwise() - a.rowwise().mean()).abs().sum();
+      const auto undoes = [&](const Rows& restored) {
+        const double left = relative_error(flat(a), flat(restored));
+        return explains(left) && left <= 0.25 * error_ &&
+               (restored - a).abs().sum() <= given_.rounding * variation;
+      };
+      if (undoes(b.colwise() - (b - a).rowwise().mean())) {
+        return Diagnosis{Kind::offset,
+                         fmt::format("each index along axis {} is off by its own constant{}", axis,
+                                     holds_channels ? ", as from a wrong or missing bias" : "")};
+      }
+      const Array factors = (a * b).rowwise().sum() / a.square().rowwise().sum().max(1e-300);
+      if ((factors != 0).count() * 2 > factors.size() &&
+          undoes(b.colwise() / (factors == 0).select(1, factors))) {
+        return Diagnosis{
+            Kind::scale,
+            fmt::format(
+                "each index along axis {} is scaled by its own factor, from {:.3g} to {:.3g}", axis,
+                factors.minCoeff(), factors.maxCoeff())};
+      }
+    }
+    return std::nullopt;
+  }
+
+  std::optional<Diagnosis> fit_nothing() {
+    const Array a = ref_ - ref_.mean();
+    const Array b = other_ - other_.mean();
+    const double correlation = (a * b).sum() / std::sqrt(a.square().sum() * b.square().sum());
+    // By signs too: a few huge values can hide that the rest agree.
+    const double agreeing_signs = (a.sign() * b.sign()).mean();
+    if (a.size() < 64 || !(std::abs(correlation) < 0.2) || !(std::abs(agreeing_signs) < 0.3))
+      return std::nullopt;
+    return Diagnosis{Kind::unrelated,
+                     fmt::format("the values are unrelated (correlation {:.2f})", correlation)};
+  }
+
+  const Case& given_;
+  Box box_;
+  Array ref_, other_;
+  double error_ = 0;
+};
+
+}  // namespace
+
+std::vector<Diagnosis> find_patterns(const Case& given) { return Fitter(given).run(); }
+
+}  // namespace numcheck

@@ -1,0 +1,52 @@
+#include "src/diff/diagnosis/window.hpp"
+
+#include <algorithm>
+
+#include "src/kernels/differences.hpp"
+
+namespace numcheck {
+
+Box window_around(const Shape& shape, const Shape& position) {
+  Box box{Shape(shape.size()), shape};
+  for (std::size_t axis = 0; axis + 2 < shape.size(); ++axis) {
+    const std::uint64_t rest = element_count(box.extent) / shape[axis];
+    box.extent[axis] = std::clamp<std::uint64_t>(kWindowValues / rest, 1, shape[axis]);
+    box.offset[axis] = std::min(position[axis], shape[axis] - box.extent[axis]);
+  }
+  for (std::uint64_t most = kWindowValues; element_count(box.extent) > kWindowValues; most /= 2) {
+    for (std::uint64_t& extent : box.extent) extent = std::min(extent, most);
+  }
+  return box;
+}
+
+Array load(const View& view, const Box& box) {
+  Array stored(static_cast<Eigen::Index>(element_count(box.extent)));
+  view.source->open()->read(box, [&](const std::byte* values) {
+    widen({view.dtype, values}, stored.size(), stored.data());
+  });
+  Array values(stored.size());
+  copy_strided(reinterpret_cast<const std::byte*>(stored.data()),
+               dense_strides(box.extent, view.source->storage().order, sizeof(double)),
+               reinterpret_cast<std::byte*>(values.data()), c_strides(box.extent, sizeof(double)),
+               box.extent, sizeof(double));
+  return values;
+}
+
+Array permuted(const Array& values, const Shape& shape, const AxisOrder& axes) {
+  Array result(values.size());
+  copy_strided(reinterpret_cast<const std::byte*>(values.data()), c_strides(shape, sizeof(double)),
+               reinterpret_cast<std::byte*>(result.data()),
+               dense_strides(shape, axes, sizeof(double)), shape, sizeof(double));
+  return result;
+}
+
+double relative_error(const Array& ref, const Array& other) {
+  const auto ordinary = ref.isFinite() && other.isFinite() && (ref > -65000 || other > -65000);
+  const Array size = ordinary.select(ref.abs(), 0);
+  const Array error = ordinary.select((other - ref).abs(), 0);
+  if (!(size.sum() > 0)) return INFINITY;
+  return std::max(error.matrix().stableNorm() / size.matrix().stableNorm(),
+                  error.sum() / size.sum());
+}
+
+}  // namespace numcheck

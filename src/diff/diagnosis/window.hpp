@@ -1,0 +1,26 @@
+#pragma once
+
+#include <Eigen/Core>
+
+#include "src/engine/views.hpp"
+
+namespace numcheck {
+
+/// A part of a tensor in hand, in C order.
+using Array = Eigen::ArrayXd;
+
+inline constexpr std::uint64_t kWindowValues = 1 << 20;
+
+/// As much of `shape` around `position` as fits kWindowValues. The last two axes are cut last, and
+/// then alike and from their start.
+Box window_around(const Shape& shape, const Shape& position);
+
+Array load(const View& view, const Box& box);
+
+/// `values` with their axes in another order, as by NumPy's transpose.
+Array permuted(const Array& values, const Shape& shape, const AxisOrder& axes);
+
+/// The larger of the relative L2 and L1 errors, over the cells that are ordinary on both sides.
+double relative_error(const Array& ref, const Array& other);
+
+}  // namespace numcheck

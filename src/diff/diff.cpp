@@ -1,0 +1,262 @@
+#include "numcheck/diff.hpp"
+
+#include <algorithm>
+#include <unordered_map>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include "numcheck/parallel.hpp"
+#include "numcheck/text.hpp"
+#include "src/diff/diagnosis/diagnose.hpp"
+#include "src/diff/first.hpp"
+#include "src/diff/precision.hpp"
+#include "src/diff/rounding.hpp"
+#include "src/diff/suggest.hpp"
+
+namespace numcheck {
+namespace {
+
+template <class T>
+void append(std::vector<T>& to, std::vector<T> more) {
+  to.insert(to.end(), std::make_move_iterator(more.begin()), std::make_move_iterator(more.end()));
+}
+
+class Differ {
+ public:
+  Differ(DiffReport& report, const std::optional<Run>& noise, const DiffOptions& options,
+         const Compute& compute)
+      : report_(report),
+        noise_run_(noise),
+        options_(options),
+        compute_(compute),
+        pairing_(pair_runs(report.ref, report.other, options)),
+        judging_{pairing_.follows_other ? report.other : report.ref,
+                 pairing_.follows_other ? &Match::other : &Match::ref, pairing_.matches,
+                 options.rule} {}
+
+  void run() {
+    report_unpaired();
+    if (noise_run_) measure_noise();
+    compare_pairs();
+    const std::optional<First> first = find_first(report_.pairs, judging_);
+    report_.order = judging_.lead.order;
+    report_.order_certain = first ? first->certain : judging_.lead.order_certain();
+    report_.order_doubt = judging_.lead.order_doubt.empty()
+                              ? "several layers share one time or position"
+                              : judging_.lead.order_doubt;
+    if (first) look_again(report_.divergence.emplace(first->divergence));
+    remove_unread();
+    add_notes();
+  }
+
+ private:
+  void report_unpaired() {
+    report_.suggested_flags = suggest_flags(report_.ref, report_.other, pairing_, options_);
+    report_.filtered = report_.filtered || pairing_.filtered;
+    append(report_.errors, pairing_.errors);
+    append(report_.notes, pairing_.notes);
+    const auto add = [&](const Run& run, const std::vector<std::size_t>& places,
+                         std::vector<std::size_t>& list) {
+      for (const std::size_t i : places) {
+        run.tensors[i].error ? report_.errors.push_back(error_of(run.tensors[i]))
+                             : list.push_back(i);
+      }
+    };
+    add(report_.ref, pairing_.only_in_ref, report_.only_in_ref);
+    add(report_.other, pairing_.only_in_new, report_.only_in_new);
+    if (pairing_.matches.empty() && report_.errors.empty()) {
+      report_.errors.push_back(
+          {.reason = report_.has_unpaired()
+                         ? "nothing to compare: no tensor of NEW pairs with one of REF; numcheck "
+                           "ls shows "
+                           "the names and batches, and --map or --pair order can pair them"
+                         : "nothing to compare: the filters match no tensor"});
+    }
+  }
+
+  /// The second healthy run is named as REF is, so no map applies to it.
+  void measure_noise() {
+    const DiffOptions plain{.include = options_.include, .exclude = options_.exclude};
+    noise_ = gather_evidence(report_.ref, *noise_run_,
+                             pair_runs(report_.ref, *noise_run_, plain).matches, plain, compute_);
+    std::unordered_map<std::size_t, const PairEvidence*> by_ref;
+    for (const PairEvidence& evidence : noise_) {
+      if (evidence.error) report_.errors.push_back(*evidence.error);
+      if (evidence.pair.error && evidence.pair.verdict != Verdict::diverged)
+        by_ref[evidence.match.ref] = &evidence;
+    }
+    for (const Match& match : pairing_.matches) noise_of_pair_.push_back(by_ref[match.ref]);
+    judging_.noise = noise_of_pair_;
+    const auto lacking = static_cast<std::size_t>(std::ranges::count(noise_of_pair_, nullptr));
+    if (lacking > 0 && lacking == noise_of_pair_.size()) {
+      report_.errors.push_back(
+          {.reason =
+               "--noise: none of its tensors pairs with those of REF; it must be named as REF is"});
+    } else if (lacking > 0) {
+      report_.notes.push_back(
+          fmt::format("--noise gives no measure for {}, judged by those before them",
+                      counted(lacking, "tensor")));
+    }
+  }
+
+  /// With --fail-fast, reading goes in steps that end with a frame. They grow, so that judging
+  /// everything again after each stays cheap.
+  [[nodiscard]] std::size_t end_of_step(std::size_t begin) const {
+    constexpr std::uint64_t kStepBytes = 32 << 20;
+    const std::vector<Match>& matches = pairing_.matches;
+    if (!options_.fail_fast) return matches.size();
+    std::size_t end = begin;
+    for (std::uint64_t bytes = 0;
+         end < matches.size() &&
+         ((bytes < kStepBytes && end < begin + 16) || end < begin + begin / 16);
+         ++end) {
+      bytes += judging_.tensor_of(matches[end]).bytes();
+    }
+    return end_of_frame(end);
+  }
+
+  [[nodiscard]] std::size_t end_of_frame(std::size_t end) const {
+    const std::vector<Match>& matches = pairing_.matches;
+    const auto continues = [&](const Tensor& a, const Tensor& b) {
+      return a.layer == b.layer && a.call == b.call && a.shares_pass_with(b);
+    };
+    while (end < matches.size() &&
+           continues(judging_.tensor_of(matches[end - 1]), judging_.tensor_of(matches[end])))
+      ++end;
+    return end;
+  }
+
+  void compare_pairs() {
+    const std::span<const Match> matches = pairing_.matches;
+    Compute quiet = compute_;
+    if (options_.fail_fast) quiet.progress = nullptr;
+    while (evidence_.size() < matches.size()) {
+      const std::size_t begin = evidence_.size();
+      append(evidence_,
+             gather_evidence(report_.ref, report_.other,
+                             matches.subspan(begin, end_of_step(begin) - begin), options_, quiet));
+      judge();
+      const auto bad = std::ranges::find(report_.pairs, Verdict::diverged, &Pair::verdict);
+      if (!options_.fail_fast || bad == report_.pairs.end()) continue;
+      const std::size_t kept =
+          end_of_frame(static_cast<std::size_t>(bad - report_.pairs.begin()) + 1);
+      report_.stopped_early = kept < matches.size();
+      report_.pairs.resize(kept);
+      evidence_.resize(kept);
+      break;
+    }
+  }
+
+  void judge() {
+    report_.ref_precision = infer_precision(evidence_, &PairEvidence::ref);
+    report_.other_precision = infer_precision(evidence_, &PairEvidence::other);
+    // Measured noise leaves nothing to infer from NEW.
+    const SidePrecision other =
+        noise_run_ ? infer_precision(noise_, &PairEvidence::other) : report_.other_precision;
+    judging_.compute =
+        options_.precision.value_or(std::max(report_.ref_precision.compute, other.compute));
+    judging_.weights =
+        options_.precision.value_or(std::max(report_.ref_precision.weights, other.weights));
+    report_.pairs = judge_pairs(evidence_, judging_);
+  }
+
+  void look_again(Divergence& divergence) {
+    const PairEvidence& evidence = evidence_[divergence.pair];
+    const Pair& pair = report_.pairs[divergence.pair];
+    const Tensor& other = report_.other.tensors[pair.other];
+    try {
+      const CompareJob job =
+          make_job(report_.ref.tensors[pair.ref], other, evidence.match.rule, options_);
+      const Precision stored = std::max(precision_of(job.ref.dtype), precision_of(job.other.dtype));
+      const double rounding =
+          pair.allowed ? pair.allowed->l2 : 8 * roundoff(std::max(judging_.compute, stored));
+      diagnose({job, evidence, pair, std::min(rounding, 0.3), judging_.compute}, divergence);
+    } catch (const std::exception& failure) {
+      report_.errors.push_back({other.file->path, other.name, explain(failure), other.batch});
+    }
+  }
+
+  void remove_unread() {
+    std::vector<Pair> kept;
+    kept.reserve(evidence_.size());
+    for (std::size_t i = 0; i < evidence_.size(); ++i) {
+      if (evidence_[i].error) {
+        report_.errors.push_back(*evidence_[i].error);
+        continue;
+      }
+      Pair& pair = report_.pairs[i];
+      if (evidence_[i].within_tolerance || !evidence_[i].holds_floats ||
+          options_.rule == Rule::exact)
+        pair.allowed.reset();
+      if (report_.divergence && report_.divergence->pair == i)
+        report_.divergence->pair = kept.size();
+      if (!report_.first_different && pair.verdict != Verdict::identical)
+        report_.first_different = kept.size();
+      kept.push_back(std::move(pair));
+    }
+    report_.pairs = std::move(kept);
+  }
+
+  void add_notes() {
+    if (const auto count =
+            static_cast<std::size_t>(std::ranges::count_if(report_.pairs, &Pair::by_figures));
+        count > 0) {
+      report_.notes.push_back(fmt::format(
+          "{} compared by statistics alone, which are weaker evidence than values: they miss "
+          "transposed, shifted and small local errors",
+          counted(count, "pair")));
+    }
+    const auto has_gradient = [](const PairEvidence& evidence) {
+      return is_gradient(evidence.role);
+    };
+    if (options_.loss_scale != 1 && !report_.stopped_early &&
+        std::ranges::none_of(evidence_, has_gradient)) {
+      report_.notes.emplace_back(
+          "--loss-scale: no tensor is a gradient; numcheck ls shows the roles");
+    }
+    const auto spoiled = std::ranges::find_if(
+        evidence_, [](const PairEvidence& e) { return e.differences.shared_nans > 0; });
+    if (spoiled != evidence_.end()) {
+      report_.notes.push_back(fmt::format(
+          "both runs have NaN in the same places, first in {}; numcheck scan finds its cause",
+          report_.ref.tensors[spoiled->match.ref].name));
+    }
+  }
+
+  DiffReport& report_;
+  const std::optional<Run>& noise_run_;
+  const DiffOptions& options_;
+  const Compute& compute_;
+  Pairing pairing_;
+  Judging judging_;
+  std::vector<PairEvidence> evidence_, noise_;
+  std::vector<const PairEvidence*> noise_of_pair_;
+};
+
+void take_omissions(Run& run, std::string_view side, DiffReport& report) {
+  append(report.errors, std::exchange(run.errors, {}));
+  append(report.skipped, std::exchange(run.skipped, {}));
+  for (const std::string& note : run.notes)
+    report.notes.push_back(fmt::format("{}: {}", side, note));
+  report.filtered = report.filtered || run.filtered;
+}
+
+}  // namespace
+
+DiffReport diff(Run ref, Run other, std::optional<Run> noise, const DiffOptions& options,
+                const Compute& compute) {
+  DiffReport report{.ref = std::move(ref),
+                    .other = std::move(other),
+                    .rule = options.rule,
+                    .tolerance = options.tolerance,
+                    .given_precision = options.precision,
+                    .ignore_missing = options.ignore_missing};
+  take_omissions(report.ref, "REF", report);
+  take_omissions(report.other, "NEW", report);
+  if (noise) take_omissions(*noise, "--noise", report);
+  Differ(report, noise, options, compute).run();
+  return report;
+}
+
+}  // namespace numcheck

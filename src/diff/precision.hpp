@@ -1,0 +1,18 @@
+#pragma once
+
+// Inferring how a run computed. A bf16 run that was saved as f32 shows in its unused mantissa bits.
+
+#include <span>
+
+#include "src/diff/evidence.hpp"
+
+namespace numcheck {
+
+/// What `count` values show. `facing` is the other side of their pair.
+Shown show_precision(DType type, const Grain& grain, const Grain& facing, std::uint64_t count);
+Shown show_precision_of_extremes(DType type, const Grain& grain);
+
+/// The coarsest precision that a fair share of one side's tensors show.
+SidePrecision infer_precision(std::span<const PairEvidence> pairs, Shown PairEvidence::*side);
+
+}  // namespace numcheck

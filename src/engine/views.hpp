@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+
+#include "numcheck/dtype.hpp"
+#include "numcheck/source.hpp"
+
+namespace numcheck {
+
+/// Values in some shape. Its variations read the same bytes, and copy nothing beforehand.
+struct View {
+  std::shared_ptr<const Source> source;
+  DType dtype = DType::f32;
+  Shape shape;
+
+  [[nodiscard]] View permuted(const AxisOrder& axes) const;
+  [[nodiscard]] View sliced(const Box& box) const;
+  /// `to` must differ from the shape only by axes of length 1, unless the shape has one axis.
+  [[nodiscard]] View reshaped(const Shape& to) const;
+};
+
+Shape without_unit_axes(Shape shape);
+
+}  // namespace numcheck
