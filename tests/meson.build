@@ -6,8 +6,10 @@ endif
 unit_tests = executable(
   'unit_tests',
   files(
+    'unit/compare_kernel_test.cpp',
     'unit/main.cpp',
     'unit/naming_test.cpp',
+    'unit/rounding_test.cpp',
     'unit/scan_kernel_test.cpp',
     'unit/schedule_test.cpp',
   ),

@@ -75,6 +75,10 @@ def ls(*args, status=0, **options):
     return report("ls", *args, status=status, **options)
 
 
+def diff(*args, status=0, **options):
+    return report("diff", *args, status=status, **options)
+
+
 def names(parsed):
     return [tensor["name"] for tensor in parsed["tensors"]]
 

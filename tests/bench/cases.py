@@ -1,10 +1,12 @@
 """The benchmark's work. Each case writes its files and returns the paths to give numcheck."""
 
 import sys
+import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import h5py
 import ml_dtypes
 import numpy as np
 
@@ -49,6 +51,47 @@ def sparse(folder):
     return [folder]
 
 
+def two_runs(new_dtype, hdf5=False, files=64):
+    """REF in f32, and NEW a rounding away from it."""
+
+    def make(folder):
+        sides = folder / "ref", folder / "new"
+        for side in sides:
+            side.mkdir()
+        for name, array in activations(np.float32, files):
+            rounded = np.nextafter(array, 9) if new_dtype == np.float32 else array.astype(new_dtype)
+            for side, values in zip(sides, (array, rounded), strict=True):
+                if hdf5:
+                    with h5py.File(side / "run.h5", "a") as file:
+                        file[name] = values
+                else:
+                    np.save(side / f"{name}.npy", values)
+        return sides
+
+    return make
+
+
+def h5diff(paths):
+    return ["h5diff", "--relative=0.01", *(path / "run.h5" for path in paths)]
+
+
+def crosswise(folder):
+    """The worst layouts for each other: two deflate streams, one of them in Fortran order."""
+    [(_, array)] = activations(np.float32, files=1, total=GIB // 2)
+    array = array.reshape(16384, -1).round()
+    for side, values in (("ref", array), ("new", np.asfortranarray(array))):
+        (folder / side).mkdir()
+        with (
+            zipfile.ZipFile(
+                folder / side / "x.npz", "w", zipfile.ZIP_DEFLATED, compresslevel=1
+            ) as archive,
+            archive.open("x.npy", "w") as member,
+        ):
+            np.save(member, values)
+    return folder / "ref", folder / "new"
+
+
+DIFF_PEERS = {"NumPy": script("numpy_diff")}
 SCAN_PEERS = {"NumPy": script("numpy_scan"), "PyTorch": script("torch_scan")}
 
 CASES = [
@@ -56,4 +99,18 @@ CASES = [
     Case("scan 1 GiB of f16, .npy", npy(np.float16), SCAN_PEERS),
     Case("scan 1 GiB of bf16, .npy", npy(ml_dtypes.bfloat16), SCAN_PEERS),
     Case("scan one sparse tensor of 30 GiB", sparse, rounds=1),
+    Case("diff 1 GiB of f32 against f32, .npy", two_runs(np.float32), DIFF_PEERS, "diff"),
+    Case("diff 1 GiB of f32 against bf16, .npy", two_runs(ml_dtypes.bfloat16), DIFF_PEERS, "diff"),
+    Case(
+        "diff 1 GiB of f32 against f32, HDF5",
+        two_runs(np.float32, hdf5=True),
+        {"h5diff": h5diff},
+        "diff",
+    ),
+    Case(
+        "diff one deflated 512 MiB tensor against its Fortran twin",
+        crosswise,
+        command="diff",
+        rounds=1,
+    ),
 ]

@@ -76,6 +76,18 @@ def torch_scan(folder):
         )
 
 
+def numpy_diff(ref, new):
+    for a, b in zip(load_all(ref), load_all(new), strict=True):
+        a, b = np.asarray(a, np.float32).ravel(), np.asarray(b, np.float32).ravel()
+        difference = b - a
+        norm_a, norm_b = np.linalg.norm(a), np.linalg.norm(b)
+        yield (
+            np.linalg.norm(difference) / norm_a,
+            a @ b / norm_a / norm_b,
+            np.abs(difference).argmax(),
+        )
+
+
 if __name__ == "__main__":
     for result in globals()[sys.argv[1]](*sys.argv[2:]):
         print(result)

@@ -57,7 +57,7 @@ def measure(case, folder, options):
     seconds, *floor = (statistics.median(column) for column in zip(*rounds[1:], strict=True))
     peers = []
     for name, peer in ({} if options.no_peers else case.peers).items():
-        slower = statistics.median(timed(peer(paths)) for _ in range(3)) / seconds
+        slower = timed(peer(paths)) / seconds
         peers.append(f"{name} {slower:.0f}x" if slower >= 10 else f"{name} {slower:.1f}x")
     cells = [
         f"{seconds * 1000:.0f} ms",

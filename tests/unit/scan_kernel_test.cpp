@@ -83,12 +83,6 @@ void check_series(DType type, const Make& make) {
   check_against_plain_loop(type, bytes_of(values).data(), values.size());
 }
 
-std::vector<DType> real_types() {
-  std::vector<DType> types;
-  for (int i = 0; i < static_cast<int>(DType::c64); ++i) types.push_back(static_cast<DType>(i));
-  return types;
-}
-
 }  // namespace
 
 TEST_CASE("every 8- and 16-bit pattern, together and alone") {

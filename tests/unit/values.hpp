@@ -66,6 +66,12 @@ Bytes bytes_of(const std::vector<T>& values) {
   return bytes;
 }
 
+inline std::vector<DType> real_types() {
+  std::vector<DType> types(static_cast<std::size_t>(DType::c64));
+  for (std::size_t i = 0; i < types.size(); ++i) types[i] = static_cast<DType>(i);
+  return types;
+}
+
 /// Runs `check` with each SIMD target in force.
 template <class Check>
 void on_every_target(const Check& check) {

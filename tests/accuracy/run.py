@@ -1,0 +1,146 @@
+"""How often diff tells a bug from rounding, on pretrained models. Prints Markdown."""
+
+import argparse
+import shutil
+import statistics
+import sys
+from collections import Counter, defaultdict
+from pathlib import Path
+
+from tests.accuracy import scoring
+from tests.accuracy.bugs import scaled_by, with_noise
+from tests.accuracy.families import FAMILIES
+from tests.accuracy.pairs import PairMaker, pairs_of
+
+SIZES = [step * 10.0**exponent for exponent in range(-6, 0) for step in (1, 2, 5)]
+
+
+def print_table(heading, rows):
+    for row in [heading, ["---"] * len(heading), *rows]:
+        print("|", " | ".join(map(str, row)), "|")
+    print(flush=True)
+
+
+def score(pair, with_peers):
+    found = scoring.diff(pair)
+    answers = {"numcheck": scoring.answer(found), "baseline": scoring.from_baseline(pair)}
+    answers |= scoring.peer_answers(pair) if with_peers else {}
+    thin = {} if "bug" in pair else scoring.thin_alarms(pair, found)
+    return pair | {"answers": answers, "thin": thin, "first": found["first_divergent"]}
+
+
+def summary_row(title, pairs):
+    healthy = [pair for pair in pairs if "bug" not in pair]
+    bugs = [pair for pair in pairs if "bug" in pair]
+    cells = [
+        f"{sum(pair['answers'][rule] is not None for pair in healthy)}, "
+        f"{sum(pair['answers'][rule] == scoring.truth(pair) for pair in bugs)}"
+        for rule in pairs[0]["answers"]
+    ]
+    return [title, f"{len(healthy)}, {len(bugs)}", *cells]
+
+
+def print_scores(families, scored):
+    groups = {family.name: [family.name] for family in families}
+    groups["Tuned on"] = [family.name for family in families if family.tuned_on]
+    groups["Held out"] = [family.name for family in families if not family.tuned_on]
+    groups["All"] = [family.name for family in families]
+    print("Each rule's false alarms, and the bug pairs in which it names the exact first tensor:\n")
+    print_table(
+        ["Family", "Healthy, bug pairs", *scored[0]["answers"]],
+        [
+            summary_row(title, [p for p in scored if p["family"] in names])
+            for title, names in groups.items()
+            if names
+        ],
+    )
+    describe = lambda pair: [pair["family"], pair["style"], pair["way"], pair.get("bug", "healthy")]  # noqa: E731
+    wrong = [pair for pair in scored if pair["answers"]["numcheck"] != scoring.truth(pair)]
+    print_table(
+        ["Family", "Dump", "NEW", "Bug", "Truth", "numcheck"],
+        [
+            [*describe(pair), scoring.truth(pair), pair["answers"]["numcheck"] or "match"]
+            for pair in wrong
+        ],
+    )
+    thin = [(pair, view, alarm) for pair in scored for view, alarm in pair["thin"].items()]
+    print(
+        f"Thinner dumps of the healthy runs: {sum(bool(t[2]) for t in thin)} false alarms in {len(thin)}\n"
+    )
+    print_table(
+        ["Family", "Dump", "NEW", "", "View", "Alarm"],
+        [[*describe(p), v, a] for p, v, a in thin if a],
+    )
+    kinds = defaultdict(Counter)
+    for pair in scored:
+        if "bug" in pair and pair not in wrong:
+            kinds[pair["bug"]][
+                " and ".join(d["kind"] for d in pair["first"]["diagnosis"]) or "none"
+            ] += 1
+    print_table(
+        ["Bug", "Diagnoses"],
+        [[bug, ", ".join(f"{k} {n}" for k, n in c.most_common())] for bug, c in kinds.items()],
+    )
+
+
+def smallest_seen(maker, way, bug_of):
+    """Bisects for the least size of a bug, in one random layer, that is named exactly."""
+    state, low, high = maker.random.getstate(), 0, len(SIZES)
+    while low < high:
+        middle = (low + high) // 2
+        maker.random.setstate(state)
+        pair = maker.bug_pair("outputs", bug_of(SIZES[middle]), way)
+        seen = pair and scoring.answer(scoring.diff(pair)) == scoring.truth(pair)
+        low, high = (low, middle) if seen else (middle + 1, high)
+    return [*SIZES, 1][low]
+
+
+def print_sensitivity(families, folder):
+    sizes = defaultdict(list)
+    for family in families:
+        maker = PairMaker(family, folder)
+        for way in ("f32 eager", "f16", "bf16"):
+            for bug_of in (scaled_by, with_noise):
+                sizes[way, bug_of].append(smallest_seen(maker, way, bug_of))
+        shutil.rmtree(folder)
+    spread = lambda found: f"{statistics.median_low(found):g} ({min(found):g} to {max(found):g})"  # noqa: E731
+    print(
+        "The smallest relative error seen in one layer, as the median and range over the families:\n"
+    )
+    print_table(
+        ["NEW", "A common factor", "Noise"],
+        [
+            [
+                scoring.precision_of(way),
+                spread(sizes[way, scaled_by]),
+                spread(sizes[way, with_noise]),
+            ]
+            for way in ("f32 eager", "f16", "bf16")
+        ],
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("families", nargs="*", help="all by default")
+    parser.add_argument(
+        "--dumps", type=Path, default=Path("build/accuracy"), help="kept for the next run"
+    )
+    parser.add_argument(
+        "--quick", action="store_true", help="no peers and no search for the smallest error"
+    )
+    options = parser.parse_args()
+    families = [family for family in FAMILIES if family.name in (options.families or [family.name])]
+    scored = []
+    for family in families:
+        print(f"{family.name}...", file=sys.stderr)
+        scored += [
+            score(pair, not options.quick) for pair in pairs_of(family, options.dumps / family.name)
+        ]
+    print_scores(families, scored)
+    if not options.quick:
+        print_sensitivity(families, options.dumps / "sensitivity")
+
+
+if __name__ == "__main__":
+    main()

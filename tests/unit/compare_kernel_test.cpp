@@ -1,0 +1,114 @@
+#include <algorithm>
+#include <random>
+
+#include "src/kernels/differences.hpp"
+#include "tests/unit/values.hpp"
+
+namespace numcheck::test {
+namespace {
+
+Differences plain_compare(Values ref, Values other, std::size_t count,
+                          const CompareOptions& options) {
+  Differences found{.count = count};
+  for (std::size_t i = 0; i < count; ++i) {
+    const Number a = decode(ref.type, ref.bytes, i).value;
+    const Number b = decode(other.type, other.bytes, i).value * options.scale;
+    if (!std::isfinite(a) || !std::isfinite(b)) {
+      if (a == b || (std::isnan(a) && std::isnan(b))) continue;
+      if (found.non_finite_mismatches++ == 0) found.first_mismatch = i;
+      continue;
+    }
+    const Number size = std::abs(b - a);
+    ++found.compared;
+    found.ref_zeros += a == 0 ? 1 : 0;
+    found.aa += a * a;
+    found.bb += b * b;
+    found.dd += size * size;
+    found.abs_d += size;
+    found.max_abs = std::max(found.max_abs, size);
+    found.violates_tolerance =
+        found.violates_tolerance || size > options.tolerance->rtol * std::abs(a);
+  }
+  return found;
+}
+
+void check_against_plain_loop(Values ref, Values other, std::size_t count, double scale = 1) {
+  CAPTURE(std::string(name_of(ref.type)));
+  CAPTURE(std::string(name_of(other.type)));
+  CAPTURE(count);
+  const CompareOptions options{.scale = scale, .tolerance = Tolerance{.rtol = 0.125}};
+  const Differences expected = plain_compare(ref, other, count, options);
+  on_every_target([&] {
+    const Differences got = compare_values(ref, other, count, options);
+    REQUIRE(got.compared == expected.compared);
+    REQUIRE(got.ref_zeros == expected.ref_zeros);
+    REQUIRE(got.non_finite_mismatches == expected.non_finite_mismatches);
+    REQUIRE(got.first_mismatch == expected.first_mismatch);
+    REQUIRE(got.violates_tolerance == expected.violates_tolerance);
+    for (const auto sum : {&Differences::aa, &Differences::bb, &Differences::dd,
+                           &Differences::abs_d, &Differences::max_abs}) {
+      REQUIRE(std::abs(got.*sum - expected.*sum) <= 2e-5 * expected.*sum);
+    }
+    if (expected.max_abs == 0) return;
+    const Number there = decode(other.type, other.bytes, got.worst).value * scale -
+                         decode(ref.type, ref.bytes, got.worst).value;
+    REQUIRE(std::abs(there) >= expected.max_abs * (1 - 1e-6));
+  });
+}
+
+/// Random patterns, of which those outside `least` to `most` in size are drawn again.
+Bytes draw(DType type, std::size_t count, Number least, Number most, std::mt19937_64& random) {
+  const std::size_t size = size_of(type);
+  Bytes bytes(1 + count * size);
+  for (std::size_t i = 0; i < count; ++i) {
+    for (Number value = -1; value < least || value > most || (std::isnan(value) && least > 0);) {
+      const std::uint64_t bits = is_float(type) || least == 0 ? random() : random() % 100;
+      std::memcpy(bytes.data() + 1 + i * size, &bits, size);
+      value = std::abs(decode(type, bytes.data() + 1, i).value);
+    }
+  }
+  return bytes;
+}
+
+}  // namespace
+
+TEST_CASE("any type against any other, with ordinary values and with random bits") {
+  std::mt19937_64 random(3);
+  for (const bool ordinary : {true, false}) {
+    std::vector<Bytes> data;
+    for (const DType type : real_types())
+      data.push_back(draw(type, 8300, ordinary ? 0.01 : 0, ordinary ? 100 : INFINITY,
+                          random));  // NOLINT(performance-inefficient-vector-operation)
+    for (const DType a : real_types()) {
+      for (const DType b : real_types()) {
+        const Values ref{a, data[static_cast<std::size_t>(a)].data() + 1};
+        const Values other{b, data[static_cast<std::size_t>(b)].data() + 1};
+        for (const std::size_t count : {0, 1, 15, 17, 4097})
+          check_against_plain_loop(ref, other.from(7), count);
+        check_against_plain_loop(ref, other, 8300, ordinary ? 0.25 : 1);
+      }
+    }
+  }
+}
+
+TEST_CASE("one odd value is seen at each position") {
+  for (std::size_t at = 0; at < 4130; at += at < 40 || at > 4080 ? 1 : 257) {
+    for (const std::uint16_t odd : {0x7E00, 0x7C00, 0xFC00, 0x3C01, 0x0001}) {
+      const std::vector<float> ref(4130, 1);
+      std::vector<std::uint16_t> other(ref.size(), 0x3C00);
+      other[at] = odd;
+      check_against_plain_loop({DType::f32, bytes_of(ref).data()},
+                               {DType::f16, bytes_of(other).data()}, ref.size());
+    }
+  }
+}
+
+TEST_CASE("squares neither overflow nor vanish") {
+  for (const float size : {1e-42F, 1e-30F, 1e-18F, 1e25F, 3e38F}) {
+    const Bytes ref = bytes_of(std::vector<float>(100, size));
+    const Bytes other = bytes_of(std::vector<float>(100, size * 0.999F));
+    check_against_plain_loop({DType::f32, ref.data()}, {DType::f32, other.data()}, 100);
+  }
+}
+
+}  // namespace numcheck::test
