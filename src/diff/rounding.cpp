@@ -74,6 +74,8 @@ Measures RoundingRule::allowed(const Observation& seen) const {
   const double luck = std::clamp(seen.spikiness / 2.5, 1.0, 3.0);
   limit = {limit.l2 * std::min(luck, 1.5), limit.l1, limit.bias * std::min(luck, 2.0),
            limit.peak * luck};
+  // Once single elements are far off, some neurons fire in one run only.
+  limit.peak *= 1 + 3 * expected.peak;
   if (backward) limit.peak = INFINITY;
   if (backward || seen.count < kFewValues) limit.bias = kJump.l1 * expected.l1;
   if (seen.stream == Stream::activations && setting_.has_ceiling) {
