@@ -33,13 +33,13 @@ void write_rule(Table& table, const DiffReport& report) {
 
 std::string state_reason(const Pair& pair) {
   const auto over = [&](std::string_view what, double Measures::*measure) {
-    return fmt::format("{} {}{:.1e} where rounding explains {:.1e}", what,
+    return fmt::format("{} {}{:.2e} where rounding explains {:.2e}", what,
                        pair.by_figures ? "at least " : "", *pair.error.*measure,
                        *pair.allowed.*measure);
   };
   switch (pair.reason) {
     case Reason::shape: return "the shapes differ";
-    case Reason::non_finite: return "NaN or Inf";
+    case Reason::non_finite: return "NaN or Inf on one side";
     case Reason::mask: return "the masks differ";
     case Reason::integer: return "the integers differ";
     case Reason::exact: return "the values differ";
@@ -97,6 +97,10 @@ void write_divergence(Table& table, const DiffReport& report, const Divergence& 
                     precise(values->ref, values->other), precise(values->other, values->ref)));
   }
   if (report.pairs.size() > 1) table.line(state_origin(tensor, divergence));
+  if (is_gradient(tensor.role) && !divergence.diagnosis.empty() &&
+      divergence.diagnosis.front().kind == Diagnosis::Kind::scale) {
+    table.line("if NEW's loss is scaled by that factor, give it as --loss-scale");
+  }
   if (divergence.passes_as) {
     table.line(fmt::format("if this layer is meant to compute in {0}, give --precision {0}",
                            name_of(*divergence.passes_as)));
@@ -119,7 +123,9 @@ std::string state_totals(const DiffReport& report) {
                         by_figures ? " with statistics"
                                    : fmt::format(", {} identical and {}", count(Verdict::identical),
                                                  count(Verdict::close)),
-                        report.rule == Rule::tolerance ? "the tolerance" : "rounding");
+                        report.rule == Rule::tolerance ? "the tolerance"
+                        : report.rule == Rule::exact   ? "their own precision"
+                                                       : "rounding");
   }
   if (unpaired > 0) text += fmt::format("; {} unpaired", counted(unpaired, "tensor"));
   return text + state_limits(report.stopped_early, report.filtered, report.skipped.size(),

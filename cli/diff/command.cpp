@@ -10,7 +10,8 @@ using Text = const std::string&;
 
 Precision to_precision(Text text) {
   if (text == "tf32") return Precision::tf32;
-  return precision_of(to_float_type(text));
+  if (const auto type = parse_dtype(text); type && is_float(*type)) return precision_of(*type);
+  throw Error("'{}' is not one of f64, f32, tf32, f16, bf16 and the fp8 types", text);
 }
 
 class DiffCommand final : public Command {
@@ -29,6 +30,8 @@ class DiffCommand final : public Command {
   }
 
   Status run(const std::vector<std::string>& paths) override {
+    if (is_among(noise_, {paths[1]}))
+      throw Error("--noise: that is NEW itself; give a second healthy run");
     OpenOptions open = common_.open;
     options_.include = open.selection.include;
     options_.exclude = open.selection.exclude;

@@ -44,8 +44,8 @@ bool disagree_about_non_finite(const Figures& a, const Figures& b) {
 
 bool read_figures(FiguresOf ref, FiguresOf other, const CompareOptions& options,
                   PairEvidence& evidence) {
-  const Figures& a = ref.figures;
-  const Figures b = scaled(other.figures, options.scale);
+  Figures a = ref.figures;
+  Figures b = scaled(other.figures, options.scale);
   Pair& pair = evidence.pair;
   pair.verdict = Verdict::close;
   if (differ(a.count, b.count)) {
@@ -56,6 +56,16 @@ bool read_figures(FiguresOf ref, FiguresOf other, const CompareOptions& options,
       is_attention_mask(other.tensor, other.figures)) {
     if (differ(a.zero, b.zero)) pair.reason = Reason::mask;
     return true;
+  }
+  const auto lowest = [](const Figures& f) { return f.neg_inf > 0U ? Number{-INFINITY} : f.min; };
+  if (options.masks_agree && (a.min < -200 || b.min < -200) &&
+      masks_agree(lowest(a), DType::f32, lowest(other.figures), DType::f32)) {
+    // The mask's value drowns every figure but the largest score.
+    for (Figures* side : {&a, &b}) {
+      side->neg_inf = 0;
+      side->min = side->mean = side->std = side->l2 = kUnknown;
+      side->abs_max = std::abs(side->max);
+    }
   }
   if (disagree_about_non_finite(a, b)) pair.reason = Reason::non_finite;
 
@@ -77,7 +87,8 @@ bool read_figures(FiguresOf ref, FiguresOf other, const CompareOptions& options,
   const auto over = [](Number part, Number whole) {
     return part > 0 ? static_cast<double>(part / whole) : 0;
   };
-  const double l2 = over(moments, size);
+  // One element is a noisier witness than a sum.
+  const double l2 = is_known(moments) ? over(moments, size) : over(extremes, 2 * size);
   pair.error = {l2, l2, 0, over(extremes, a.abs_max)};
   Differences& found = evidence.differences;
   found.count = found.compared = a.count.value_or(b.count.value_or(1000));

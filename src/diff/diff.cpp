@@ -81,13 +81,21 @@ class Differ {
     noise_ = gather_evidence(report_.ref, *noise_run_,
                              pair_runs(report_.ref, *noise_run_, plain).matches, plain, compute_);
     std::unordered_map<std::size_t, const PairEvidence*> by_ref;
+    std::size_t unrelated = 0;
     for (const PairEvidence& evidence : noise_) {
       if (evidence.error) report_.errors.push_back(*evidence.error);
+      unrelated +=
+          evidence.pair.error && evidence.pair.error->l2 > 0.7 && !is_gradient(evidence.role) ? 1
+                                                                                              : 0;
       if (evidence.pair.error && evidence.pair.verdict != Verdict::diverged)
         by_ref[evidence.match.ref] = &evidence;
     }
     for (const Match& match : pairing_.matches) noise_of_pair_.push_back(by_ref[match.ref]);
     judging_.noise = noise_of_pair_;
+    if (4 * unrelated > noise_.size()) {
+      report_.errors.push_back({.reason = "--noise: that run is unrelated to REF, and would excuse "
+                                          "anything; give one of the same model and inputs"});
+    }
     const auto lacking = static_cast<std::size_t>(std::ranges::count(noise_of_pair_, nullptr));
     if (lacking > 0 && lacking == noise_of_pair_.size()) {
       report_.errors.push_back(
@@ -139,6 +147,13 @@ class Differ {
       judge();
       const auto bad = std::ranges::find(report_.pairs, Verdict::diverged, &Pair::verdict);
       if (!options_.fail_fast || bad == report_.pairs.end()) continue;
+      // The rest may show that the run is meant to compute as coarsely as this tensor.
+      const PairEvidence& shown = evidence_[static_cast<std::size_t>(bad - report_.pairs.begin())];
+      if (options_.rule == Rule::automatic && judging_.inferred &&
+          evidence_.size() < matches.size() &&
+          std::max(shown.ref.computed, shown.other.computed) > judging_.compute) {
+        continue;
+      }
       const std::size_t kept =
           end_of_frame(static_cast<std::size_t>(bad - report_.pairs.begin()) + 1);
       report_.stopped_early = kept < matches.size();
@@ -158,12 +173,24 @@ class Differ {
         options_.precision.value_or(std::max(report_.ref_precision.compute, other.compute));
     judging_.weights =
         options_.precision.value_or(std::max(report_.ref_precision.weights, other.weights));
+    judging_.inferred = !options_.precision && !noise_run_;
     report_.pairs = judge_pairs(evidence_, judging_);
+  }
+
+  /// The error that came into a pair from those just before it.
+  [[nodiscard]] double error_before(std::size_t pair) const {
+    double largest = 0;
+    for (std::size_t i = pair - std::min<std::size_t>(pair, 8); i < pair; ++i) {
+      const Pair& earlier = report_.pairs[i];
+      if (earlier.error && earlier.reason == Reason::none)
+        largest = std::max(largest, earlier.error->l2);
+    }
+    return largest;
   }
 
   void look_again(Divergence& divergence) {
     const PairEvidence& evidence = evidence_[divergence.pair];
-    const Pair& pair = report_.pairs[divergence.pair];
+    Pair& pair = report_.pairs[divergence.pair];
     const Tensor& other = report_.other.tensors[pair.other];
     try {
       const CompareJob job =
@@ -171,7 +198,11 @@ class Differ {
       const Precision stored = std::max(precision_of(job.ref.dtype), precision_of(job.other.dtype));
       const double rounding =
           pair.allowed ? pair.allowed->l2 : 8 * roundoff(std::max(judging_.compute, stored));
-      diagnose({job, evidence, pair, std::min(rounding, 0.3), judging_.compute}, divergence);
+      const double noise = std::max(3 * roundoff(std::max(judging_.compute, stored)),
+                                    2 * error_before(divergence.pair));
+      if (pair.reason == Reason::tolerance && !pair.by_figures && !is_complex(job.ref.dtype))
+        pair.worst = find_worst_violation(job).value_or(*pair.worst);
+      diagnose({job, evidence, pair, std::min(rounding, 0.3), noise, judging_.compute}, divergence);
     } catch (const std::exception& failure) {
       report_.errors.push_back({other.file->path, other.name, explain(failure), other.batch});
     }

@@ -60,7 +60,7 @@ Precision precision_of(DType type) {
 Shown show_precision(DType type, const Grain& grain, const Grain& facing, std::uint64_t count) {
   const int bits = bits_used(grain);
   const bool fills_a_type = count >= 16 && (bits == 7 || bits == 10);
-  const bool was_rounded = count >= 4 && bits >= 5 && bits_used(facing) >= bits + 8;
+  const bool was_rounded = bits >= 5 && bits_used(facing) >= bits + (count < 4 ? 12 : 8);
   return show(type, grain, fills_a_type || was_rounded);
 }
 
@@ -81,8 +81,8 @@ SidePrecision infer_precision(std::span<const PairEvidence> pairs, Shown PairEvi
     ++tally.total;
     ++tally.showing.at(place);
     // Weights that are coarse on both sides came so from the checkpoint.
-    const bool rounded =
-        evidence.role != Role::weight || evidence.ref.computed != evidence.other.computed;
+    const bool rounded = evidence.role != Role::weight ||
+                         shown.computed > std::min(evidence.ref.computed, evidence.other.computed);
     tally.differing.at(place) = tally.differing.at(place) ||
                                 (rounded && evidence.differences.max_abs > 0) ||
                                 shown.stored > Precision::f32;

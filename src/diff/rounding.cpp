@@ -15,6 +15,8 @@ Measures larger(const Measures& a, const Measures& b) {
   return {std::max(a.l2, b.l2), std::max(a.l1, b.l1), 0, std::max(a.peak, b.peak)};
 }
 
+Measures uniform(double size) { return {size, size, 0, 3 * size}; }
+
 Measures times(const Measures& measures, double factor) {
   return {measures.l2 * factor, measures.l1 * factor, 0, measures.peak * factor};
 }
@@ -51,48 +53,60 @@ Measures RoundingRule::allowed(const Observation& seen) const {
   if (!setting_.order_trusted || seen.by_figures) unseen = std::max(unseen, 2.0);
   if (seen.stream == Stream::weights) unseen = 1;
 
-  Measures expected = larger(times({1, 1, 0, 3}, unit * unseen), times(seen.earlier, 0.5));
-  for (std::size_t i = 0; i <= static_cast<std::size_t>(seen.stream); ++i)
-    expected = larger(expected, levels_[i]);
-  if (seen.stream == Stream::weights)
-    expected = larger(expected, times({1, 1, 0, 3}, seen.drift / 4));
-  if (backward) {
-    // A ReLU whose input is within rounding of zero passes a whole gradient in one run and none in
-    // the other. That happens to a share of the values, so it shows as that share's square root.
-    const bool blind = setting_.activations < 8 || seen.by_figures;
-    const double share = blind ? 4 * unit : level(Stream::activations).l1;
-    const double flips = saw_gates_ || blind ? 0.4 * std::sqrt(share) : 0;
-    expected = times(larger(expected, {flips, std::max(flips, expected.l2) / 2}), 1.5);
-  }
-  if (seen.count < kFewValues) expected = times(expected, 2);
+  if (seen.count < kFewValues) unseen = std::max(unseen, 2.0);
 
-  // Rounding scatters; it does not move all values one way.
-  const double scatter = seen.by_figures ? expected.l1 : std::min(expected.l1, seen.scatter);
-  Measures limit = {kJump.l2 * expected.l2, kJump.l1 * expected.l1,
-                    kJump.bias * std::max(unit, scatter), kJump.peak * expected.peak};
+  Measures expected = larger(uniform(unit * unseen), times(seen.earlier, 0.5));
+  for (std::size_t i = 0; i <= static_cast<std::size_t>(seen.stream); ++i) {
+    expected = larger(expected, times(levels_[i], seen.count < kFewValues ? 2 : 1));
+  }
+  // Adam takes a whole step whatever a gradient's size, so a few small ones go the other way.
+  if (seen.stream == Stream::weights)
+    expected = larger(expected, uniform(2 * seen.drift * std::sqrt(unit)));
+  // A softmax turns its scores' absolute error into a relative one.
+  const double amplified = seen.is_distribution ? std::min(last_absolute_error_ / 2, 32 * unit) : 0;
+  expected = larger(expected, uniform(amplified));
+  // A ReLU whose input is within rounding of zero passes a whole gradient in one run and none in
+  // the other. That happens to a share of the values, so it shows as that share's square root.
+  const bool blind = (setting_.activations < 8 && setting_.gradients >= 8) || seen.by_figures;
+  const bool gated = backward && (saw_gates_ || blind);
+  if (gated) {
+    const double flips = 0.4 * std::sqrt(blind ? 8 * unit : level(Stream::activations).l1);
+    expected = larger(expected, {flips, std::max(flips, expected.l2) / 2});
+  }
+  if (backward) expected = times(expected, 1.5);
+
   // Where a few outliers carry the tensor, their luck is its error.
   const double luck = std::clamp(seen.spikiness / 2.5, 1.0, 3.0);
-  limit = {limit.l2 * std::min(luck, 1.5), limit.l1, limit.bias * std::min(luck, 2.0),
-           limit.peak * luck};
-  // Once single elements are far off, some neurons fire in one run only.
-  limit.peak *= 1 + 3 * expected.peak;
-  if (backward) limit.peak = INFINITY;
-  if (backward || seen.count < kFewValues) limit.bias = kJump.l1 * expected.l1;
+  // Rounding scatters; it does not move all values one way.
+  const double scatter = seen.by_figures ? expected.l1 : std::min(expected.l1, seen.scatter);
+  Measures limit = {kJump.l2 * expected.l2 * std::min(luck, 1.5), kJump.l1 * expected.l1,
+                    kJump.bias * std::max({unit, scatter, seen.earlier.bias}) * std::min(luck, 2.0),
+                    // Once single elements are far off, some neurons fire in one run only.
+                    kJump.peak * expected.peak * luck * (1 + 3 * expected.peak)};
+  if (gated) limit.peak = INFINITY;
+  if (backward || seen.count < 8) limit.bias = kJump.l1 * expected.l1;
   if (seen.stream == Stream::activations && setting_.has_ceiling) {
-    const double ceiling = unit * unseen * (16 + 2 * static_cast<double>(depth_));
-    const double drifted = kJump.l2 * std::max(last_batch_level_, level(Stream::weights).l2);
-    limit.l2 = std::min({limit.l2, std::max(ceiling, drifted), 0.9});
+    const double ceiling =
+        std::max({unit * unseen, coarsest_, amplified}) * (16 + 2 * static_cast<double>(depth_));
+    limit.l2 = std::min(
+        {limit.l2, std::max(ceiling * std::min(luck, 1.5), kJump.l2 * last_batch_level_), 0.9});
   }
   return limit;
 }
 
 void RoundingRule::accept(const Observation& seen) {
-  depth_ += seen.stream == Stream::activations ? 1 : 0;
   saw_gates_ = saw_gates_ || (seen.has_many_zeros && seen.stream != Stream::weights);
+  if (seen.stream == Stream::activations) {
+    ++depth_;
+    last_absolute_error_ = seen.error.l2 * seen.rms;
+  }
+  if (seen.count < kFewValues) return;
+  if (seen.error.l2 > 0)
+    coarsest_ = std::max(coarsest_, std::min(seen.roundoff, 4 * seen.error.l2));
   // A bias that started at zero differs wildly while it hardly matters.
-  if (seen.count < kFewValues || (seen.stream == Stream::weights && seen.drift > 0.05)) return;
+  const double most = seen.stream == Stream::weights ? std::max(4 * seen.roundoff, 2e-4) : INFINITY;
   Measures& known = levels_[static_cast<std::size_t>(seen.stream)];
-  known = larger(known, seen.error);
+  known = larger(known, times(seen.error, seen.error.l2 > most ? most / seen.error.l2 : 1));
 }
 
 Reason exceeded(const Measures& error, const Measures& allowed) {

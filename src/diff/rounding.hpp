@@ -29,6 +29,9 @@ struct Observation {
   std::uint64_t count = 0;
   bool has_many_zeros = false;
   bool by_figures = false;
+  /// Its rows sum to 1, as after a softmax.
+  bool is_distribution = false;
+  double rms = 0;
   /// The same tensor's error in the batch before.
   Measures earlier;
   /// How much the tensor itself has grown or shrunk since then, relative to its size.
@@ -39,6 +42,7 @@ struct Observation {
 struct Setting {
   /// How many activations it has. The fewer, the more layers lie unseen between them.
   std::size_t activations = 0;
+  std::size_t gradients = 0;
   bool order_trusted = true;
   bool is_first = true;
   bool has_ceiling = true;
@@ -60,6 +64,8 @@ class RoundingRule {
   std::array<Measures, 4> levels_;
   std::size_t depth_ = 0;
   double last_batch_level_ = 0;
+  double coarsest_ = 0;
+  double last_absolute_error_ = 0;
   bool saw_gates_ = false;
 };
 

@@ -17,11 +17,12 @@ class RankJudge {
   RankJudge(std::span<const PairEvidence> pairs, const Judging& judging, std::vector<Pair>& results)
       : pairs_(pairs), judging_(judging), results_(results) {}
 
-  void judge_batch(Places places, std::size_t activations) {
+  void judge_batch(Places places, std::size_t activations, std::size_t gradients) {
     put_inputs_first(places);
     measure_neighbours(places);
     const bool trusted = judging_.lead.order_trusted;
     rule_.start_batch({.activations = judging_.rule == Rule::noise ? 1000 : activations,
+                       .gradients = gradients,
                        .order_trusted = trusted,
                        .is_first = std::exchange(is_first_, false),
                        .has_ceiling = judging_.rule != Rule::noise});
@@ -77,14 +78,20 @@ class RankJudge {
     const PairEvidence& evidence = pairs_[i];
     const Number error = std::sqrt(evidence.differences.dd / evidence.differences.compared);
     const Number both = std::max(evidence.rms(), seen.by_figures ? evidence.pair.max_abs : error);
-    if (seen.stream == Stream::weights && evidence.rms() > 0) return false;
-    const bool is_bias =
-        seen.stream == Stream::parameter_gradients && evidence.pair.shape.size() <= 1;
     const Number typical = typical_.at(static_cast<std::size_t>(seen.stream));
-    if (is_bias && evidence.rms() < error) {
-      const Number sibling = largest_in_layer_.at({tensor_at(i).layer, seen.stream});
-      if (both <= std::min(allowed.l2, 0.25) * std::max(sibling, typical)) return true;
-    }
+    const Number sibling = largest_in_layer_.at({tensor_at(i).layer, seen.stream});
+    // A wrong factor or sign leaves the direction alone, and noise does not.
+    const bool is_noisy_bias =
+        evidence.pair.shape.size() <= 1 && !(std::abs(evidence.pair.cosine) > 0.98);
+    if (seen.stream == Stream::weights && evidence.rms() > 0)
+      return is_noisy_bias && seen.drift > 0 && both <= sibling / 100;
+    if (seen.stream == Stream::parameter_gradients && is_noisy_bias &&
+        both <= 8 * seen.roundoff * std::max(sibling, typical))
+      return true;
+    // A sum that happens to be small has the error of its terms.
+    if (seen.stream == Stream::activations && seen.count < 8 && evidence.rms() < typical &&
+        error <= allowed.l2 * typical / 2)
+      return true;
     return evidence.rms() <= roundoff(Precision::f32) * typical && both <= seen.roundoff * typical;
   }
 
@@ -92,10 +99,19 @@ class RankJudge {
     const Differences& found = evidence.differences;
     const Stream stream = stream_of(evidence.role);
     Precision precision = std::max({judging_.compute, evidence.ref.stored, evidence.other.stored});
+    // Until a narrow type shows, values that use all of f32 were computed in it.
+    const bool still_wide = judging_.inferred && judging_.lead.order_trusted && !saw_narrow_ &&
+                            stream == Stream::activations &&
+                            evidence.ref.computed == Precision::f32 &&
+                            evidence.other.computed == Precision::f32;
+    if (still_wide) precision = Precision::f32;
     if (stream == Stream::weights) precision = std::max(precision, judging_.weights);
     if (evidence.pair.by_figures) precision = std::max(precision, Precision::f32);
     const Number along = found.aa > 0 ? found.ad / found.aa : 0;
     const double l2 = evidence.pair.error->l2;
+    const Shape& shape = evidence.pair.shape;
+    const bool both_round = precision > Precision::f32 &&
+                            std::min(evidence.ref.computed, evidence.other.computed) >= precision;
     return {.stream = stream,
             .error = *evidence.pair.error,
             .scatter = std::sqrt(std::max(0.0, l2 * l2 - static_cast<double>(along * along))),
@@ -104,10 +120,13 @@ class RankJudge {
                     ? static_cast<double>(std::sqrt(found.aa * (found.compared - found.ref_zeros)) /
                                           found.abs_a)
                     : 1,
-            .roundoff = roundoff(precision),
+            .roundoff = roundoff(precision) * (both_round ? std::sqrt(2.0) : 1),
             .count = found.compared,
             .has_many_zeros = 10 * found.ref_zeros > found.compared,
-            .by_figures = evidence.pair.by_figures};
+            .by_figures = evidence.pair.by_figures,
+            .is_distribution =
+                shape.size() > 1 && std::abs(found.abs_a * shape.back() / found.count - 1) < 0.01,
+            .rms = static_cast<double>(evidence.rms())};
   }
 
   [[nodiscard]] Reason why_diverged(std::size_t i, const Observation& seen,
@@ -131,10 +150,14 @@ class RankJudge {
     Pair& pair = results_[i] = evidence.pair;
     if (!pair.error || pair.verdict == Verdict::diverged) return true;
     Observation seen = observe(evidence);
+    saw_narrow_ =
+        saw_narrow_ || (std::max(evidence.ref.computed, evidence.other.computed) > Precision::f32 &&
+                        evidence.differences.max_abs > 0);
     const Tensor& tensor = tensor_at(i);
     Earlier* earlier = tensor.batch ? &earlier_[{tensor.name, tensor.call}] : nullptr;
     if (earlier != nullptr && evidence.rms() > 0) {
       seen.earlier = earlier->error;
+      seen.earlier.bias = 0;
       seen.drift =
           earlier->rms < 0 ? 0 : static_cast<double>(std::abs(1 - earlier->rms / evidence.rms()));
     }
@@ -143,7 +166,8 @@ class RankJudge {
       // What a healthy run did here replaces what NEW has done so far.
       Observation healthy = observe(*noise);
       if (!is_near_zero(i, healthy, healthy.error)) rule_.accept(healthy);
-      seen.earlier = {2 * healthy.error.l2, 2 * healthy.error.l1, 0, 2 * healthy.error.peak};
+      seen.earlier = {2 * healthy.error.l2, 2 * healthy.error.l1, healthy.error.bias,
+                      2 * healthy.error.peak};
     }
     pair.allowed = rule_.allowed(seen);
     pair.reason = why_diverged(i, seen, *pair.allowed);
@@ -153,6 +177,8 @@ class RankJudge {
     }
     if (pair.reason == Reason::near_zero || !evidence.holds_floats || !std::isfinite(seen.error.l2))
       return true;
+    // What a tolerance lets through, the layers after it inherit.
+    if (evidence.within_tolerance) seen.roundoff = std::max(seen.roundoff, seen.error.l2);
     if (noise == nullptr) rule_.accept(seen);
     if (earlier != nullptr) *earlier = {seen.error, evidence.rms()};
     return true;
@@ -163,6 +189,7 @@ class RankJudge {
   std::vector<Pair>& results_;
   RoundingRule rule_;
   bool is_first_ = true;
+  bool saw_narrow_ = false;
   std::map<std::pair<std::string_view, std::uint32_t>, Earlier> earlier_;
   std::map<std::pair<std::string_view, Stream>, Number> largest_in_layer_;
   std::array<Number, 4> typical_{};
@@ -173,7 +200,7 @@ class RankJudge {
 std::vector<Pair> judge_pairs(std::span<const PairEvidence> pairs, const Judging& judging) {
   struct Batch {
     Places places;
-    std::size_t activations = 0;
+    std::size_t activations = 0, gradients = 0;
   };
   std::map<Label, std::map<Label, Batch>> ranks;
   for (std::size_t i = 0; i < judging.matches.size(); ++i) {
@@ -181,13 +208,14 @@ std::vector<Pair> judge_pairs(std::span<const PairEvidence> pairs, const Judging
     Batch& batch = ranks[tensor.rank][tensor.batch];
     if (i < pairs.size()) batch.places.push_back(i);
     const bool is_float = !tensor.dtype || !is_integral(*tensor.dtype);
+    batch.gradients += is_gradient(tensor.role) ? 1 : 0;
     batch.activations += is_float && stream_of(tensor.role) == Stream::activations ? 1 : 0;
   }
   std::vector<Pair> results(pairs.size());
   for (auto& [rank, batches] : ranks) {
     RankJudge judge(pairs, judging, results);
     for (auto& [number, batch] : batches)
-      judge.judge_batch(std::move(batch.places), batch.activations);
+      judge.judge_batch(std::move(batch.places), batch.activations, batch.gradients);
   }
   return results;
 }

@@ -16,6 +16,7 @@ struct Judging {
   Rule rule;
   Precision compute;
   Precision weights;
+  bool inferred = true;
   /// Under Rule::noise: for each pair, REF's difference from the second healthy run, or null.
   std::span<const PairEvidence* const> noise;
 

@@ -120,7 +120,8 @@ class Comparison {
     const double tiny = in_floats_ ? 1e-15 : 1e-140;
     const auto vanishes = [&](double size) HWY_ATTR { return size > 0 && size < tiny; };
     return sums.aa + sums.bb + sums.dd < largest_usual_squares_ && sums.lowest > lowest_usual_ &&
-           !vanishes(sums.max_abs) && !vanishes(sums.abs_a / kCompareBlock);
+           !is_hand_made_mask(sums.lowest) && !vanishes(sums.max_abs) &&
+           !vanishes(sums.abs_a / kCompareBlock);
   }
 
   Differences compare_block(Values ref, Values other, std::size_t count,

@@ -141,15 +141,19 @@ void widen(Values values, std::size_t count, double* into) {
   }
 }
 
+bool is_hand_made_mask(double value) {
+  if (!(value <= -9900)) return false;
+  return std::abs(std::remainder(std::log10(-value), 1)) < 4e-3 || std::abs(value + 5e4) < 500;
+}
+
 bool masks_agree(Number ref, DType ref_type, Number other, DType other_type) {
   if (ref > -200 || other > -200) return false;
   const bool ref_masked = ref == -INFINITY || is_lowest(ref, ref_type);
   const bool other_masked = other == -INFINITY || is_lowest(other, other_type);
   // In f16 a score still shows after the lowest value is added to it.
   const auto nearly = [](Number value) { return value >= -65504 && value <= -65000; };
-  // Hand-made masks such as -1e9 would otherwise be all that the norms measure.
-  const bool made_up = ref <= -1e9 && std::abs(other / ref - 1) <= 0x1p-8 &&
-                       std::abs(std::remainder(std::log10(-ref), 1)) < 2e-3;
+  const bool made_up =
+      is_hand_made_mask(static_cast<double>(ref)) && std::abs(other / ref - 1) <= 0x1p-8;
   return (ref_masked && (other_masked || nearly(other))) ||
          (other_masked && other > -INFINITY && nearly(ref)) || made_up;
 }

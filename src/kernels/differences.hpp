@@ -101,6 +101,9 @@ Differences compare_one_by_one(Values ref, Values other, std::size_t count,
 /// Converts values to doubles, which is exact but for 64-bit integers.
 void widen(Values values, std::size_t count, double* into);
 
+/// Masks such as -1e4 and -1e9, perhaps with a score added. They would be all that norms measure.
+bool is_hand_made_mask(double value);
+
 /// Whether a cell is masked on both sides.
 bool masks_agree(Number ref, DType ref_type, Number other, DType other_type);
 

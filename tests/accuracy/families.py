@@ -8,6 +8,7 @@ from transformers import AutoModel, AutoTokenizer
 from tests.frameworks.hooks import SENTENCES
 
 AUDIO_FRAMES = 64
+TUNED, CONSULTED, HELD_OUT = USES = "Tuned on", "Consulted", "Held out"
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,7 @@ class Family:
     name: str
     model: str
     takes: str
-    tuned_on: bool
+    use: str
     onnx: bool = False
 
     def load(self):
@@ -58,11 +59,13 @@ def smooth_noise(shape, seed):
 
 
 FAMILIES = [
-    Family("GPT-2", "distilbert/distilgpt2", "text", tuned_on=True, onnx=True),
-    Family("BERT", "sentence-transformers/all-MiniLM-L6-v2", "text", tuned_on=True, onnx=True),
-    Family("ResNet", "microsoft/resnet-50", "images", tuned_on=True, onnx=True),
-    Family("T5", "google-t5/t5-small", "two texts", tuned_on=True),
-    Family("ViT", "facebook/dinov2-small", "images", tuned_on=False, onnx=True),
-    Family("Whisper", "openai/whisper-tiny", "audio", tuned_on=False),
-    Family("Llama", "HuggingFaceTB/SmolLM2-135M-Instruct", "text", tuned_on=False),
+    Family("GPT-2", "distilbert/distilgpt2", "text", TUNED, onnx=True),
+    Family("BERT", "sentence-transformers/all-MiniLM-L6-v2", "text", TUNED, onnx=True),
+    Family("ResNet", "microsoft/resnet-50", "images", TUNED, onnx=True),
+    Family("T5", "google-t5/t5-small", "two texts", TUNED),
+    Family("ViT", "facebook/dinov2-small", "images", CONSULTED, onnx=True),
+    Family("Whisper", "openai/whisper-tiny", "audio", CONSULTED),
+    Family("Llama", "HuggingFaceTB/SmolLM2-135M-Instruct", "text", CONSULTED),
+    Family("RoBERTa", "FacebookAI/roberta-base", "text", HELD_OUT),
+    Family("Flan-T5", "google/flan-t5-small", "two texts", HELD_OUT),
 ]

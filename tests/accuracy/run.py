@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tests.accuracy import scoring
 from tests.accuracy.bugs import scaled_by, with_noise
-from tests.accuracy.families import FAMILIES
+from tests.accuracy.families import FAMILIES, USES
 from tests.accuracy.pairs import PairMaker, pairs_of
 
 SIZES = [step * 10.0**exponent for exponent in range(-6, 0) for step in (1, 2, 5)]
@@ -42,8 +42,7 @@ def summary_row(title, pairs):
 
 def print_scores(families, scored):
     groups = {family.name: [family.name] for family in families}
-    groups["Tuned on"] = [family.name for family in families if family.tuned_on]
-    groups["Held out"] = [family.name for family in families if not family.tuned_on]
+    groups |= {use: [family.name for family in families if family.use == use] for use in USES}
     groups["All"] = [family.name for family in families]
     print("Each rule's false alarms, and the bug pairs in which it names the exact first tensor:\n")
     print_table(

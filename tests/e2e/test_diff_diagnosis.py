@@ -28,7 +28,7 @@ BUGS = {
         lambda y: y.swapaxes(0, 1).reshape(y.shape),
     ),
     "shifted by one along axis 1": ("shifted", lambda y: np.roll(y, 1, 1)),
-    "shifted by two along axis 2: NEW[i] is REF[i + 2]": ("shifted", lambda y: np.roll(y, -2, 2)),
+    "shifted by 2 along axis 2: NEW[i] is REF[i + 2]": ("shifted", lambda y: np.roll(y, -2, 2)),
     "only row 23, columns 88-95": ("localized", changed(np.s_[:, 23, 88:], 9)),
     "only index 1 of axis 0, row 5, column 7": ("localized", changed((1, 5, 7), 30)),
     "only columns 80-95, where NEW is zero": ("localized", changed(np.s_[..., 80:], 0)),
@@ -108,3 +108,23 @@ def test_the_table_gives_the_worst_element_and_the_lead_up(tmp_path):
     assert "inputs and weights still agree" in table
     assert "h.3.fc.input" in table.split("leading up")[1]
     assert len(table.splitlines()) < 35
+
+
+def test_an_offset_far_from_zero_is_not_a_scale(tmp_path):
+    weight = (1 + RNG.normal(size=(64, 64)) / 50).astype("f4")
+    first = compare(tmp_path, weight, (weight + 1).astype(BF16), status=1)["first_divergent"]
+    assert first["diagnosis"][0]["kind"] == "offset"
+
+
+@pytest.mark.parametrize(
+    ("change", "kinds"),
+    [
+        (np.flipud, []),
+        (np.abs, []),
+        (lambda x: x.transpose(0, 2, 3, 1).reshape(x.shape), ["transposed"]),
+    ],
+)
+def test_rearranged_values_are_not_unrelated(tmp_path, change, kinds):
+    x = RNG.normal(size=(4, 5, 6, 7))
+    first = compare(tmp_path, x, change(x), status=1)["first_divergent"]
+    assert [diagnosis["kind"] for diagnosis in first["diagnosis"]] == kinds

@@ -162,10 +162,12 @@ def test_shapes(tmp_path):
     compare(tmp_path, np.zeros((0, 3)), np.zeros((0, 3)), status=0)
 
 
-@pytest.mark.parametrize("lowest", [-INF, np.finfo("f4").min, -65504, -1e9])
+@pytest.mark.parametrize("lowest", [-INF, np.finfo("f4").min, -65504, -1e9, -1e4])
 def test_masked_cells_agree_and_hide_nothing(tmp_path, lowest):
     masked = np.triu(np.ones(NORMAL.shape, bool), 1)
-    ref = np.where(masked, -1e9 if lowest == -1e9 else np.finfo("f4").min, NORMAL).astype("f4")
+    ref = np.where(masked, lowest if lowest in (-1e9, -1e4) else np.finfo("f4").min, NORMAL).astype(
+        "f4"
+    )
     new = np.where(masked, lowest, NORMAL).astype("f4")
     compare(tmp_path, ref, new, status=0)
     compare(tmp_path, ref, np.where(masked, new, NORMAL * 1.01), status=1)
@@ -226,3 +228,65 @@ def test_a_saved_report_as_either_side(tmp_path):
 def test_the_samples():
     found = diff(ROOT / "samples" / "healthy", ROOT / "samples" / "ported", status=1)
     assert found["first_divergent"]["name"] == "h.1.attn.c_proj.output"
+
+
+def rounded(array):
+    return np.asarray(array).astype(BF16).astype("f4")
+
+
+def test_one_wrong_element_in_a_lone_gradient(tmp_path):
+    wrong = NORMAL.copy()
+    wrong[3, 3] += 0.3
+    compare(tmp_path, {"fc.weight.grad": NORMAL}, {"fc.weight.grad": wrong}, status=1)
+
+
+@pytest.mark.parametrize("factor", [-1, 2.1])
+def test_a_small_gradient_is_not_near_zero(tmp_path, factor):
+    ref = {"fc.weight.grad": NORMAL, "fc.bias.grad": NORMAL[0] / 50}
+    new = {"fc.weight.grad": rounded(NORMAL), "fc.bias.grad": rounded(NORMAL[0] / 50 * factor)}
+    compare(tmp_path, ref, new, status=1)
+
+
+def test_a_late_cast_excuses_nothing_before_it(tmp_path):
+    ref = {"b": NORMAL, "a": NORMAL}
+    found = compare(tmp_path, ref, {"b": NORMAL * 1.005, "a": rounded(NORMAL)}, status=1)
+    assert found["first_divergent"]["name"] == "b"
+
+
+def test_a_softmax_magnifies_the_error_of_large_scores(tmp_path):
+    def attention(keep):
+        scores = keep(NORMAL * 2 + 40)
+        weights = np.exp(scores - 40)
+        early = {f"l{9 - i}": keep(NORMAL + i) for i in range(8)}
+        return early | {"scores": scores, "p": keep(weights / weights.sum(1, keepdims=True))}
+
+    compare(tmp_path, attention(np.asarray), attention(rounded), status=0)
+
+
+def test_a_scalar(tmp_path):
+    compare(tmp_path, np.float32(2.3456), rounded(2.3456), status=0)
+    compare(tmp_path, np.float32(2.3456), rounded(2.77), status=1)
+
+
+def test_noise_must_be_of_the_same_model_and_may_be_biased(tmp_path):
+    for noise, status in [(NORMAL[::-1], 2), (NORMAL * 1.01, 0)]:
+        np.savez(tmp_path / "noise.npz", x=noise)
+        compare(tmp_path, NORMAL, NORMAL * 1.009, "--noise", tmp_path / "noise.npz", status=status)
+
+
+def test_a_baseline_of_masked_scores(tmp_path):
+    masked = np.triu(np.ones(NORMAL.shape, bool), 1)
+    for factor, status in [(1, 0), (8, 1)]:
+        ref, new = pair_of(
+            tmp_path,
+            np.where(masked, np.finfo("f4").min, NORMAL),
+            np.where(masked, -INF, NORMAL * factor),
+        )
+        run("scan", ref, "--json", "-o", tmp_path / "baseline.json")
+        diff(tmp_path / "baseline.json", new, status=status)
+
+
+def test_under_a_tolerance_the_worst_element_is_one_that_fails(tmp_path):
+    ref = np.array([1000, 1, 1, 1, 1], "f4")
+    found = compare(tmp_path, ref, ref + np.array([1, 0, 0, 0.5, 0]), "--rtol", 0.01, status=1)
+    assert found["first_divergent"]["worst_index"] == [3]

@@ -32,11 +32,11 @@ Diagnosis explain_non_finite(const Case& given) {
   if (given.pair.by_figures)
     return {Kind::non_finite, "the counts of NaN, Inf or masked cells differ"};
   const bool masks = given.pair.reason == Reason::mask;
-  return {Kind::non_finite,
-          fmt::format("{} in {} of {}",
-                      masks ? "only one side is masked" : "the sides disagree about NaN or Inf",
-                      masks ? found.mask_mismatches : found.non_finite_mismatches,
-                      counted(found.count, "value"))};
+  return {Kind::non_finite, fmt::format("{} in {} of {}",
+                                        masks ? "only one side is masked"
+                                              : "the sides disagree about NaN, Inf or a mask",
+                                        masks ? found.mask_mismatches : found.non_finite_mismatches,
+                                        counted(found.count, "value"))};
 }
 
 std::optional<Diagnosis> find_lost_precision(const Case& given) {
@@ -58,6 +58,9 @@ std::optional<Diagnosis> find_lost_precision(const Case& given) {
 std::optional<Precision> precision_that_passes(const Case& given) {
   const Measures& error = *given.pair.error;
   if (given.pair.reason < Reason::l2 || error.bias > error.l1 / 4) return std::nullopt;
+  const std::optional<Precision> shown =
+      std::max(given.evidence.ref.computed, given.evidence.other.computed);
+  if (shown > given.precision && error.l2 <= 4 * roundoff(*shown)) return shown;
   for (const Precision precision : {Precision::f32, Precision::tf32, Precision::bf16}) {
     const double unit = roundoff(precision);
     if (precision > given.precision && error.l2 <= 4 * unit && error.peak <= 30 * unit)

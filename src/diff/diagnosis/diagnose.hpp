@@ -16,11 +16,16 @@ struct Case {
   const Pair& pair;
   /// The relative error that rounding would explain here.
   double rounding;
+  /// The error that it probably left.
+  double noise;
   Precision precision;
 };
 
 /// Fills in the diagnosis and the worst element's values. Throws Error if reading fails.
 void diagnose(const Case& given, Divergence& divergence);
+
+/// The position of the element that is furthest outside the job's tolerance.
+std::optional<std::uint64_t> find_worst_violation(const CompareJob& job);
 
 /// Whether the difference is confined to a small region. Reads the whole pair twice.
 std::optional<Diagnosis> find_region(const Case& given);

@@ -32,14 +32,19 @@ class Fitter {
         ref_(load(given.job.ref, box_)),
         other_(load(given.job.other, box_) * given.job.options.scale) {
     const Eigen::Array<bool, Eigen::Dynamic, 1> ordinary =
-        ref_.isFinite() && other_.isFinite() && (ref_ > -65000 || other_ > -65000);
+        ref_.isFinite() && other_.isFinite() && (ref_ > kMasked || other_ > kMasked);
     ref_ = ordinary.select(ref_, 0);
     other_ = ordinary.select(other_, 0);
     error_ = relative_error(ref_, other_);
   }
 
   std::vector<Diagnosis> run() {
-    if ((ref_ != 0).count() < kFewest) return {};
+    // A part speaks for the whole only if it is about as wrong.
+    const double share =
+        (other_ - ref_).matrix().stableNorm() / ref_.matrix().stableNorm() / given_.pair.error->l2;
+    if ((ref_ != 0).count() < kFewest ||
+        (box_.extent != given_.pair.shape && !(std::abs(share - 1) < 0.1)))
+      return {};
     for (const auto fit : {&Fitter::fit_scale, &Fitter::fit_offset, &Fitter::fit_swap,
                            &Fitter::fit_shift, &Fitter::fit_channels, &Fitter::fit_nothing}) {
       if (std::optional<Diagnosis> found = (this->*fit)()) {
@@ -53,7 +58,7 @@ class Fitter {
 
  private:
   [[nodiscard]] bool explains(double left) const {
-    return left <= given_.rounding && left <= 0.4 * error_;
+    return left <= given_.rounding && left <= (left <= given_.noise ? 0.4 : 0.1) * error_;
   }
 
   /// One row for each index along `axis`.
@@ -69,7 +74,10 @@ class Fitter {
   std::optional<Diagnosis> fit_scale() {
     const double factor = (ref_ * other_).sum() / ref_.square().sum();
     const Differences& all = given_.evidence.differences;
-    if (!explains(relative_error(ref_, other_ / factor)) ||
+    // Values far from zero fit a factor and an offset alike, so the closer fit decides.
+    const bool offset_is_closer = (other_ - ref_ - (other_ - ref_).mean()).square().sum() <
+                                  0.8 * (other_ - ref_ * factor).square().sum();
+    if (offset_is_closer || !explains(relative_error(ref_, other_ / factor)) ||
         !(std::abs((1 + all.ad / all.aa) / factor - 1) < 0.01))
       return std::nullopt;
     const std::string inverse =
@@ -86,38 +94,41 @@ class Fitter {
 
   std::optional<Diagnosis> fit_swap() {
     const Shape& shape = box_.extent;
-    for (std::size_t second = shape.size(); second-- > 1;) {
-      for (std::size_t first = second; first-- > 0;) {
-        if (shape[first] == 1 || shape[second] == 1) continue;
-        AxisOrder axes = c_order(shape.size());
-        std::swap(axes[first], axes[second]);
-        if (!explains(relative_error(permuted(ref_, shape, axes), other_))) {
-          // Or NEW was permuted the other way, and then viewed in REF's shape.
-          Shape swapped = shape;
-          std::swap(swapped[first], swapped[second]);
-          if (swapped == shape || !explains(relative_error(permuted(ref_, swapped, axes), other_)))
-            continue;
-        }
-        const std::string which = first + 2 == shape.size()
-                                      ? "the last two axes"
-                                      : fmt::format("axes {} and {}", first, second);
-        return Diagnosis{
-            Kind::transposed,
-            fmt::format("{} are swapped{}", which,
-                        shape[first] == shape[second]
-                            ? ""
-                            : " in memory, as by a reshape where a transpose was meant")};
+    std::vector<std::size_t> moving;
+    for (std::size_t axis = shape.size(); axis-- > 0 && moving.size() < 4;) {
+      if (shape[axis] > 1) moving.insert(moving.begin(), axis);
+    }
+    for (std::vector<std::size_t> turn = moving; std::ranges::next_permutation(turn).found;) {
+      AxisOrder axes = c_order(shape.size());
+      for (std::size_t i = 0; i < moving.size(); ++i) axes[moving[i]] = turn[i];
+      // Either side may be the one that was permuted and then viewed in the old shape.
+      if (explains(relative_error(permuted(ref_, shape, axes), other_)) ||
+          explains(relative_error(ref_, permuted(other_, shape, axes)))) {
+        return Diagnosis{Kind::transposed, describe_permutation(axes)};
       }
     }
     return std::nullopt;
   }
 
+  [[nodiscard]] std::string describe_permutation(const AxisOrder& axes) const {
+    std::vector<std::size_t> moved;
+    bool same_shape = true;
+    for (std::size_t axis = 0; axis < axes.size(); ++axis) {
+      if (axes[axis] != axis) moved.push_back(axis);
+      same_shape = same_shape && box_.extent[axes[axis]] == box_.extent[axis];
+    }
+    std::string text = fmt::format("axes {} are {}", fmt::join(moved, " and "),
+                                   moved.size() == 2 ? "swapped" : "in another order");
+    if (moved.front() + 2 == axes.size()) text = "the last two axes are swapped";
+    return text + (same_shape ? "" : " in memory, as by a reshape where a transpose was meant");
+  }
+
   std::optional<Diagnosis> fit_shift() {
-    constexpr std::array<std::string_view, 5> kSteps = {"", "one", "two", "three", "four"};
+    const Eigen::Index most = ref_.size() > 100'000 ? 4 : 16;
     for (std::size_t axis = 0; axis < box_.extent.size(); ++axis) {
       const Rows a = rows_of(ref_, axis);
       const Rows b = rows_of(other_, axis);
-      for (Eigen::Index step = 1; step < std::ssize(kSteps) && 2 * step <= a.rows(); ++step) {
+      for (Eigen::Index step = 1; step <= most && 2 * step <= a.rows(); ++step) {
         const Eigen::Index rows = a.rows() - step;
         // If the rows that overlap agree as they are, the fault is in the others.
         const auto moved = [&](Eigen::Index from, Eigen::Index to) {
@@ -128,9 +139,10 @@ class Fitter {
         };
         const bool later = moved(0, step);
         if (!later && !moved(step, 0)) continue;
-        return Diagnosis{Kind::shifted,
-                         fmt::format("shifted by {} along axis {}: NEW[i] is REF[i {} {}]",
-                                     kSteps.at(step), axis, later ? '-' : '+', step)};
+        return Diagnosis{
+            Kind::shifted,
+            fmt::format("shifted by {} along axis {}: NEW[i] is REF[i {} {}]",
+                        step == 1 ? "one" : std::to_string(step), axis, later ? '-' : '+', step)};
       }
     }
     return std::nullopt;
@@ -175,7 +187,19 @@ class Fitter {
     const double correlation = (a * b).sum() / std::sqrt(a.square().sum() * b.square().sum());
     // By signs too: a few huge values can hide that the rest agree.
     const double agreeing_signs = (a.sign() * b.sign()).mean();
-    if (a.size() < 64 || !(std::abs(correlation) < 0.2) || !(std::abs(agreeing_signs) < 0.3))
+    Array sorted_ref = ref_;
+    Array sorted_other = other_;
+    std::sort(sorted_ref.begin(), sorted_ref.end());
+    std::sort(sorted_other.begin(), sorted_other.end());
+    // Independent draws agree too once sorted, but only to about 1 / sqrt(n).
+    const bool rearranged = relative_error(sorted_ref, sorted_other) <=
+                            std::min(given_.noise, 0.5 / std::sqrt(a.size()));
+    const Array size_a = ref_.abs() - ref_.abs().mean();
+    const Array size_b = other_.abs() - other_.abs().mean();
+    const bool sizes_agree =
+        (size_a * size_b).sum() > 0.5 * std::sqrt(size_a.square().sum() * size_b.square().sum());
+    if (a.size() < 64 || rearranged || sizes_agree || !(std::abs(correlation) < 0.2) ||
+        !(std::abs(agreeing_signs) < 0.3))
       return std::nullopt;
     return Diagnosis{Kind::unrelated,
                      fmt::format("the values are unrelated (correlation {:.2f})", correlation)};

@@ -75,6 +75,16 @@ std::string axis_words(std::size_t axis, std::size_t rank, bool one, const std::
   return fmt::format("{}{} {}", noun, one ? "" : "s", list);
 }
 
+double beyond(const Tolerance& tolerance, double a, double b) {
+  return std::abs(b - a) - (tolerance.atol + tolerance.rtol * std::abs(a));
+}
+
+/// An element's error, which is none if a tolerance accepts it.
+double error_of(const CompareJob& job, double a, double b, double rms) {
+  if (job.options.tolerance && beyond(*job.options.tolerance, a, b) <= 0) return 0;
+  return std::abs(b - a) / (std::abs(a) + rms);
+}
+
 struct Survey {
   /// The error above which an element is wrong.
   double threshold = 0;
@@ -87,9 +97,7 @@ Survey survey(const Case& given, double rms) {
   std::array<std::uint64_t, 128> bins{};
   for_each_value(given.job, [&](double a, double b, const auto&) {
     const int exponent =
-        static_cast<int>(std::bit_cast<std::uint64_t>(std::abs(b - a) / (std::abs(a) + rms)) >>
-                         52) -
-        1023;
+        static_cast<int>(std::bit_cast<std::uint64_t>(error_of(given.job, a, b, rms)) >> 52) - 1023;
     ++bins[static_cast<std::size_t>(std::clamp(exponent - kLowest, 0, 127))];
   });
   const std::uint64_t count = given.evidence.differences.compared;
@@ -107,6 +115,18 @@ Survey survey(const Case& given, double rms) {
 
 }  // namespace
 
+std::optional<std::uint64_t> find_worst_violation(const CompareJob& job) {
+  std::optional<std::uint64_t> worst;
+  double largest = 0;
+  for_each_value(job, [&](double a, double b, const auto& locate) {
+    if (const double excess = beyond(*job.options.tolerance, a, b); excess > largest) {
+      largest = excess;
+      worst = locate();
+    }
+  });
+  return worst;
+}
+
 std::optional<Diagnosis> find_region(const Case& given) {
   const Shape& shape = given.pair.shape;
   const Differences& all = given.evidence.differences;
@@ -122,7 +142,7 @@ std::optional<Diagnosis> find_region(const Case& given) {
   double outside = 0;
   bool all_zero = true;
   for_each_value(given.job, [&](double a, double b, const auto& locate) {
-    const double error = std::abs(b - a) / (std::abs(a) + rms);
+    const double error = error_of(given.job, a, b, rms);
     (error < found.threshold ? outside : inside) += error;
     if (error < found.threshold) return;
     all_zero = all_zero && b == 0;

@@ -11,6 +11,9 @@ using Array = Eigen::ArrayXd;
 
 inline constexpr std::uint64_t kWindowValues = 1 << 20;
 
+/// Cells that are below this on both sides may be masked, and are left out of fits.
+inline constexpr double kMasked = -9900;
+
 /// As much of `shape` around `position` as fits kWindowValues. The last two axes are cut last, and
 /// then alike and from their start.
 Box window_around(const Shape& shape, const Shape& position);
