@@ -28,6 +28,8 @@ struct Entry {
   /// Whether the container lists it in the order of writing, among the entries of its `group`.
   bool in_written_order = false;
   std::uint32_t group = 0;
+  /// The last part of its key is a position in a list.
+  bool in_list = false;
   /// Its position in an HDF5 file, and the other file that holds it if a link led there.
   std::optional<std::uint64_t> address;
   std::string linked_file;
@@ -84,5 +86,11 @@ extern const Container kNpy;
 extern const Container kNpz;
 extern const Container kHdf5;
 extern const Container kSafetensors;
+extern const Container kTorch;
+extern const Container kPickle;
+extern const Container kCheckpointPart;
+extern const Container kPaddle;
+extern const Container kGguf;
+extern const Container kPolygraphy;
 
 }  // namespace numcheck

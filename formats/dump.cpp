@@ -11,6 +11,7 @@ Found& Dump::add(const DumpFile& file, Entry entry) {
   added.group = entry.group;
   added.address = entry.address;
   added.in_written_order = entry.in_written_order;
+  added.in_list = entry.in_list;
   added.opaque_size = entry.opaque_size;
   added.tensor.file = file.path;
   added.tensor.dtype = entry.dtype;

@@ -61,8 +61,10 @@ struct Found {
   std::uint32_t group = 0;
   std::optional<std::uint64_t> address;
   bool in_written_order = false;
+  bool in_list = false;
   std::uint8_t opaque_size = 0;
   bool is_raw = false;
+  bool set_aside = false;
   /// It stands for a container that could not be read, whose tensors are unknown.
   bool whole_file = false;
 };

@@ -11,7 +11,7 @@
 namespace numcheck {
 namespace {
 
-using Json = nlohmann::json;
+using Json = nlohmann::ordered_json;
 
 std::optional<Number> parse_non_finite(std::string_view text) {
   const bool negative = text.starts_with('-');
@@ -39,10 +39,19 @@ Number read_number(const Json& object, const char* field, bool is_evidence, Figu
       value->is_string() ? parse_non_finite(value->get<std::string>()) : std::nullopt;
   if (!special) throw Error("\"{}\" must be a number or null", field);
   if (is_evidence && figures.count != 0U && figures.non_finite() == 0) {
-    (std::isnan(*special) ? figures.nan : *special > 0 ? figures.pos_inf : figures.neg_inf) = 1;
+    const Flaw flaw = std::isnan(*special) ? Flaw::nan
+                      : *special > 0       ? Flaw::pos_inf
+                                           : Flaw::neg_inf;
+    figures.uncounted.add(flaw);
+    (flaw == Flaw::nan       ? figures.nan
+     : flaw == Flaw::pos_inf ? figures.pos_inf
+                             : figures.neg_inf)
+        .reset();
   }
   return kUnknown;
 }
+
+}  // namespace
 
 std::string quote_non_finite(std::string_view text) {
   std::string quoted;
@@ -63,8 +72,6 @@ std::string quote_non_finite(std::string_view text) {
   }
   return quoted;
 }
-
-}  // namespace
 
 Figures read_figures(const Json& object) {
   Figures figures{.count = read_count(object, "count"),
@@ -94,6 +101,14 @@ Figures read_figures(const Json& object) {
   figures.abs_min_nonzero = read_number(object, "abs_min_nonzero", false, figures);
   if (!is_known(figures.abs_max) && is_known(figures.min) && is_known(figures.max)) {
     figures.abs_max = std::max(std::abs(figures.min), std::abs(figures.max));
+  }
+  // A report of figures that had no counts still says what they showed.
+  for (const char* field : {"findings", "allowed"}) {
+    for (const Json& flaw : object.value(field, Json::array())) {
+      if (flaw == "nan") figures.uncounted.add(Flaw::nan);
+      if (flaw == "+inf") figures.uncounted.add(Flaw::pos_inf);
+      if (flaw == "-inf") figures.uncounted.add(Flaw::neg_inf);
+    }
   }
   return figures;
 }

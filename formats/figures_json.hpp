@@ -8,10 +8,13 @@ namespace numcheck {
 
 /// Reads figures that go by the names of a scan report's. Any may be absent or null. Throws Error
 /// on one of the wrong kind.
-Figures read_figures(const nlohmann::json& object);
+Figures read_figures(const nlohmann::ordered_json& object);
+
+/// `text` with the bare words that parse_lenient_json takes put in quotes.
+std::string quote_non_finite(std::string_view text);
 
 /// Parses JSON in which numbers may also be spelled NaN, Infinity, nan or inf, as Python and
 /// printf spell them. Those become strings. Throws Error on anything else.
-nlohmann::json parse_lenient_json(std::string_view text);
+nlohmann::ordered_json parse_lenient_json(std::string_view text);
 
 }  // namespace numcheck

@@ -12,14 +12,14 @@ namespace numcheck {
 namespace {
 
 // HDF5 is last because its signature need not be at the start.
-constexpr std::array kContainers = {&kNpy, &kNpz, &kSafetensors, &kHdf5};
+constexpr std::array kContainers = {&kNpy,    &kCheckpointPart, &kNpz,  &kSafetensors, &kTorch,
+                                    &kPickle, &kPaddle,         &kGguf, &kPolygraphy,  &kHdf5};
 
 constexpr std::string_view kRawExtensions = ".bin .raw";
 constexpr std::string_view kArchiveExtensions = ".gz .bz2 .xz .zst .lz4";
 
 constexpr std::array<std::pair<std::string_view, std::string_view>, 2> kUnreadKinds = {{
-    {".pt .pth .ckpt .pkl .pickle .pdparams .pdopt .pdtensor .distcp .gguf .tensorproto .msgpack",
-     "save the tensors as safetensors or .npy"},
+    {".tensorproto .msgpack .joblib", "save the tensors as safetensors or .npy"},
     {".tar .tgz", "unpack it and scan the folder"},
 }};
 
@@ -71,7 +71,7 @@ bool suggests_tensors(std::string_view path) {
 }
 
 std::string_view strip_known_extension(std::string_view path) {
-  const bool known = suggests_tensors(path) || is_listed(extension_of(path), ".dat .nc .zip");
+  const bool known = suggests_tensors(path) || is_listed(extension_of(path), ".dat .nc .zip .json");
   return known ? path.substr(0, path.size() - extension_of(path).size()) : path;
 }
 
@@ -102,7 +102,9 @@ std::vector<std::string> describe_formats() {
     if (container == &kHdf5) formats.back() += " (" + hdf5::describe_library() + ")";
   }
   formats.emplace_back("raw");
-  formats.emplace_back("manifest");
+  formats.insert(formats.end(),
+                 {"manifest", "msprobe", "sglang", "qnn", "transformers debug trees",
+                  "[PRECISION] logs", "DebugUnderflowOverflow logs", "saved reports"});
   return formats;
 }
 

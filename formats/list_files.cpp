@@ -97,8 +97,8 @@ void gather_entries(Dump& dump) {
       }
     }
     if (!file.error.empty() && !file.claimed) add_unreadable(dump, file, file.error);
-    if (file.container != nullptr && file.error.empty() && file.listing.entries.empty() &&
-        file.listing.skipped.empty()) {
+    if (file.container != nullptr && file.container != &kCheckpointPart && file.error.empty() &&
+        file.listing.entries.empty() && file.listing.skipped.empty()) {
       file.listing.skipped.push_back({"", "it holds no tensors"});
     }
     for (SkippedKey& skipped : file.listing.skipped) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "formats/numpy_type.hpp"
+#include "formats/pickle/walk.hpp"
 #include "formats/python_literal.hpp"
 
 namespace numcheck {
@@ -136,7 +137,8 @@ void list_npy(const ByteRange& range, std::string_view head, const std::string& 
   const auto object = std::ranges::find(header.fields, NumpyType::Kind::object,
                                         [](const Field& field) { return field.type.kind; });
   if (object != header.fields.end()) {
-    return listing.add(key, [&](Entry& entry) { object->type.apply_to(entry); });
+    Cursor cursor(data, "the pickle");
+    return pickle::list_tensors(pickle::Pickle(cursor), {.key = key}, listing);
   }
   const std::uint64_t used = checked_product(element_count(header.shape), header.record_size);
   for (const Field& field : header.fields) {

@@ -4,6 +4,7 @@
 #include "formats/file_kinds.hpp"
 #include "formats/io/zip.hpp"
 #include "formats/npy.hpp"
+#include "formats/torch/files.hpp"
 
 namespace numcheck {
 namespace {
@@ -30,10 +31,7 @@ bool recognises(const Probe& probe) { return looks_like_zip(probe.head); }
 
 void list(const Probe& probe, Listing& listing) {
   const std::vector<ZipMember> members = read_zip_directory(probe.all);
-  if (std::ranges::any_of(members,
-                          [](const ZipMember& m) { return m.name.ends_with("/data.pkl"); })) {
-    throw Error("torch.save files are not read yet; save the tensors as safetensors or .npy");
-  }
+  if (torch::is_zip_file(members)) return torch::list_zip(probe.all, members, listing);
   for (const ZipMember& member : members) {
     if (!member.name.ends_with('/')) list_member(probe.all, member, listing);
   }

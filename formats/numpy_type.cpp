@@ -41,11 +41,6 @@ std::optional<NumpyType> parse_numpy_type(std::string_view text) {
 }
 
 Element NumpyType::apply_to(Entry& entry) const {
-  if (kind == Kind::object) {
-    throw Error(
-        "it holds pickled Python objects, which may hide tensors; save each array by "
-        "itself, or leave it out with --exclude");
-  }
   if (kind == Kind::opaque) {
     entry.opaque_size = static_cast<std::uint8_t>(size);
     return element_of(size == 1 ? DType::u8 : DType::u16, big_endian);

@@ -5,6 +5,7 @@
 #include <map>
 #include <utility>
 
+#include "formats/layouts/conventions.hpp"
 #include "formats/layouts/manifest.hpp"
 #include "formats/layouts/pattern.hpp"
 #include "formats/layouts/saved_report.hpp"
@@ -35,6 +36,7 @@ void find_tensors(const std::vector<std::string>& paths, const OpenOptions& opti
   join_shards(dump, are_folders(paths));
   manifests.apply(dump, options.raw);
   if (!options.pattern.empty()) apply_pattern(dump, options);
+  for (const auto read_convention : kConventions) read_convention(dump, options.raw);
   settle_leftovers(dump, options.raw);
 }
 

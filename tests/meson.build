@@ -23,7 +23,7 @@ executable('floor', 'bench/floor.cpp', dependencies: [core, highway, openmp], bu
 
 python = import('python').find_installation(
   'python3',
-  modules: ['h5py', 'hdf5plugin', 'jsonschema', 'ml_dtypes', 'pytest', 'safetensors'],
+  modules: ['gguf', 'h5py', 'hdf5plugin', 'jsonschema', 'ml_dtypes', 'pytest', 'safetensors'],
   required: false,
 )
 if python.found()

@@ -12,7 +12,7 @@ namespace {
 constexpr std::size_t kRowsShown = 12;
 
 std::string abs_max_of(const Figures& figures) {
-  if (figures.nan > 0U) return "nan";
+  if (figures.at_least(Flaw::nan) > 0) return "nan";
   return figures.inf() > 0 ? "inf" : scientific(figures.abs_max);
 }
 

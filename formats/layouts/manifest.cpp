@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "formats/file_kinds.hpp"
+#include "formats/layouts/describers.hpp"
 #include "formats/list_files.hpp"
 #include "numcheck/text.hpp"
 
@@ -172,8 +173,10 @@ Manifests::Manifests(Dump& dump, const std::vector<std::string>& paths) {
   for (DumpFile& file : dump.files) {
     if (is_manifest_name(file.path->path) && file.error.empty()) manifests.push_back(&file);
   }
-  for (DumpFile* file : manifests) load(dump, *file, true);
-  if (manifests.empty() && !dump.files.empty()) load_from_beside(dump, dump.root);
+  for (DumpFile* file : manifests) load(dump, *file, read_manifest(file->path->path), true);
+  if (manifests.empty()) load_other_tools(dump);
+  if (manifests.empty() && loaded_.empty() && !dump.files.empty())
+    load_from_beside(dump, dump.root);
   if (manifests.empty() && loaded_.empty() && !dump.files.empty()) {
     load_from_beside(dump, dump.root + "../");
   }
@@ -191,16 +194,34 @@ void Manifests::load_from_beside(Dump& dump, const std::string& folder) {
   std::ranges::sort(names);
   for (const std::string& name : names) {
     const auto path = std::make_shared<const FilePath>(FilePath{folder + name, name});
-    load(dump, dump.files.emplace_back(DumpFile{.path = path}), false);
+    load(dump, dump.files.emplace_back(DumpFile{.path = path}), read_manifest(path->path), false);
   }
 }
 
-void Manifests::load(Dump& dump, DumpFile& file, bool may_add_files) {
+void Manifests::load_other_tools(Dump& dump) {
+  const bool alone = std::ranges::none_of(
+      dump.files, [](const DumpFile& file) { return suggests_tensors(file.path->path); });
+  for (std::size_t i = 0, count = dump.files.size(); i < count; ++i) {
+    DumpFile& file = dump.files[i];
+    for (const Describer* tool : {&kMsprobe, &kModelDebugger, &kPaddleLog, &kOverflowLog}) {
+      if (file.claimed || !file.error.empty() || !tool->may_be(file.path->path, alone)) continue;
+      try {
+        if (std::optional<ManifestFile> read = tool->read(file.path->path))
+          load(dump, file, std::move(*read), true);
+      } catch (const Error& failure) {
+        file.claimed = true;
+        dump.add_error(file, failure.what());
+      }
+    }
+  }
+}
+
+void Manifests::load(Dump& dump, DumpFile& file, ManifestFile manifest, bool may_add_files) {
   file.claimed = true;
   if (files_.empty()) {
     for (DumpFile& known : dump.files) files_[tidy(known.path->path)] = &known;
   }
-  ManifestFile manifest = read_manifest(file.path->path);
+  dump.run.filtered = dump.run.filtered || manifest.partial;
   Loaded loaded{&file};
   std::size_t figures_left_out = 0;
   for (ManifestLine& line : manifest.lines) {
@@ -261,10 +282,15 @@ void Manifests::apply(Dump& dump, const RawOptions& raw) {
         describe(line, found);
         found.described_by = manifest.file;
         found.listed_at = listed++;
+        found.tensor.place_guessed = line.place_guessed;
+        if (line.skip_reason.empty()) continue;
+        found.set_aside = true;
+        dump.run.skipped.push_back({found.file->path->path, found.tensor.name, line.skip_reason});
       }
     }
   }
   entries.check_raw_files();
+  std::erase_if(dump.found, [](const Found& found) { return found.set_aside; });
   loaded_.clear();
 }
 

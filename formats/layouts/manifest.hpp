@@ -10,7 +10,8 @@
 
 namespace numcheck {
 
-/// A dump's manifests. They are read before its files are listed, since they can add to those.
+/// A dump's manifests, and other tools' files that do their job. They are read before its files are
+/// listed, since they can add to those.
 class Manifests {
  public:
   /// Reads those among the dump's files, or failing that those beside it, which then speak only
@@ -27,7 +28,8 @@ class Manifests {
     std::vector<DumpFile*> targets;  ///< For each line; null for figures alone.
   };
 
-  void load(Dump& dump, DumpFile& file, bool may_add_files);
+  void load(Dump& dump, DumpFile& file, ManifestFile manifest, bool may_add_files);
+  void load_other_tools(Dump& dump);
   void load_from_beside(Dump& dump, const std::string& folder);
 
   std::vector<std::string> folders_;

@@ -24,6 +24,9 @@ struct ManifestLine {
   std::optional<Role> role;
   /// What follows the layer in its name, if it has none: the role, numbered if that repeats.
   std::string ending;
+  /// For other tools' files: why it is not to be read, and whether its place in them is a guess.
+  std::string skip_reason;
+  bool place_guessed = false;
 };
 
 struct ManifestFile {
@@ -31,6 +34,8 @@ struct ManifestFile {
   /// Each gives its line. The other lines are still read.
   std::vector<std::string> errors;
   std::vector<std::string> notes;
+  /// Its tool is known to have left tensors out.
+  bool partial = false;
 };
 
 bool is_manifest_name(std::string_view path);

@@ -11,7 +11,7 @@
 namespace numcheck {
 namespace {
 
-using Json = nlohmann::json;
+using Json = nlohmann::ordered_json;
 
 constexpr std::string_view kRemedy = "write it again with numcheck scan --json";
 

@@ -4,6 +4,8 @@
 #include <set>
 #include <unordered_map>
 
+#include <re2/re2.h>
+
 #include "formats/file_kinds.hpp"
 #include "formats/naming/labels.hpp"
 #include "formats/naming/positions.hpp"
@@ -68,7 +70,11 @@ bool share_one_stem(const std::vector<Found>& all, const std::vector<Labelled>& 
 std::string scope_of(const Found& found) {
   std::string_view folder = folder_of(found.described_by->path->relative);
   if (!folder.empty()) folder.remove_suffix(1);
-  return take_labels(folder, "").stem;
+  // msprobe and SGLang name a process's folder by its id, which differs from run to run.
+  static const RE2 kProcess(R"((^|/)(proc|TP\d+_PP\d+_Rank\d+_pid)\d+$)");
+  std::string scope(folder);
+  RE2::Replace(&scope, kProcess, "");
+  return take_labels(scope, "").stem;
 }
 
 /// Names that several manifests give are told apart by their folders.

@@ -15,8 +15,10 @@ template <class Test>
 bool guess_those_without(const std::vector<Pass>& passes, const Test& has_evidence) {
   if (holds_for_all(passes, [&](const Found& found) { return !has_evidence(found); })) return false;
   for (const Pass& pass : passes) {
+    const bool one_layer = is_one_layer(pass);
     for (Found* found : pass) {
-      found->tensor.place_guessed = !has_evidence(*found) && !is_one_layer(pass);
+      found->tensor.place_guessed =
+          (found->tensor.place_guessed || !has_evidence(*found)) && !one_layer;
     }
   }
   return true;

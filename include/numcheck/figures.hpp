@@ -17,6 +17,22 @@ enum class Flaw : std::uint8_t { nan, pos_inf, neg_inf, overflow, underflow };
 inline constexpr std::array kFlaws = {Flaw::nan, Flaw::pos_inf, Flaw::neg_inf, Flaw::overflow,
                                       Flaw::underflow};
 
+class FlawSet {
+ public:
+  void add(Flaw flaw) { bits_ |= bit(flaw); }
+  void add(FlawSet other) { bits_ |= other.bits_; }
+  [[nodiscard]] bool has(Flaw flaw) const { return (bits_ & bit(flaw)) != 0; }
+  [[nodiscard]] bool any() const { return bits_ != 0; }
+  [[nodiscard]] bool only(Flaw flaw) const { return bits_ == bit(flaw); }
+  [[nodiscard]] bool any_non_finite() const {
+    return has(Flaw::nan) || has(Flaw::pos_inf) || has(Flaw::neg_inf);
+  }
+
+ private:
+  static std::uint8_t bit(Flaw flaw) { return 1U << static_cast<unsigned>(flaw); }
+  std::uint8_t bits_ = 0;
+};
+
 /// A figure that is undefined, or that its source did not record.
 inline constexpr Number kUnknown = std::numeric_limits<Number>::quiet_NaN();
 inline bool is_known(Number figure) { return !std::isnan(figure); }
@@ -59,9 +75,19 @@ struct Figures {
   Number mean = kUnknown, std = kUnknown, l2 = kUnknown;
   FirstPositions first;  ///< In C order, whatever the storage order.
   std::vector<SampleFigures> samples;
+  /// Flaws that recorded figures show to be there, without a count. Totals take each as one.
+  FlawSet uncounted;
+  /// The relative error of figures that were printed with few digits.
+  float resolution = 0;
 
-  [[nodiscard]] std::uint64_t inf() const { return pos_inf.value_or(0) + neg_inf.value_or(0); }
-  [[nodiscard]] std::uint64_t non_finite() const { return nan.value_or(0) + inf(); }
+  [[nodiscard]] std::uint64_t at_least(Flaw flaw) const {
+    return count_of(flaw).value_or(uncounted.has(flaw) ? 1 : 0);
+  }
+
+  [[nodiscard]] std::uint64_t inf() const {
+    return at_least(Flaw::pos_inf) + at_least(Flaw::neg_inf);
+  }
+  [[nodiscard]] std::uint64_t non_finite() const { return at_least(Flaw::nan) + inf(); }
   [[nodiscard]] Count count_of(Flaw flaw) const {
     return std::array{nan, pos_inf, neg_inf, overflow, underflow}[static_cast<std::size_t>(flaw)];
   }

@@ -15,22 +15,6 @@ namespace numcheck {
 
 std::string_view name_of(Flaw flaw);
 
-class FlawSet {
- public:
-  void add(Flaw flaw) { bits_ |= bit(flaw); }
-  void add(FlawSet other) { bits_ |= other.bits_; }
-  [[nodiscard]] bool has(Flaw flaw) const { return (bits_ & bit(flaw)) != 0; }
-  [[nodiscard]] bool any() const { return bits_ != 0; }
-  [[nodiscard]] bool only(Flaw flaw) const { return bits_ == bit(flaw); }
-  [[nodiscard]] bool any_non_finite() const {
-    return has(Flaw::nan) || has(Flaw::pos_inf) || has(Flaw::neg_inf);
-  }
-
- private:
-  static std::uint8_t bit(Flaw flaw) { return 1U << static_cast<unsigned>(flaw); }
-  std::uint8_t bits_ = 0;
-};
-
 /// Flaws that are expected in the tensors whose name or file matches.
 struct Allowance {
   std::string glob;

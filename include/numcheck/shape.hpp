@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "numcheck/function_ref.hpp"
+
 namespace numcheck {
 
 /// One number per axis: extents, a position or strides.
@@ -41,6 +43,11 @@ Shape unravel(std::uint64_t flat, const Shape& shape);
 std::string to_string(const Shape& shape);
 /// Reads "2x768", "2,768" or "[2, 768]".
 std::optional<Shape> parse_shape(std::string_view text);
+
+/// Calls `visit` for each run of `box` that is contiguous in `shape`, both in C order, with the
+/// run's flat position in the shape, its position in the box, and its length.
+void for_each_run(const Box& box, const Shape& shape,
+                  FunctionRef<void(std::uint64_t, std::uint64_t, std::uint64_t)> visit);
 
 /// Copies a box of `size`-byte elements between two strided arrays. Strides are in bytes.
 void copy_strided(const std::byte* from, const Shape& from_strides, std::byte* to,

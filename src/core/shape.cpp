@@ -132,6 +132,17 @@ std::optional<Shape> parse_shape(std::string_view text) {
   return shape;
 }
 
+void for_each_run(const Box& box, const Shape& shape,
+                  FunctionRef<void(std::uint64_t, std::uint64_t, std::uint64_t)> visit) {
+  const Shape strides = c_strides(shape);
+  std::uint64_t run = 1;
+  for (std::size_t axis = strides.size(); axis-- > 0 && run == strides[axis];)
+    run *= box.extent[axis];
+  for (std::uint64_t done = 0; done < element_count(box.extent); done += run) {
+    visit(dot(box.offset, strides) + dot(unravel(done, box.extent), strides), done, run);
+  }
+}
+
 void copy_strided(const std::byte* from, const Shape& from_strides, std::byte* to,
                   const Shape& to_strides, const Shape& extent, std::size_t size) {
   std::vector<Axis> axes;

@@ -57,7 +57,9 @@ bool read_figures(FiguresOf ref, FiguresOf other, const CompareOptions& options,
     if (differ(a.zero, b.zero)) pair.reason = Reason::mask;
     return true;
   }
-  const auto lowest = [](const Figures& f) { return f.neg_inf > 0U ? Number{-INFINITY} : f.min; };
+  const auto lowest = [](const Figures& f) {
+    return f.at_least(Flaw::neg_inf) > 0 ? Number{-INFINITY} : f.min;
+  };
   if (options.masks_agree && (a.min < -200 || b.min < -200) &&
       masks_agree(lowest(a), DType::f32, lowest(other.figures), DType::f32)) {
     // The mask's value drowns every figure but the largest score.
@@ -70,7 +72,11 @@ bool read_figures(FiguresOf ref, FiguresOf other, const CompareOptions& options,
   if (disagree_about_non_finite(a, b)) pair.reason = Reason::non_finite;
 
   // fmax passes over the figures that either side lacks.
-  const auto gap = [&](Number Figures::*figure) { return std::abs(b.*figure - a.*figure); };
+  const auto gap = [&](Number Figures::*figure) {
+    const Number printed = (a.resolution + b.resolution) * std::abs(a.*figure);
+    const Number size = std::abs(b.*figure - a.*figure);
+    return size < printed ? 0 : size - printed;
+  };
   const Number extremes =
       std::fmax(std::fmax(gap(&Figures::min), gap(&Figures::max)), gap(&Figures::abs_max));
   const auto finite = static_cast<Number>(a.count.value_or(b.count.value_or(0)) -
@@ -88,7 +94,7 @@ bool read_figures(FiguresOf ref, FiguresOf other, const CompareOptions& options,
     return part > 0 ? static_cast<double>(part / whole) : 0;
   };
   // One element is a noisier witness than a sum.
-  const double l2 = is_known(moments) ? over(moments, size) : over(extremes, 2 * size);
+  const double l2 = is_known(rms) ? over(moments, size) : over(pair.max_abs, 2 * size);
   pair.error = {l2, l2, 0, over(extremes, a.abs_max)};
   Differences& found = evidence.differences;
   found.count = found.compared = a.count.value_or(b.count.value_or(1000));

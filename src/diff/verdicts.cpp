@@ -88,6 +88,10 @@ class RankJudge {
     if (seen.stream == Stream::parameter_gradients && is_noisy_bias &&
         both <= 8 * seen.roundoff * std::max(sibling, typical))
       return true;
+    // The output of a table that started at zero is all the optimizer's noise.
+    if (seen.stream == Stream::activations && seen.drift > 0.05 &&
+        both <= std::min(1e-3, 4 * seen.roundoff) * typical)
+      return true;
     // A sum that happens to be small has the error of its terms.
     if (seen.stream == Stream::activations && seen.count < 8 && evidence.rms() < typical &&
         error <= allowed.l2 * typical / 2)
@@ -175,12 +179,13 @@ class RankJudge {
       pair.verdict = Verdict::diverged;
       return false;
     }
+    if (earlier != nullptr) earlier->rms = evidence.rms();
     if (pair.reason == Reason::near_zero || !evidence.holds_floats || !std::isfinite(seen.error.l2))
       return true;
     // What a tolerance lets through, the layers after it inherit.
     if (evidence.within_tolerance) seen.roundoff = std::max(seen.roundoff, seen.error.l2);
     if (noise == nullptr) rule_.accept(seen);
-    if (earlier != nullptr) *earlier = {seen.error, evidence.rms()};
+    if (earlier != nullptr) earlier->error = seen.error;
     return true;
   }
 

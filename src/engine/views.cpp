@@ -87,21 +87,16 @@ class Folded final : public Source {
     explicit Folder(const Folded& view) : view_(view), inner_(view.row_->open()) {}
 
     void read(const Box& box, UseBytes use) override {
-      const Shape strides = c_strides(view_.shape_);
       const std::uint64_t count = element_count(box.extent);
-      const std::uint64_t start = dot(box.offset, strides);
-      std::uint64_t run = 1;
-      for (std::size_t axis = strides.size(); axis-- > 0 && run == strides[axis];)
-        run *= box.extent[axis];
-      if (run == count) return inner_->read({{start}, {count}}, use);
-      std::byte* values = buffer_.reserve(count * view_.size_);
-      for (std::uint64_t done = 0; done < count; done += run) {
-        inner_->read({{start + dot(unravel(done, box.extent), strides)}, {run}},
-                     [&](const std::byte* part) {
-                       std::memcpy(values + done * view_.size_, part, run * view_.size_);
-                     });
-      }
-      use(values);
+      std::byte* values = nullptr;
+      for_each_run(box, view_.shape_, [&](std::uint64_t from, std::uint64_t to, std::uint64_t run) {
+        if (run == count) return inner_->read({{from}, {run}}, use);
+        values = buffer_.reserve(count * view_.size_);
+        inner_->read({{from}, {run}}, [&](const std::byte* part) {
+          std::memcpy(values + to * view_.size_, part, run * view_.size_);
+        });
+      });
+      if (values != nullptr) use(values);
     }
     void finish() override { inner_->finish(); }
 

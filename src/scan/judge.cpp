@@ -23,7 +23,7 @@ bool says_mask(const Tensor& tensor) {
 FlawSet find_flaws(const Tensor& tensor, const Figures& figures, const ScanOptions& options) {
   FlawSet flaws;
   for (const Flaw flaw : {Flaw::nan, Flaw::pos_inf, Flaw::neg_inf}) {
-    if (figures.count_of(flaw) > 0U) flaws.add(flaw);
+    if (figures.at_least(flaw) > 0) flaws.add(flaw);
   }
   if (!options.fits || !holds_floats(tensor)) return flaws;
   // The extremes decide where only figures were recorded, and agree with the counts elsewhere.
@@ -102,7 +102,7 @@ bool is_attention_mask(const Tensor& tensor, const Figures& figures) {
       (tensor.role == Role::output && !says_mask(tensor))) {
     return false;
   }
-  if (figures.min == 0) return figures.neg_inf > 0U;
+  if (figures.min == 0 || !is_known(figures.min)) return figures.at_least(Flaw::neg_inf) > 0;
   // Recorded figures may not say whether anything lies between the lowest value and zero.
   return is_lowest_of_a_float_type(figures.min) &&
          (!is_known(figures.abs_min_nonzero) || figures.abs_min_nonzero == -figures.min);

@@ -55,7 +55,8 @@ void add_notes(ScanReport& report, const ScanOptions& options) {
                [](const Tensor&, const Checked& checked) { return checked.mask; });
   note_tensors(report, "recorded without counts of NaN and Inf, which may therefore be missed",
                [](const Tensor&, const Checked& checked) {
-                 return !checked.figures.nan || !checked.figures.pos_inf;
+                 return (!checked.figures.nan || !checked.figures.pos_inf) &&
+                        !checked.figures.uncounted.any();
                });
   note_tensors(report,
                fmt::format("no figures per sample, as the axis is over {} long", kMaxSamples),

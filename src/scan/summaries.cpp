@@ -48,7 +48,7 @@ std::vector<BatchFigures> summarize_batches(const ScanReport& report) {
     batch.min = std::fmin(batch.min, figures.min);
     batch.max = std::fmax(batch.max, figures.max);
     batch.abs_max = std::fmax(batch.abs_max, figures.abs_max);
-    batch.nan += figures.nan.value_or(0);
+    batch.nan += figures.at_least(Flaw::nan);
     batch.inf += figures.inf();
   }
   return batches;

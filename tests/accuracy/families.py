@@ -18,6 +18,7 @@ class Family:
     takes: str
     use: str
     onnx: bool = False
+    overflows_f16: bool = False
 
     def load(self):
         model = AutoModel.from_pretrained(self.model, dtype=torch.float32).eval()
@@ -66,6 +67,6 @@ FAMILIES = [
     Family("ViT", "facebook/dinov2-small", "images", CONSULTED, onnx=True),
     Family("Whisper", "openai/whisper-tiny", "audio", CONSULTED),
     Family("Llama", "HuggingFaceTB/SmolLM2-135M-Instruct", "text", CONSULTED),
-    Family("RoBERTa", "FacebookAI/roberta-base", "text", HELD_OUT),
-    Family("Flan-T5", "google/flan-t5-small", "two texts", HELD_OUT),
+    Family("RoBERTa", "FacebookAI/roberta-base", "text", CONSULTED),
+    Family("Flan-T5", "google/flan-t5-small", "two texts", HELD_OUT, overflows_f16=True),
 ]

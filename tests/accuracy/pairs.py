@@ -33,6 +33,10 @@ class PairMaker:
         self.random = random.Random(family.name)
         self.healthy_runs, self.written = {}, 0
 
+    def can_run(self, way):
+        overflows = self.family.overflows_f16 and way in ("f16", "autocast f16")
+        return not overflows and (self.family.onnx or not WAYS[way].onnx)
+
     def healthy(self, style, way):
         """The folder and arrays of a run without a bug."""
         if (style, way) not in self.healthy_runs:
@@ -51,7 +55,7 @@ class PairMaker:
 
     def healthy_pairs(self, style):
         for way in HEALTHY[style]:
-            if self.family.onnx or not WAYS[way].onnx:
+            if self.can_run(way):
                 yield self.pair(style, way, self.healthy(style, way)[0])
         if self.family.name != "ResNet":
             yield self.pair(style, "bf16 eager", self.healthy(style, "bf16 eager")[0], ref="bf16")
@@ -83,7 +87,9 @@ class PairMaker:
         bugs.sort(key=lambda bug: not bug.backward)
         made = 0
         for bug in bugs * 3:
-            ways = [way for way in bug.ways if style != "training" or way != "f16"]
+            ways = [
+                way for way in bug.ways if self.can_run(way) and (style, way) != ("training", "f16")
+            ]
             if made < BUG_PAIRS[style] and (
                 pair := self.bug_pair(style, bug, self.random.choice(ways))
             ):

@@ -44,6 +44,14 @@ def npy(dtype, **options):
     return make
 
 
+def torch_files(folder):
+    import torch
+
+    for name, array in activations(np.float32):
+        torch.save(torch.from_numpy(array), folder / f"{name}.pt")
+    return [folder]
+
+
 def sparse(folder):
     array = np.lib.format.open_memmap(folder / "huge.npy", "w+", np.float32, (30 * GIB // 4,))
     array[-1] = 1
@@ -98,6 +106,7 @@ CASES = [
     Case("scan 1 GiB of f32, .npy", npy(np.float32), SCAN_PEERS),
     Case("scan 1 GiB of f16, .npy", npy(np.float16), SCAN_PEERS),
     Case("scan 1 GiB of bf16, .npy", npy(ml_dtypes.bfloat16), SCAN_PEERS),
+    Case("scan 1 GiB of f32, .pt", torch_files),
     Case("scan one sparse tensor of 30 GiB", sparse, rounds=1),
     Case("diff 1 GiB of f32 against f32, .npy", two_runs(np.float32), DIFF_PEERS, "diff"),
     Case("diff 1 GiB of f32 against bf16, .npy", two_runs(ml_dtypes.bfloat16), DIFF_PEERS, "diff"),

@@ -14,7 +14,6 @@ from tests.support import scan
 
 FOLDER = Path(os.environ["NUMCHECK_PUBLIC_FILES"])
 EXPECTED = json.loads((FOLDER / "expected.json").read_text())
-READ = (".npy", ".npz", ".h5", ".hdf5", ".nc", ".safetensors")
 FIGURES = ("count", "nan", "pos_inf", "neg_inf", "min", "max")
 
 
@@ -33,7 +32,7 @@ def is_external(name, key):
         return isinstance(file.get(key, getlink=True), h5py.ExternalLink)
 
 
-@pytest.mark.parametrize("name", [name for name in EXPECTED if name.endswith(READ)])
+@pytest.mark.parametrize("name", EXPECTED)
 def test_figures(name):
     found = scan(FOLDER / name, status=None)
     if EXPECTED[name]:

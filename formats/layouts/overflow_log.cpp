@@ -1,0 +1,127 @@
+// The frames that transformers' DebugUnderflowOverflow prints, and lightly-train's copy of it logs.
+
+#include <map>
+
+#include "formats/dump.hpp"
+#include "formats/io/lines.hpp"
+#include "formats/layouts/describers.hpp"
+#include "numcheck/text.hpp"
+
+namespace numcheck {
+namespace {
+
+constexpr std::string_view kLightlyName = "underflow_overflow_rank";
+constexpr std::size_t kIndent = 18;
+
+Label number_after(std::string_view line, std::string_view words) {
+  const std::size_t at = line.find(words);
+  if (at == std::string_view::npos) return std::nullopt;
+  const std::size_t start = at + words.size();
+  return parse_natural(line.substr(start, skip_digits(line, start) - start));
+}
+
+class LogReader {
+ public:
+  explicit LogReader(bool counts_by_hand) : counts_by_hand_(counts_by_hand) {}
+
+  void add(std::string_view line) {
+    if (const Label started = number_after(line, "*** Starting batch number="))
+      return start_batch(*started);
+    if (const Label detected = number_after(line, "Detected inf/nan during batch_number=")) {
+      end_report();
+      batch_ = detected;
+      report_start_ = log_.lines.size();
+      return;
+    }
+    if (!batch_) return;
+    if (line.size() > kIndent && line.find_first_not_of(' ') - kIndent <= 1 &&
+        !contains(line, "***"))
+      return start_frame(line.substr(kIndent));
+    add_row(line);
+  }
+
+  std::optional<ManifestFile> finish() {
+    end_report();
+    if (log_.lines.empty()) return std::nullopt;
+    return std::move(log_);
+  }
+
+ private:
+  /// A report's first frames may be left over from the batch before its first banner.
+  void start_batch(std::int64_t number) {
+    if (report_start_) renumber(number - 1);
+    batch_ = number;
+  }
+
+  /// The tool counts a batch as ended before it reports on the root's own frame.
+  void end_report() {
+    if (report_start_ && layer_.empty() && !counts_by_hand_) renumber(*batch_ - 1);
+    report_start_.reset();
+  }
+
+  void renumber(std::int64_t batch) {
+    for (std::size_t i = *report_start_; i < log_.lines.size(); ++i)
+      log_.lines[i].batch = std::max<std::int64_t>(batch, 0);
+    report_start_.reset();
+  }
+
+  void start_frame(std::string_view title) {
+    const std::size_t space = title.rfind(' ');
+    in_frame_ = space != std::string_view::npos;
+    if (!in_frame_) return;
+    layer_ = title.substr(0, space);
+    class_ = title.substr(space + 1);
+  }
+
+  void add_row(std::string_view text) {
+    std::vector<std::string_view> words = split(text, ' ');
+    std::erase(words, "");
+    const auto least = words.size() == 3 ? parse_real(words[0]) : std::nullopt;
+    const auto most = least ? parse_real(words[1]) : std::nullopt;
+    if (!most || !in_frame_) return;
+    // It prints magnitudes, so an infinity of either sign is reported as +Inf.
+    const Figures sizes = from_extremes(*least, *most);
+    Figures figures{.nan = sizes.nan,
+                    .pos_inf = sizes.pos_inf,
+                    .neg_inf = sizes.pos_inf,
+                    .abs_min = sizes.min,
+                    .abs_max = sizes.max};
+    figures.uncounted = sizes.uncounted;
+    figures.resolution = 5e-3;
+    ManifestLine line{.stats = std::make_shared<const Figures>(std::move(figures)),
+                      .layer_class = class_,
+                      .batch = batch_};
+    const std::string_view word = words[2].substr(0, words[2].find('['));
+    name_line(line, layer_,
+              word == "input"    ? Role::input
+              : word == "output" ? Role::output
+                                 : Role::weight,
+              words[2]);
+    log_.lines.push_back(std::move(line));
+  }
+
+  bool counts_by_hand_;
+  ManifestFile log_;
+  Label batch_;
+  /// Where the current report began, until a banner has told its batch.
+  std::optional<std::size_t> report_start_;
+  bool in_frame_ = false;
+  std::string layer_, class_;
+};
+
+std::optional<ManifestFile> read(const std::string& path) {
+  LogReader reader(base_name(path).starts_with(kLightlyName));
+  for_each_line(path, [&](std::string_view line, std::size_t /*number*/) { reader.add(line); });
+  return reader.finish();
+}
+
+}  // namespace
+
+const Describer kOverflowLog = {
+
+    [](std::string_view path, bool alone) {
+      return (alone || base_name(path).starts_with(kLightlyName)) && may_be_log(path);
+    },
+    read};
+
+}  // namespace numcheck

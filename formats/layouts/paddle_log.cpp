@@ -1,0 +1,96 @@
+// The [PRECISION] lines of paddle.amp.debugging and FLAGS_check_nan_inf: one for each op's result.
+
+#include "formats/dump.hpp"
+#include "formats/io/lines.hpp"
+#include "formats/layouts/describers.hpp"
+#include "numcheck/text.hpp"
+
+namespace numcheck {
+namespace {
+
+std::optional<std::string_view> field(std::string_view line, std::string_view name) {
+  for (std::size_t at = 1; (at = line.find(name, at)) != std::string_view::npos; ++at) {
+    if (contains(" [", line.substr(at - 1, 1)) && line.substr(at + name.size()).starts_with('=')) {
+      const std::string_view rest = line.substr(at + name.size() + 1);
+      return trim(rest.substr(0, rest.find_first_of(",]")));
+    }
+  }
+  return std::nullopt;
+}
+
+Figures read_figures(std::string_view line) {
+  const auto count = [&](std::string_view name, std::string_view otherwise) {
+    const auto number = parse_natural(field(line, name).value_or(otherwise));
+    if (!number) throw Error("{} is missing", name);
+    return static_cast<std::uint64_t>(*number);
+  };
+  const auto real = [&](std::string_view name) {
+    const auto number = parse_real(field(line, name).value_or(""));
+    if (!number) throw Error("{} is missing", name);
+    return *number;
+  };
+  const Number min = real("min");
+  const Number max = real("max");
+  const Number mean = real("mean");
+  Figures figures = from_extremes(min, max);
+  figures.count = count("numel", "");
+  if (field(line, "num_zero")) figures.zero = count("num_zero", "");
+  figures.nan = count("num_nan", "0");
+  figures.uncounted = {};
+  // Only the extremes tell the signs of the infinities.
+  const std::uint64_t inf = count("num_inf", "0");
+  if (inf == 0 || std::isfinite(min) != std::isfinite(max) || min == max) {
+    (max == INFINITY ? figures.pos_inf : figures.neg_inf) = inf;
+    (max == INFINITY ? figures.neg_inf : figures.pos_inf) = 0;
+  } else {
+    figures.uncounted.add(Flaw::pos_inf);
+    if (min == -INFINITY) figures.uncounted.add(Flaw::neg_inf);
+  }
+  if (figures.non_finite() == 0 && std::isfinite(mean)) figures.mean = mean;
+  figures.resolution = 1e-6;
+  return figures;
+}
+
+ManifestLine read_line(std::string_view text) {
+  ManifestLine line{.stats = std::make_shared<const Figures>(read_figures(text))};
+  line.layer_class = field(text, "op").value_or("");
+  std::string tensor(field(text, "tensor").value_or(""));
+  // A mixed-precision run adds these to the names that it shares with a plain one.
+  for (const std::string_view cast : {".cast_fp16", ".cast_fp32", ".cast_bf16"}) {
+    for (std::size_t at = 0; (at = tensor.find(cast)) != std::string::npos;)
+      tensor.erase(at, cast.size());
+  }
+  const bool backward = line.layer_class.ends_with("_grad") || contains(tensor, "GRAD");
+  name_line(line, line.layer_class + (tensor.empty() ? "" : "/" + tensor),
+            backward ? Role::grad_input : Role::output, "");
+  line.dtype = parse_dtype(field(text, "dtype").value_or(""));
+  const std::string_view device = field(text, "device").value_or("");
+  if (contains(device, ":")) line.rank = parse_natural(device.substr(device.find(':') + 1));
+  return line;
+}
+
+std::optional<ManifestFile> read(const std::string& path) {
+  ManifestFile log;
+  for_each_line(path, [&](std::string_view text, std::size_t number) {
+    const std::size_t start = text.find("[PRECISION]");
+    if (start == std::string_view::npos || !contains(text, "in [device=")) return;
+    try {
+      log.lines.push_back(read_line(text.substr(start)));
+    } catch (const Error& failure) {
+      log.errors.push_back(fmt::format("line {}: {}; it was probably cut short, so remove it",
+                                       number, failure.what()));
+    }
+  });
+  return log.lines.empty() && log.errors.empty() ? std::nullopt : std::optional(std::move(log));
+}
+
+}  // namespace
+
+const Describer kPaddleLog = {
+
+    [](std::string_view path, bool alone) {
+      return (alone || base_name(path).starts_with("worker_")) && may_be_log(path);
+    },
+    read};
+
+}  // namespace numcheck

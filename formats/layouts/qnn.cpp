@@ -1,0 +1,50 @@
+// Qualcomm's net-run programs write Result_N/name.raw, in f32, for the Nth input.
+
+#include <unordered_set>
+
+#include "formats/file_kinds.hpp"
+#include "formats/layouts/conventions.hpp"
+#include "formats/list_files.hpp"
+#include "numcheck/text.hpp"
+
+namespace numcheck {
+
+void read_qnn(Dump& dump, const RawOptions& raw) {
+  constexpr std::string_view kFolder = "/Result_";
+  constexpr std::string_view kNative = "_native.raw";
+  std::unordered_set<std::string_view> paths;
+  for (const DumpFile& file : dump.files) {
+    if (file.path->path.ends_with(".raw")) paths.insert(file.path->path);
+  }
+  for (DumpFile& file : dump.files) {
+    const std::string& path = file.path->path;
+    if (file.claimed || file.container != nullptr || !file.error.empty() || !paths.contains(path))
+      continue;
+    const std::string rooted = "/" + path;
+    const std::size_t at = rooted.rfind(kFolder);
+    const std::size_t end = at == std::string::npos ? at : rooted.find('/', at + 1);
+    const Label sample =
+        end == std::string::npos
+            ? Label()
+            : parse_natural(rooted.substr(at + kFolder.size(), end - at - kFolder.size()));
+    if (!sample) continue;
+    const bool is_native = path.ends_with(kNative);
+    file.claimed = true;
+    if (is_native && !raw.dtype &&
+        paths.contains(path.substr(0, path.size() - kNative.size()) + ".raw")) {
+      dump.run.skipped.push_back(
+          {.file = path, .reason = "the device's form of a tensor that is read in f32"});
+      continue;
+    }
+    std::string stem(strip_known_extension(file.path->relative));
+    const std::size_t own = stem.rfind(rooted.substr(at + 1, end - at));
+    file.stem = own == std::string::npos ? stem : stem.erase(own, end - at);
+    RawOptions options = raw;
+    if (!is_native && !options.dtype) options.dtype = DType::f32;
+    Found& found = add_raw(dump, file, options, false);
+    found.tensor.batch = sample;
+    found.given.labels = true;
+  }
+}
+
+}  // namespace numcheck

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "formats/container.hpp"
+#include "formats/numpy_type.hpp"
+#include "formats/pickle/pickle.hpp"
+
+namespace numcheck::pickle {
+
+/// A NumPy array as its pickle describes it.
+struct Array {
+  NumpyType type;
+  bool structured = false;
+  Shape shape;
+  bool fortran = false;
+  /// Bytes, or the list of an array of objects.
+  Value data;
+
+  void describe(Entry& entry) const;
+};
+
+bool is_array(Value value);
+/// `value` must satisfy is_array.
+Array read_array(Value value);
+
+/// The contents of bytes in any of their spellings. Text gives no size, so `expected` stands in.
+ByteRange bytes_of(Value value, std::optional<std::uint64_t> expected);
+
+}  // namespace numcheck::pickle

@@ -1,0 +1,189 @@
+#include "formats/pickle/walk.hpp"
+
+#include "formats/pickle/arrays.hpp"
+
+namespace numcheck::pickle {
+namespace {
+
+using Kind = Node::Kind;
+
+constexpr int kMaxDepth = 256;
+constexpr std::size_t kLongestKey = 2048;
+/// One object may stand under a few names, as a layer's output and the next one's input do. The
+/// limit keeps the cost of shared references in proportion to the file.
+constexpr int kMostVisits = 8;
+
+std::string join(const std::string& outer, std::string_view inner) {
+  return outer.empty() ? std::string(inner) : fmt::format("{}.{}", outer, inner);
+}
+
+class Walker {
+ public:
+  Walker(const WalkOptions& options, Listing& listing)
+      : options_(options), listing_(listing), from_paddle_(options.from_paddle) {}
+
+  void run(const Pickle& pickle) {
+    const Value root = pickle.root();
+    from_paddle_ = from_paddle_ || !root.find("StructuredToParameterName@@").is_none();
+    from_lightning_ = !root.find("pytorch-lightning_version").is_none();
+    visit(root, options_.key, 0);
+    if (passed_over_)
+      listing_.notes.emplace_back(
+          "objects that it refers to many times are read under their first names only");
+    for (const Node& node : pickle.nodes()) {
+      const bool holds_values = node.kind == Kind::call &&
+                                (node.callee.text().starts_with("torch._utils._rebuild_tensor") ||
+                                 node.callee.text().ends_with("multiarray._reconstruct"));
+      if (holds_values && node.visits == 0 && !gave_up_) {
+        return listing_.add_error(
+            join(options_.key, "?"),
+            "a tensor lies where no name reaches it; save it in a dict or a list");
+      }
+    }
+  }
+
+ private:
+  void visit(Value value, const std::string& key, int depth) {
+    if (value.kind != Value::Kind::node || value.node->kind < Kind::sequence || value.node->on_path)
+      return;
+    Node& node = *value.node;
+    if (node.visits == kMostVisits)
+      return void(passed_over_ = passed_over_ || !node.items.empty() || torch::is_tensor(value) ||
+                                 is_array(value));
+    if (depth > kMaxDepth || key.size() > kLongestKey) {
+      if (!std::exchange(gave_up_, true))
+        listing_.add_error(key.substr(0, 200),
+                           "it is nested beyond the limit of 256 levels or 2,048 characters; save "
+                           "its tensors in a flatter dict");
+      return;
+    }
+    ++node.visits;
+    node.on_path = true;
+    try {
+      enter(value, key, depth + 1);
+    } catch (const Error& failure) {
+      listing_.add_error(key, failure.what());
+      gave_up_ = true;
+    }
+    node.on_path = false;
+  }
+
+  void enter(Value value, const std::string& key, int depth) {
+    const Node& node = *value.node;
+    const std::string_view callee = value.callee();
+    if (torch::is_tensor(value)) return add_tensor(value, key, depth);
+    if (is_array(value)) return add_array(value, key, depth);
+    if (callee.starts_with("numpy.") && callee.ends_with(".scalar"))
+      return listing_.skipped.push_back({key, "a NumPy scalar"});
+    if (const Value wrapped = unwrap_paddle(value); is_array(wrapped)) {
+      from_paddle_ = true;
+      return visit(wrapped, key, depth);
+    }
+    visit_items(node, key, depth);
+    // A lone argument, as of a wrapper around a tensor, needs no name of its own.
+    const std::vector<Value>& arguments = node.arguments.items();
+    visit(arguments.size() == 1 ? arguments.front() : node.arguments, key, depth);
+    visit_state(node.state, key, depth);
+  }
+
+  /// With __slots__, the state is a pair of dicts.
+  void visit_state(Value state, const std::string& key, int depth) {
+    const std::vector<Value>& pair = state.items();
+    const auto is_part = [](Value part) {
+      return part.is_none() || as(part, Kind::dict) != nullptr;
+    };
+    if (as(state, Kind::sequence) == nullptr || pair.size() != 2 || !is_part(pair[0]) ||
+        !is_part(pair[1]))
+      return visit(state, key, depth);
+    for (const Value part : pair) visit(part, key, depth);
+  }
+
+  void visit_items(const Node& node, const std::string& key, int depth) {
+    const bool keyed = node.keyed || node.kind == Kind::dict;
+    for (std::size_t i = keyed ? 1 : 0; i < node.items.size(); i += keyed ? 2 : 1) {
+      if (keyed) visit_key(node.items[i - 1], key, i / 2, depth);
+      if (node.items[i].kind != Value::Kind::node) continue;
+      const std::string name = keyed ? name_of_key(node.items[i - 1], i / 2) : std::to_string(i);
+      // A module's tensors then have the names of its state_dict.
+      const bool transparent = name == "_modules" || name == "_parameters" || name == "_buffers";
+      const std::size_t before = listing_.entries.size();
+      visit(node.items[i], transparent ? key : join(key, name), depth);
+      if (!keyed && listing_.entries.size() == before + 1 &&
+          listing_.entries.back().key == join(key, name))
+        listing_.entries.back().in_list = true;
+    }
+  }
+
+  /// An optimizer keys its state by the parameters themselves.
+  void visit_key(Value item, const std::string& key, std::size_t position, int depth) {
+    if (item.kind == Value::Kind::node && item.node->kind >= Kind::sequence &&
+        item.node->visits == 0) {
+      visit(item, join(key, fmt::format("key{}", position)), depth);
+    }
+  }
+
+  static std::string name_of_key(Value key, std::size_t position) {
+    const auto plain = [](Value part) {
+      return part.kind == Value::Kind::integer ? std::to_string(part.whole)
+                                               : std::string(part.text().substr(0, kLongestKey));
+    };
+    std::string name = plain(key);
+    for (std::size_t i = 0; i < std::min<std::size_t>(key.items().size(), 8); ++i)
+      name = join(name, plain(key.items()[i]));
+    return name.empty() && as(key, Kind::text) == nullptr ? std::to_string(position) : name;
+  }
+
+  /// Paddle pickles a tensor as tuple((name, array)), or as eval('data', {'data': array}).
+  static Value unwrap_paddle(Value value) {
+    const std::string_view callee = value.callee();
+    const std::vector<Value>& arguments = value.arguments().items();
+    if (!callee.starts_with("builtins.") && !callee.starts_with("__builtin__.")) return {};
+    if (callee.ends_with(".eval") && arguments.size() == 2 && arguments[0].text() == "data")
+      return arguments[1].find("data");
+    return callee.ends_with(".tuple") && arguments.size() == 1 && arguments[0].items().size() == 2
+               ? arguments[0].at(1)
+               : Value();
+  }
+
+  void add_tensor(Value value, const std::string& key, int depth) {
+    // These start at Inf, as the score to beat.
+    if (from_lightning_ && key.starts_with("callbacks.") &&
+        (key.ends_with(".kth_value") || key.ends_with(".best_score"))) {
+      return listing_.skipped.push_back({key, "a Lightning callback's bookkeeping"});
+    }
+    torch::add_tensor(value, key, options_.storages, listing_,
+                      [&](Value part, std::string_view ending) {
+                        visit(part, ending.empty() ? key : join(key, ending), depth);
+                      });
+  }
+
+  void add_array(Value value, const std::string& key, int depth) {
+    Array array = read_array(value);
+    if (array.type.kind == NumpyType::Kind::object && !array.structured) {
+      return visit(array.shape.empty() ? array.data.at(0) : array.data, key, depth);
+    }
+    if (array.type.kind == NumpyType::Kind::not_numeric && !array.structured) {
+      return listing_.skipped.push_back({key, "text, dates or bytes, not numbers"});
+    }
+    if (from_paddle_ && array.type.dtype == DType::u16) array.type.dtype = DType::bf16;
+    listing_.add(key, [&](Entry& entry) { array.describe(entry); });
+  }
+
+  const WalkOptions& options_;
+  Listing& listing_;
+  bool from_paddle_;
+  bool from_lightning_ = false;
+  bool passed_over_ = false;
+  bool gave_up_ = false;
+};
+
+}  // namespace
+
+void list_tensors(const Pickle& pickle, const WalkOptions& options, Listing& listing) {
+  const std::size_t first = listing.entries.size();
+  Walker(options, listing).run(pickle);
+  for (std::size_t i = first; i < listing.entries.size(); ++i)
+    listing.entries[i].in_written_order = true;
+}
+
+}  // namespace numcheck::pickle
