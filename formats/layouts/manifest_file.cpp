@@ -88,8 +88,9 @@ ManifestLine read_line(const Json& object) {
     throw Error(R"(it needs "file", or an object "stats")");
   if (!line.name && !line.layer) throw Error(R"("stats" needs a "name" or a "layer")");
   Figures figures = read_figures(*stats);
-  if (!figures.nan && !figures.pos_inf && !figures.neg_inf && !is_known(figures.max) &&
-      !is_known(figures.abs_max) && !is_known(figures.mean) && !is_known(figures.l2)) {
+  if (!figures.uncounted.any() && !figures.nan && !figures.pos_inf && !figures.neg_inf &&
+      !is_known(figures.max) && !is_known(figures.abs_max) && !is_known(figures.mean) &&
+      !is_known(figures.l2)) {
     throw Error(
         R"("stats" shows nothing that could be checked; give "nan", "pos_inf" and "neg_inf")");
   }

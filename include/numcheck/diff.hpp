@@ -131,6 +131,7 @@ struct DiffReport {
   std::optional<Divergence> divergence;
   std::optional<std::size_t> first_different;
   std::vector<std::size_t> only_in_ref, only_in_new;
+  /// Whether those are no failure: by the option, or because they are only a log's casts.
   bool ignore_missing = false;
   /// The flags that would pair more of them, each as its arguments.
   std::vector<std::string> suggested_flags;

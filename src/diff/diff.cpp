@@ -65,6 +65,17 @@ class Differ {
     };
     add(report_.ref, pairing_.only_in_ref, report_.only_in_ref);
     add(report_.other, pairing_.only_in_new, report_.only_in_new);
+    const auto only_casts = [](const Run& run, const std::vector<std::size_t>& places) {
+      return std::ranges::all_of(places, [&](std::size_t i) {
+        const Tensor& tensor = run.tensors[i];
+        return tensor.recorded &&
+               (tensor.layer_class == "cast" || tensor.layer_class == "cast_grad");
+      });
+    };
+    // Casts are how a mixed-precision log is meant to differ from a plain one.
+    report_.ignore_missing =
+        report_.ignore_missing || (only_casts(report_.ref, report_.only_in_ref) &&
+                                   only_casts(report_.other, report_.only_in_new));
     if (pairing_.matches.empty() && report_.errors.empty()) {
       report_.errors.push_back(
           {.reason = report_.has_unpaired()

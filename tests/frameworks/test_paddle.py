@@ -28,10 +28,13 @@ runs = {"fp32": ("float32", 1, 2), "fp16": ("float16", 64, 2), "wrong": ("float1
 for name, (dtype, loss_scale, factor) in runs.items():
     start = good.astype(dtype)
     start.stop_gradient = False
-    other, seed = paddle.full_like(start, factor), paddle.full_like(start, loss_scale)
+    seed = paddle.full([1001], loss_scale, dtype)
     config = debugging.TensorCheckerConfig(True, debugging.DebugMode.CHECK_ALL, output_dir=name)
     debugging.enable_tensor_checker(config)
-    paddle.autograd.backward((start * start) * other, seed)
+    # Few operators have f16 kernels on a CPU.
+    flat = paddle.scale(start, 2).reshape([1001])
+    paddle.scale(flat, factor)
+    paddle.autograd.backward(flat, seed)
     debugging.disable_tensor_checker()
 """
 X = random_array("f4")
@@ -71,9 +74,9 @@ def test_the_first_abnormal_op_in_a_log(made):
     scan(made / "fp32")
     first = scan(made / "overflow", status=1)["first_abnormal"]
     with np.errstate(over="ignore"):
-        expected = np.nan_to_num(X, nan=0, posinf=1, neginf=-1).astype("f2") ** 2 * np.float16(3e4)
+        expected = np.nan_to_num(X, nan=0, posinf=1, neginf=-1).astype("f2") * 2 * np.float16(3e4)
     assert (first["name"], first["call"], first["pos_inf"]) == (
-        "multiply",
+        "scale",
         1,
         np.isinf(expected).sum(),
     )
@@ -82,8 +85,6 @@ def test_the_first_abnormal_op_in_a_log(made):
 
 def test_an_fp32_log_against_an_fp16_log(made):
     diff(made / "fp32", made / "fp16", "--loss-scale", 64)
-    assert (
-        diff(made / "fp32", made / "fp16", status=1)["first_divergent"]["name"] == "multiply_grad"
-    )
+    assert diff(made / "fp32", made / "fp16", status=1)["first_divergent"]["name"] == "reshape_grad"
     first = diff(made / "fp32", made / "wrong", "--loss-scale", 64, status=1)["first_divergent"]
-    assert (first["name"], first["call"]) == ("multiply", 1)
+    assert (first["name"], first["call"]) == ("scale", 1)

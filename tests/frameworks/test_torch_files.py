@@ -54,7 +54,7 @@ def test_views(tmp_path, form):
         "expanded": x[0, 0].expand(4, 13),
         "scalar": x[1, 1, 1],
         "conjugate": z.conj(),
-        "negated": z.conj().imag,
+        "negated": z.clone().conj().imag,
         "parameter": torch.nn.Parameter(x),
     }
     if form == "pickle":
@@ -115,7 +115,7 @@ def test_a_lightning_checkpoint(tmp_path):
     trainer = lightning.Trainer(
         max_epochs=1, default_root_dir=tmp_path, logger=False, enable_progress_bar=False
     )
-    trainer.fit(Module(), [torch.randn(2, 3)])
+    trainer.fit(Module(), torch.utils.data.DataLoader(torch.randn(2, 3), batch_size=2))
     found = scan(trainer.checkpoint_callback.best_model_path)
     assert {"state_dict.net.0.weight", "optimizer_states.0.state.0.exp_avg"} <= set(names(found))
 
