@@ -54,6 +54,8 @@ struct Found {
   /// The file that describes it, such as a manifest, and its place there.
   const DumpFile* described_by = nullptr;
   std::optional<std::uint64_t> listed_at;
+  /// Its rank's place in a pipeline, whose stages run one after another.
+  std::int64_t stage = 0;
   /// The position in its name.
   std::optional<std::int64_t> index;
   /// Its place in its container's listing, with Entry's fields of the same names.

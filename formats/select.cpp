@@ -36,7 +36,7 @@ void mark_gaps(std::vector<Found>& all, const Selection& selection) {
   for (Found& found : all) {
     Tensor& tensor = found.tensor;
     if (is_wanted(found, selection)) {
-      tensor.follows_gap = in_gap.erase({tensor.batch, tensor.rank}) > 0;
+      tensor.follows_gap = in_gap.erase({tensor.batch, tensor.rank}) > 0 || tensor.follows_gap;
     } else if (is_incoming(tensor.role) || tensor.role == Role::weight) {
       lacking.emplace(tensor.batch, tensor.rank, tensor.layer);
     } else {

@@ -16,10 +16,16 @@ std::string explain_cause(const ScanReport& report, const Culprit& culprit) {
   const std::string previous = culprit.previous ? report.run.tensors[*culprit.previous].name : "";
   const bool cast = !report.checked[culprit.tensor].findings.any_non_finite();
   const std::string sound = cast ? fmt::format("fit {}", name_of(*report.fits)) : "are finite";
+  const bool shows_weights = std::ranges::any_of(report.run.tensors, [&](const Tensor& other) {
+    return other.role == Role::weight && other.layer == tensor.layer &&
+           other.shares_pass_with(tensor);
+  });
   switch (culprit.cause) {
     case Cause::created:
-      return fmt::format("created here: this layer's {} and weights {}",
-                         is_gradient(tensor.role) ? "incoming gradients" : "inputs", sound);
+      return fmt::format("created here: this layer's {}{} {}",
+                         is_gradient(tensor.role) ? "incoming gradients" : "inputs",
+                         shows_weights ? " and weights" : "",
+                         shows_weights ? sound : sound + " (no weights of it were dumped)");
     case Cause::between:
       if (tensor.role == Role::grad_output &&
           !is_gradient(report.run.tensors[*culprit.previous].role)) {

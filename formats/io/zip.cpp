@@ -30,6 +30,15 @@ std::string read_part(const ByteRange& archive, U64 offset, U64 size, std::strin
   return archive.bytes->open()->read(archive.offset + offset, size);
 }
 
+/// Offsets count from an archive's own start, so those of an appended one point into the first.
+void require_adjacent(U64 end, U64 next) {
+  if (end < next) {
+    throw Error(
+        "it holds several archives end to end, or other data before one; give each torch.save or "
+        "np.savez its own file");
+  }
+}
+
 struct Directory {
   U64 count, size, offset;
 };
@@ -42,10 +51,14 @@ Directory find_directory(const ByteRange& archive) {
     const std::string tail = read_part(archive, archive.size - size, size, "end");
     const std::size_t end = tail.rfind(kEndRecord, size - kEndRecordSize);
     if (end == std::string::npos || (reach == 0 && end != size - kEndRecordSize)) continue;
+    const U64 end_at = archive.size - size + end;
     if (end < kLocatorSize || tail.compare(end - kLocatorSize, 4, kZip64Locator) != 0) {
+      require_adjacent(U64{load_little<U32>(tail, end + 12)} + load_little<U32>(tail, end + 16),
+                       end_at);
       return {load_little<U16>(tail, end + 10), load_little<U32>(tail, end + 12),
               load_little<U32>(tail, end + 16)};
     }
+    require_adjacent(load_little<U64>(tail, end - kLocatorSize + 8) + 56 + kLocatorSize, end_at);
     const std::string record =
         read_part(archive, load_little<U64>(tail, end - kLocatorSize + 8), 56, "zip64 record");
     if (!record.starts_with(kZip64EndRecord)) throw_corrupt("zip64 record");

@@ -204,7 +204,7 @@ void Manifests::load_other_tools(Dump& dump) {
   for (std::size_t i = 0, count = dump.files.size(); i < count; ++i) {
     DumpFile& file = dump.files[i];
     for (const Describer* tool : {&kMsprobe, &kModelDebugger, &kPaddleLog, &kOverflowLog}) {
-      if (file.claimed || !file.error.empty() || !tool->may_be(file.path->path, alone)) continue;
+      if (!file.error.empty() || !tool->may_be(file.path->path, alone)) continue;
       try {
         if (std::optional<ManifestFile> read = tool->read(file.path->path))
           load(dump, file, std::move(*read), true);
@@ -283,6 +283,7 @@ void Manifests::apply(Dump& dump, const RawOptions& raw) {
         found.described_by = manifest.file;
         found.listed_at = listed++;
         found.tensor.place_guessed = line.place_guessed;
+        found.tensor.follows_gap = line.follows_gap;
         if (line.skip_reason.empty()) continue;
         found.set_aside = true;
         dump.run.skipped.push_back({found.file->path->path, found.tensor.name, line.skip_reason});

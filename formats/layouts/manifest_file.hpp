@@ -27,6 +27,7 @@ struct ManifestLine {
   /// For other tools' files: why it is not to be read, and whether its place in them is a guess.
   std::string skip_reason;
   bool place_guessed = false;
+  bool follows_gap = false;
 };
 
 struct ManifestFile {

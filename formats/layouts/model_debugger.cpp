@@ -96,7 +96,7 @@ class TreeReader {
         other.starts_with(stack) ? parse_natural(other.substr(stack.size())) : Label();
     if (!low || !high || *high - *low < 2 || *high > kDeepest) return;
     if (!has_files_) {
-      dump.partial = true;
+      dump.partial = after_gap_ = true;
       return dump.notes.push_back(fmt::format(
           "it leaves out {}{} to {}; dump with do_prune_layers=False", stack, *low + 1, *high - 1));
     }
@@ -136,13 +136,14 @@ class TreeReader {
       figures.std = *real("std") * std::sqrt(1 - Number{1} / *figures.count);
     }
     figures.resolution = 1e-4;
+    line->follows_gap = std::exchange(after_gap_, false);
     line->stats = std::make_shared<const Figures>(std::move(figures));
     dump.lines.push_back(std::move(*line));
   }
 
   std::string root_;
   const Json none_ = Json::array();
-  bool has_files_ = false;
+  bool has_files_ = false, after_gap_ = false;
   std::map<std::pair<std::string, Role>, std::map<std::string, ManifestLine>> files_;
 };
 

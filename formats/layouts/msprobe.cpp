@@ -5,6 +5,7 @@
 #include <set>
 
 #include <fmt/ranges.h>
+#include <re2/re2.h>
 #include <nlohmann/json.hpp>
 
 #include "formats/dump.hpp"
@@ -34,8 +35,12 @@ std::optional<Call> parse_call(std::string_view text) {
   for (std::size_t at = words.size(); at-- > 2;) {
     if (words[at] != "forward" && words[at] != "backward" && words[at] != "parameters_grad")
       continue;
-    const std::size_t end = std::min(words.size(), at + (is_module ? 2 : 1));
-    const Label number = parse_natural(words[is_module ? end - 1 : at - 1]);
+    std::size_t end = std::min(words.size(), at + (is_module ? 2 : 1));
+    Label number = parse_natural(words[is_module ? end - 1 : at - 1]);
+    if (!number && words[at] == "parameters_grad") {
+      number = 0;
+      end = at + 1;
+    }
     if (!number || *number > INT32_MAX) continue;
     const auto begin = words.begin() + (is_module ? 1 : 0);
     return Call{fmt::format("{}", fmt::join(begin, words.begin() + at - 1, ".")),
@@ -75,8 +80,9 @@ ManifestLine describe(const Call& call, const Words& place) {
   const bool receives =
       call.layer.starts_with("Distributed.") &&
       (contains(op, "recv") ||
-       ((contains(op, "gather") || contains(op, "scatter") || contains(op, "all_to_all")) &&
-        ending.starts_with("[0]")));
+       ((contains(op, "all_gather") || contains(op, "scatter") || contains(op, "all_to_all")) &&
+        ending.starts_with("[0]")) ||
+       (op == "gather" && ending.starts_with("[1]")));
   if (allocates || (line.role == Role::input && (fills || receives)))
     line.skip_reason = "memory that is not yet initialised";
   return line;
@@ -93,6 +99,7 @@ Figures figures_of(const Json& record) {
   const auto min = real("Min");
   const auto max = real("Max");
   Figures figures = min && max ? from_extremes(*min, *max) : Figures{};
+  if (!max && std::isnan(real("Mean").value_or(0))) figures.uncounted.add(Flaw::nan);
   const auto finite = [&](const char* field) {
     return std::isfinite(real(field).value_or(kUnknown)) ? *real(field) : kUnknown;
   };
@@ -106,8 +113,9 @@ class DumpReader {
   explicit DumpReader(std::string folder) : folder_(std::move(folder)) {}
 
   void add_call(const std::string& name, const Json& sections) {
-    const std::optional<Call> call = parse_call(name);
-    if (!call) throw Error("'{}' is not a name that msprobe is known to write", name);
+    std::optional<Call> call = parse_call(name);
+    // A name of another form is still read, as a layer of its own.
+    if (!call) call = Call{.layer = name, .direction = "forward"};
     for (const bool results : {false, true}) {
       for (const auto& item : sections.items()) {
         std::string_view section = item.key();
@@ -183,7 +191,10 @@ std::optional<ManifestFile> read(const std::string& path) {
   std::error_code ignored;
   const bool has_tensors =
       !std::filesystem::is_empty(folder + std::string(kTensorFolder), ignored) && !ignored;
-  if (!has_tensors && !contains(std::string_view(text).substr(0, 1024), "\"dump_data_dir\""))
+  static const RE2 kOwnFolder(R"(step\d+/(rank|proc)\d*/$)");
+  const std::string_view head = std::string_view(text).substr(0, 1024);
+  if (!has_tensors && !RE2::PartialMatch(folder, kOwnFolder) &&
+      !(contains(head, "\"task\"") && contains(head, "\"level\"")))
     return std::nullopt;
   DumpReader reader(folder);
   std::string key;

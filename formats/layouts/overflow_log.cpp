@@ -1,6 +1,8 @@
 // The frames that transformers' DebugUnderflowOverflow prints, and lightly-train's copy of it logs.
 
-#include <map>
+#include <array>
+
+#include <re2/re2.h>
 
 #include "formats/dump.hpp"
 #include "formats/io/lines.hpp"
@@ -11,7 +13,6 @@ namespace numcheck {
 namespace {
 
 constexpr std::string_view kLightlyName = "underflow_overflow_rank";
-constexpr std::size_t kIndent = 18;
 
 Label number_after(std::string_view line, std::string_view words) {
   const std::size_t at = line.find(words);
@@ -31,18 +32,34 @@ class LogReader {
       end_report();
       batch_ = detected;
       report_start_ = log_.lines.size();
+      announced_ = true;
       return;
     }
+    announced_ = announced_ || line.ends_with(" has nans") || line.ends_with(" has infs");
     if (!batch_) return;
-    if (line.size() > kIndent && line.find_first_not_of(' ') - kIndent <= 1 &&
-        !contains(line, "***"))
-      return start_frame(line.substr(kIndent));
-    add_row(line);
+    // Launchers put their own text before a line, and progress bars before or after it.
+    static const RE2 kTitle(R"( {18}(\S*) (\w+)$)", RE2::Latin1);
+    static const RE2 kRow(
+        R"((\d\.\d\de[+-]\d+| {5}nan| {5}inf) (\d\.\d\de[+-]\d+| {5}nan| {5}inf) (\w+$|(?:in|out)put(?:\[\d+\])*))",
+        RE2::Latin1);
+    const re2::StringPiece text(line.data(), line.size());
+    std::array<std::string, 3> row;
+    if (RE2::PartialMatch(text, kRow, row.data(), &row[1], &row[2])) {
+      add_row(parse_real(trim(row[0])).value_or(INFINITY),
+              parse_real(trim(row[1])).value_or(INFINITY), row[2]);
+    } else {
+      RE2::PartialMatch(text, kTitle, &layer_, &class_);
+    }
   }
 
   std::optional<ManifestFile> finish() {
     end_report();
-    if (log_.lines.empty()) return std::nullopt;
+    if (!batch_) return std::nullopt;
+    if (announced_ && !saw_flaw_) {
+      log_.errors.emplace_back(
+          "it reports inf or nan, but the frame that shows it is missing; capture all of the "
+          "output");
+    }
     return std::move(log_);
   }
 
@@ -65,22 +82,10 @@ class LogReader {
     report_start_.reset();
   }
 
-  void start_frame(std::string_view title) {
-    const std::size_t space = title.rfind(' ');
-    in_frame_ = space != std::string_view::npos;
-    if (!in_frame_) return;
-    layer_ = title.substr(0, space);
-    class_ = title.substr(space + 1);
-  }
-
-  void add_row(std::string_view text) {
-    std::vector<std::string_view> words = split(text, ' ');
-    std::erase(words, "");
-    const auto least = words.size() == 3 ? parse_real(words[0]) : std::nullopt;
-    const auto most = least ? parse_real(words[1]) : std::nullopt;
-    if (!most || !in_frame_) return;
+  void add_row(Number least, Number most, std::string_view label) {
     // It prints magnitudes, so an infinity of either sign is reported as +Inf.
-    const Figures sizes = from_extremes(*least, *most);
+    const Figures sizes = from_extremes(least, most);
+    saw_flaw_ = saw_flaw_ || sizes.uncounted.any();
     Figures figures{.nan = sizes.nan,
                     .pos_inf = sizes.pos_inf,
                     .neg_inf = sizes.pos_inf,
@@ -91,12 +96,12 @@ class LogReader {
     ManifestLine line{.stats = std::make_shared<const Figures>(std::move(figures)),
                       .layer_class = class_,
                       .batch = batch_};
-    const std::string_view word = words[2].substr(0, words[2].find('['));
+    const std::string_view word = label.substr(0, label.find('['));
     name_line(line, layer_,
               word == "input"    ? Role::input
               : word == "output" ? Role::output
                                  : Role::weight,
-              words[2]);
+              label);
     log_.lines.push_back(std::move(line));
   }
 
@@ -105,7 +110,7 @@ class LogReader {
   Label batch_;
   /// Where the current report began, until a banner has told its batch.
   std::optional<std::size_t> report_start_;
-  bool in_frame_ = false;
+  bool announced_ = false, saw_flaw_ = false;
   std::string layer_, class_;
 };
 

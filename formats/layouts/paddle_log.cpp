@@ -43,6 +43,7 @@ Figures read_figures(std::string_view line) {
     (max == INFINITY ? figures.pos_inf : figures.neg_inf) = inf;
     (max == INFINITY ? figures.neg_inf : figures.pos_inf) = 0;
   } else {
+    figures.pos_inf = figures.neg_inf = std::nullopt;
     figures.uncounted.add(Flaw::pos_inf);
     if (min == -INFINITY) figures.uncounted.add(Flaw::neg_inf);
   }
@@ -73,7 +74,9 @@ std::optional<ManifestFile> read(const std::string& path) {
   ManifestFile log;
   for_each_line(path, [&](std::string_view text, std::size_t number) {
     const std::size_t start = text.find("[PRECISION]");
-    if (start == std::string_view::npos || !contains(text, "in [device=")) return;
+    if (start == std::string_view::npos ||
+        !(contains(text, "in [device=") || contains(text, "[ERROR]")))
+      return;
     try {
       log.lines.push_back(read_line(text.substr(start)));
     } catch (const Error& failure) {

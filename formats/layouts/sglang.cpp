@@ -39,6 +39,7 @@ void name_dumped(Tags tags, Found& found) {
   tensor.batch = parse_natural(take(tags.contains("step") ? "step" : "forward_pass_id"));
   tensor.rank = parse_natural(take("rank"));
   found.index = parse_natural(take("dump_index"));
+  found.stage = parse_natural(take("pp_rank")).value_or(0);
   std::string name(take("name"));
   const bool is_grad = take_prefix(name, "grad__");
   const bool is_parameter = take_prefix(name, "param__");
@@ -96,9 +97,9 @@ void read_sglang(Dump& dump, const RawOptions& /*raw*/) {
     if (contains(stem, "dump_index=") && contains(stem, "name=")) {
       name_dumped(parse_tags(stem), found);
     } else if (stem.starts_with("Pass") && !found.whole_file) {
-      static const RE2 kHookPath(R"((?:^|/)TP\d+_PP\d+_Rank(\d+)_pid\d+/Pass\d+\.pt$)");
+      static const RE2 kHookPath(R"((?:^|/)TP\d+_PP(\d+)_Rank(\d+)_pid\d+/Pass\d+\.pt$)");
       std::int64_t rank = 0;
-      if (!RE2::PartialMatch(path, kHookPath, &rank)) continue;
+      if (!RE2::PartialMatch(path, kHookPath, &found.stage, &rank)) continue;
       found.tensor.rank = rank;
       name_hooked(found);
     }

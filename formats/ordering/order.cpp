@@ -51,7 +51,15 @@ std::vector<Found> interleave_ranks(const std::vector<Pass>& passes, std::size_t
         places.emplace_back(place, found);
       }
     }
-    std::ranges::stable_sort(places, {}, &std::pair<std::int64_t, Found*>::first);
+    const bool pipelined =
+        std::ranges::any_of(places, [](const auto& place) { return place.second->stage > 0; });
+    std::ranges::stable_sort(places, {}, [&](const auto& place) {
+      // Gradients pass through the stages in reverse.
+      const std::int64_t stage = place.second->stage;
+      return std::pair(
+          pipelined && is_gradient(place.second->tensor.role) ? INT64_MAX - stage : stage,
+          place.first);
+    });
     for (const auto& [place, found] : places) ordered.push_back(std::move(*found));
   }
   return ordered;

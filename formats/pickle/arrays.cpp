@@ -1,5 +1,7 @@
 #include "formats/pickle/arrays.hpp"
 
+#include <algorithm>
+
 #include "formats/io/encodings.hpp"
 
 namespace numcheck::pickle {
@@ -37,7 +39,12 @@ ByteRange bytes_of(Value value, std::optional<std::uint64_t> expected) {
       as(value.callee() == "_codecs.encode" ? value.arguments().at(0) : value, Node::Kind::text);
   if (text == nullptr) throw_malformed("an array has no data");
   const ByteRange range = stored(*text);
-  return from_latin1_text(range, std::min(range.size, expected.value_or(range.size)));
+  if (!expected) {
+    expected = 0;
+    for (Cursor cursor(range, "the text"); cursor.remaining() > 0;)
+      *expected += (cursor.number<std::uint8_t>() & 0xC0) != 0x80 ? 1 : 0;
+  }
+  return from_latin1_text(range, std::min(range.size, *expected));
 }
 
 bool is_array(Value value) {
@@ -51,20 +58,29 @@ Array read_array(Value value) {
   Array array;
   if (value.callee().ends_with("._frombuffer")) {
     const Value arguments = value.arguments();
-    if (arguments.items().size() > 4 && !arguments.at(4).is_none()) {
-      throw Error(
-          "its axes are stored in an unusual order; pickle a contiguous copy, or use protocol 4");
-    }
     read_type(arguments.at(1), array);
     array.shape = arguments.at(2).shape();
-    array.fortran = arguments.at(3).text() == "F";
+    array.order = arguments.at(3).text() == "F" ? fortran_order(array.shape.size())
+                                                : c_order(array.shape.size());
+    if (arguments.items().size() > 4 && !arguments.at(4).is_none()) {
+      // The shape is then the stored one, and these axes transpose it.
+      const Shape axes = arguments.at(4).shape();
+      if (!std::ranges::is_permutation(axes, array.order))
+        throw_malformed("an array's axes are wrong");
+      const Shape stored_shape = array.shape;
+      for (std::size_t axis = 0; axis < axes.size(); ++axis) {
+        array.shape[axis] = stored_shape[axes[axis]];
+        array.order[axes[axis]] = axis;
+      }
+    }
     array.data = arguments.at(0);
     return array;
   }
   const Value state = value.node->state;
   read_type(state.at(2), array);
   array.shape = state.at(1).shape();
-  array.fortran = state.at(3).integer() != 0;
+  array.order =
+      state.at(3).integer() != 0 ? fortran_order(array.shape.size()) : c_order(array.shape.size());
   array.data = state.at(4);
   return array;
 }
@@ -76,11 +92,7 @@ void Array::describe(Entry& entry) const {
   const std::uint64_t size = checked_product(element_count(shape), element.size);
   const ByteRange range = bytes_of(data, size);
   if (range.size > size) throw_malformed("an array has more data than its shape");
-  entry.source = strided_source(
-      range, shape,
-      dense_strides(shape, fortran ? fortran_order(shape.size()) : c_order(shape.size()),
-                    element.size),
-      element);
+  entry.source = strided_source(range, shape, dense_strides(shape, order, element.size), element);
 }
 
 }  // namespace numcheck::pickle

@@ -11,7 +11,7 @@ struct Array {
   NumpyType type;
   bool structured = false;
   Shape shape;
-  bool fortran = false;
+  AxisOrder order;
   /// Bytes, or the list of an array of objects.
   Value data;
 
@@ -22,7 +22,7 @@ bool is_array(Value value);
 /// `value` must satisfy is_array.
 Array read_array(Value value);
 
-/// The contents of bytes in any of their spellings. Text gives no size, so `expected` stands in.
+/// The contents of bytes in any of their spellings. Text is counted, unless its size is `expected`.
 ByteRange bytes_of(Value value, std::optional<std::uint64_t> expected);
 
 }  // namespace numcheck::pickle

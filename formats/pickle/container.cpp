@@ -42,6 +42,7 @@ void list(const Probe& probe, Listing& listing) {
 
 }  // namespace
 
-const Container kPickle = {"pickle", ".pkl .pickle .pdparams .pdopt .pdtensor", recognises, list};
+const Container kPickle = {"pickle", ".pkl .pickle .p .pdparams .pdopt .pdtensor", recognises,
+                           list};
 
 }  // namespace numcheck

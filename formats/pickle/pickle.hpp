@@ -50,8 +50,8 @@ struct Node {
   /// Whether a call's `items` were set by key, rather than appended.
   bool keyed = false;
   /// For whoever walks the graph.
-  bool on_path = false;
-  std::uint8_t visits = 0;
+  bool on_path = false, holds_tensors = false;
+  std::uint16_t visits = 0;
   std::string text;
   /// Where long text or bytes lie, which are not loaded.
   std::unique_ptr<ByteRange> range;

@@ -1,5 +1,7 @@
 #include "formats/pickle/walk.hpp"
 
+#include <cmath>
+
 #include "formats/pickle/arrays.hpp"
 
 namespace numcheck::pickle {
@@ -11,7 +13,8 @@ constexpr int kMaxDepth = 256;
 constexpr std::size_t kLongestKey = 2048;
 /// One object may stand under a few names, as a layer's output and the next one's input do. The
 /// limit keeps the cost of shared references in proportion to the file.
-constexpr int kMostVisits = 8;
+constexpr int kMostVisits = 64;
+constexpr int kMostNamesOfATensor = 1024;
 
 std::string join(const std::string& outer, std::string_view inner) {
   return outer.empty() ? std::string(inner) : fmt::format("{}.{}", outer, inner);
@@ -27,9 +30,6 @@ class Walker {
     from_paddle_ = from_paddle_ || !root.find("StructuredToParameterName@@").is_none();
     from_lightning_ = !root.find("pytorch-lightning_version").is_none();
     visit(root, options_.key, 0);
-    if (passed_over_)
-      listing_.notes.emplace_back(
-          "objects that it refers to many times are read under their first names only");
     for (const Node& node : pickle.nodes()) {
       const bool holds_values = node.kind == Kind::call &&
                                 (node.callee.text().starts_with("torch._utils._rebuild_tensor") ||
@@ -44,12 +44,15 @@ class Walker {
 
  private:
   void visit(Value value, const std::string& key, int depth) {
-    if (value.kind != Value::Kind::node || value.node->kind < Kind::sequence || value.node->on_path)
-      return;
+    if (value.kind != Value::Kind::node || value.node->on_path) return;
     Node& node = *value.node;
-    if (node.visits == kMostVisits)
-      return void(passed_over_ = passed_over_ || !node.items.empty() || torch::is_tensor(value) ||
-                                 is_array(value));
+    if (node.kind < Kind::sequence) return note_embedded_file(node, key);
+    const bool is_leaf = torch::is_tensor(value) || is_array(value);
+    if (node.visits == (is_leaf ? kMostNamesOfATensor : kMostVisits)) {
+      if (node.holds_tensors && passed_over_++ < 100)
+        listing_.skipped.push_back({key, "yet another name for what was read already"});
+      return;
+    }
     if (depth > kMaxDepth || key.size() > kLongestKey) {
       if (!std::exchange(gave_up_, true))
         listing_.add_error(key.substr(0, 200),
@@ -60,12 +63,21 @@ class Walker {
     ++node.visits;
     node.on_path = true;
     try {
+      const std::size_t before = listing_.entries.size();
       enter(value, key, depth + 1);
+      node.holds_tensors = node.holds_tensors || listing_.entries.size() > before;
     } catch (const Error& failure) {
       listing_.add_error(key, failure.what());
       gave_up_ = true;
     }
     node.on_path = false;
+  }
+
+  void note_embedded_file(Node& node, const std::string& key) {
+    if (!node.range || std::exchange(node.visits, 1) != 0) return;
+    if (node.range->bytes->open()->read(node.range->offset, 4) == "PK\3\4") {
+      listing_.skipped.push_back({key, "bytes that hold a saved file, which is not opened"});
+    }
   }
 
   void enter(Value value, const std::string& key, int depth) {
@@ -80,10 +92,24 @@ class Walker {
       return visit(wrapped, key, depth);
     }
     visit_items(node, key, depth);
+    // transformers' outputs hold each field as an item, as an argument and as an attribute.
+    if (node.keyed && node.kind == Kind::call) return visit_new_attributes(node, key, depth);
     // A lone argument, as of a wrapper around a tensor, needs no name of its own.
     const std::vector<Value>& arguments = node.arguments.items();
     visit(arguments.size() == 1 ? arguments.front() : node.arguments, key, depth);
     visit_state(node.state, key, depth);
+  }
+
+  void visit_new_attributes(const Node& node, const std::string& key, int depth) {
+    for (const Value part : {node.state, node.arguments}) {
+      const std::vector<Value>& items = part.items();
+      const bool keyed = as(part, Kind::dict) != nullptr;
+      for (std::size_t i = keyed ? 1 : 0; i < items.size(); i += keyed ? 2 : 1) {
+        if (items[i].kind != Value::Kind::node || items[i].node->visits > 0) continue;
+        visit(items[i], join(key, keyed ? name_of_key(items[i - 1], i / 2) : std::to_string(i)),
+              depth);
+      }
+    }
   }
 
   /// With __slots__, the state is a pair of dicts.
@@ -102,8 +128,15 @@ class Walker {
     const bool keyed = node.keyed || node.kind == Kind::dict;
     for (std::size_t i = keyed ? 1 : 0; i < node.items.size(); i += keyed ? 2 : 1) {
       if (keyed) visit_key(node.items[i - 1], key, i / 2, depth);
-      if (node.items[i].kind != Value::Kind::node) continue;
+      const bool is_nan =
+          node.items[i].kind == Value::Kind::real && std::isnan(node.items[i].fraction);
+      if (node.items[i].kind != Value::Kind::node && (!is_nan || noted_nan_)) continue;
       const std::string name = keyed ? name_of_key(node.items[i - 1], i / 2) : std::to_string(i);
+      if (is_nan) {
+        noted_nan_ = true;
+        listing_.notes.push_back(join(key, name) +
+                                 " is NaN, though a Python float and not a tensor");
+      }
       // A module's tensors then have the names of its state_dict.
       const bool transparent = name == "_modules" || name == "_parameters" || name == "_buffers";
       const std::size_t before = listing_.entries.size();
@@ -124,6 +157,7 @@ class Walker {
 
   static std::string name_of_key(Value key, std::size_t position) {
     const auto plain = [](Value part) {
+      if (part.kind == Value::Kind::real) return fmt::format("{}", part.fraction);
       return part.kind == Value::Kind::integer ? std::to_string(part.whole)
                                                : std::string(part.text().substr(0, kLongestKey));
     };
@@ -173,7 +207,8 @@ class Walker {
   Listing& listing_;
   bool from_paddle_;
   bool from_lightning_ = false;
-  bool passed_over_ = false;
+  std::size_t passed_over_ = 0;
+  bool noted_nan_ = false;
   bool gave_up_ = false;
 };
 

@@ -63,9 +63,7 @@ def print_scores(families, scored):
         ],
     )
     thin = [(pair, view, alarm) for pair in scored for view, alarm in pair["thin"].items()]
-    print(
-        f"Thinner dumps of the healthy runs: {sum(bool(t[2]) for t in thin)} false alarms in {len(thin)}\n"
-    )
+    print(f"Thinner healthy dumps: {sum(bool(t[2]) for t in thin)} false alarms in {len(thin)}\n")
     print_table(
         ["Family", "Dump", "NEW", "", "View", "Alarm"],
         [[*describe(p), v, a] for p, v, a in thin if a],
@@ -103,9 +101,7 @@ def print_sensitivity(families, folder):
                 sizes[way, bug_of].append(smallest_seen(maker, way, bug_of))
         shutil.rmtree(folder)
     spread = lambda found: f"{statistics.median_low(found):g} ({min(found):g} to {max(found):g})"  # noqa: E731
-    print(
-        "The smallest relative error seen in one layer, as the median and range over the families:\n"
-    )
+    print("The smallest relative error seen in one layer: median and range over the families\n")
     print_table(
         ["NEW", "A common factor", "Noise"],
         [

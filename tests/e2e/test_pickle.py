@@ -30,7 +30,11 @@ def test_arrays_in_every_protocol(tmp_path, protocol):
         for name in ("f64", "f16", "bf16", "e4m3fn", "i64", "bool", "c64")
     }
     arrays |= {"large": np.asfortranarray(random_array("f4", (400, 500))), "big": NAN.astype(">f4")}
-    arrays |= {"tiny": NAN, "empty": np.zeros((0, 2))}
+    arrays |= {
+        "tiny": NAN,
+        "turned": random_array("f4").transpose(1, 2, 0),
+        "empty": np.zeros((0, 2)),
+    }
     found = scan(dumped(tmp_path, arrays, protocol), status=1)
     assert (names(found), found["order"]) == (list(arrays), "container")
     for name, array in arrays.items():
@@ -56,7 +60,7 @@ def test_shared_and_cyclic_references_stay_cheap(tmp_path):
     for _ in range(100):
         value = [value, value]
     value.append(value)
-    assert 1 <= len(scan(dumped(tmp_path, value), status=1)["tensors"]) <= 8
+    assert 1 <= len(scan(dumped(tmp_path, value), status=1)["tensors"]) <= 1024
 
 
 def test_nesting_beyond_the_limit_is_an_error(tmp_path):
@@ -85,3 +89,11 @@ def test_a_pickle_cut_at_any_length(tmp_path):
     for length in range(len(whole)):
         (tmp_path / f"{length}x.pkl").write_bytes(whole[:length])
     assert len(scan(tmp_path, status=2)["errors"]) == len(whole)
+
+
+def test_one_array_under_many_names(tmp_path):
+    assert len(scan(dumped(tmp_path, {f"t{i}": FINE for i in range(100)}))["tensors"]) == 100
+
+
+def test_a_float_that_is_nan_is_noted(tmp_path):
+    assert "loss is NaN" in scan(dumped(tmp_path, {"w": FINE, "loss": float("nan")}))["notes"][0]

@@ -140,6 +140,8 @@ def test_msprobe(tmp_path):
         assert {"2.grad_output[0]", "2.grad_input[0]", "2.weight.grad"} <= set(names(found))
     assert found["tensors"][0]["zero"] is found["first_abnormal"]["first_bad_index"] is None
     assert diff(tensors, statistics, "--batches", 0)["summary"]["unpaired"] == 0
+    next(statistics.glob("step1/*/dump.json")).write_text("")
+    scan(statistics, status=2)
     [index] = tensors.glob("step1/*/dump.json")
     index.write_text(index.read_text()[:900])
     assert scan(tensors, status=1)["first_abnormal"]["name"] == "1.output"
@@ -204,6 +206,30 @@ def test_debug_underflow_overflow_frames(tmp_path, capsys):
     ]
     weight = by_name(found)["z.weight"]
     assert (weight["abs_max"], weight["mean"]) == (float(f"{net.z.weight.abs().max():.2e}"), None)
+
+
+def test_frames_behind_a_launchers_prefix_or_cut_short(tmp_path, capsys):
+    net = Net()
+    DebugUnderflowOverflow(net)
+    with pytest.raises(ValueError, match="inf/nan"):
+        net.run(1)
+    lines = capsys.readouterr().out.rstrip().splitlines()
+    (tmp_path / "job.out").write_text(
+        "".join(f"[rank0]: {line}\n" for line in lines)[:-1] + "Epoch 1: 10%"
+    )
+    assert scan(tmp_path, status=1)["first_abnormal"]["name"] == "m.output"
+    (tmp_path / "job.out").write_text("\n".join(lines[:-1]))
+    scan(tmp_path, status=2)
+
+
+def test_sglang_pipeline_stages_run_in_turn(tmp_path):
+    for stage, arrays in enumerate([{"z": FINE, "a": NAN}, {"y": NAN, "b": NAN}]):
+        folder = tmp_path / f"TP0_PP{stage}_Rank{stage}_pid7"
+        folder.mkdir()
+        torch.save(
+            {name: torch.from_numpy(x) for name, x in arrays.items()}, folder / "Pass00000.pt"
+        )
+    assert scan(tmp_path, status=1)["first_abnormal"]["name"] == "a"
 
 
 def test_lightly_train_logs(tmp_path):

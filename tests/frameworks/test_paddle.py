@@ -24,7 +24,8 @@ for name, tensor in {"bad": x, "good": paddle.nan_to_num(x, 0, 1, -1)}.items():
     np.savez(f"{name}.npz", x=tensor.numpy(), stats=stats.numpy(), values=values.numpy())
 
 good = paddle.nan_to_num(x, 0, 1, -1).abs()
-runs = {"fp32": ("float32", 1, 2), "fp16": ("float16", 64, 2), "wrong": ("float16", 64, 3), "overflow": ("float16", 64, 3e4)}
+runs = {"fp32": ("float32", 1, 2), "fp16": ("float16", 64, 2)}
+runs |= {"wrong": ("float16", 64, 3), "overflow": ("float16", 64, 3e4)}
 for name, (dtype, loss_scale, factor) in runs.items():
     start = good.astype(dtype)
     start.stop_gradient = False
@@ -88,3 +89,9 @@ def test_an_fp32_log_against_an_fp16_log(made):
     assert diff(made / "fp32", made / "fp16", status=1)["first_divergent"]["name"] == "reshape_grad"
     first = diff(made / "fp32", made / "wrong", "--loss-scale", 64, status=1)["first_divergent"]
     assert (first["name"], first["call"]) == ("scale", 1)
+
+
+def test_an_error_line_that_was_cut_short(made, tmp_path):
+    log = (made / "overflow" / "worker_cpu").read_text()
+    (tmp_path / "worker_cpu").write_text(log[: log.index("[ERROR]") + 12])
+    scan(tmp_path, status=2)

@@ -45,7 +45,7 @@ def test_every_dtype(tmp_path, form):
         assert_figures(found[name], array)
 
 
-@pytest.mark.parametrize("form", [*FORMATS, "pickle"])
+@pytest.mark.parametrize("form", [*FORMATS, "pickle 2", "pickle 4"])
 def test_views(tmp_path, form):
     x, z = to_torch(random_array("f4")), torch.randn(5, dtype=torch.complex64)
     views = {
@@ -57,8 +57,8 @@ def test_views(tmp_path, form):
         "negated": z.clone().conj().imag,
         "parameter": torch.nn.Parameter(x),
     }
-    if form == "pickle":
-        (tmp_path / "a.pt").write_bytes(pickle.dumps(views))
+    if form.startswith("pickle"):
+        (tmp_path / "a.pt").write_bytes(pickle.dumps(views, int(form[-1])))
     else:
         torch.save(views, tmp_path / "a.pt", **FORMATS[form])
     np.savez(tmp_path / "b.npz", **{name: view.numpy(force=True) for name, view in views.items()})
@@ -198,3 +198,18 @@ def test_a_trainers_checkpoints(tmp_path):
     found = scan(tmp_path)
     assert [t["batch"] for t in found["tensors"] if t["name"] == "wte.weight"] == [5, 10]
     assert "optimizer/state.0.exp_avg" in names(found)
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_saves_appended_to_one_file_are_not_clean(tmp_path, form):
+    for value in (1, np.nan):
+        with open(tmp_path / "a.pt", "ab") as file:
+            torch.save(torch.full((4,), value, dtype=torch.float32), file, **FORMATS[form])
+    assert "its own file" in messages(scan(tmp_path, status=2))
+
+
+def test_a_model_output_has_each_field_once(tmp_path):
+    from transformers.modeling_outputs import BaseModelOutput
+
+    torch.save(BaseModelOutput(torch.ones(4), hidden_states=(torch.ones(2),)), tmp_path / "a.pt")
+    assert names(scan(tmp_path)) == ["last_hidden_state", "hidden_states.0"]
