@@ -1,0 +1,17 @@
+"""Records tensors for the numcheck program, and runs it. All analysis is the program's."""
+
+from ._recording import Abort, NonFiniteError, Recording, record
+from ._reports import Report, Trouble, assert_clean, assert_match, diff, scan
+
+__all__ = [
+    "Abort",
+    "NonFiniteError",
+    "Recording",
+    "Report",
+    "Trouble",
+    "assert_clean",
+    "assert_match",
+    "diff",
+    "record",
+    "scan",
+]

@@ -1,0 +1,76 @@
+"""Running the program."""
+
+import json
+import os
+import shutil
+import subprocess
+import sysconfig
+from typing import Any
+
+PathLike = str | os.PathLike[str]
+Report = dict[str, Any]
+
+
+class Trouble(RuntimeError):
+    """The program ended with status 2. `report` covers all that it could read."""
+
+    def __init__(self, message: str, report: Report) -> None:
+        super().__init__(message)
+        self.report = report
+
+
+def _program() -> str:
+    beside_python = shutil.which("numcheck", path=sysconfig.get_path("scripts"))
+    found = os.environ.get("NUMCHECK") or beside_python or shutil.which("numcheck")
+    if not found:
+        raise FileNotFoundError("the numcheck program is not on PATH; install it, or set NUMCHECK")
+    return found
+
+
+def _run(
+    command: str, paths: tuple[PathLike, ...], options: dict[str, Any]
+) -> subprocess.CompletedProcess[str]:
+    flags = []
+    for name, given in options.items():
+        flag = "--" + name.replace("_", "-")
+        for value in given if isinstance(given, list | tuple | range) else [given]:
+            if value is not None and value is not False:
+                flags.append(flag if value is True else f"{flag}={value}")
+    arguments = [_program(), command, *flags, "--", *(os.fspath(path) for path in paths)]
+    return subprocess.run(arguments, capture_output=True, encoding="utf-8", errors="replace")
+
+
+def _report(command: str, paths: tuple[PathLike, ...], options: dict[str, Any]) -> Report:
+    result = _run(command, paths, options | {"json": True})
+    report: Report = json.loads(result.stdout or "{}")
+    if result.returncode not in (0, 1):
+        raise Trouble(result.stderr.strip(), report)
+    return report
+
+
+def _require_pass(result: subprocess.CompletedProcess[str]) -> None:
+    __tracebackhide__ = True
+    if result.returncode != 0:
+        raise AssertionError(f"\n{result.stdout}{result.stderr}")
+
+
+def scan(*paths: PathLike, **options: Any) -> Report:
+    """The JSON report of `numcheck scan`. Options are its flags: `fits="f16", fail_fast=True`."""
+    return _report("scan", paths, options)
+
+
+def diff(ref: PathLike, new: PathLike, **options: Any) -> Report:
+    """The JSON report of `numcheck diff`."""
+    return _report("diff", (ref, new), options)
+
+
+def assert_clean(*paths: PathLike, **options: Any) -> None:
+    """Fails with the program's table unless `numcheck scan` exits 0."""
+    __tracebackhide__ = True
+    _require_pass(_run("scan", paths, options))
+
+
+def assert_match(ref: PathLike, new: PathLike, **options: Any) -> None:
+    """Fails with the program's table unless `numcheck diff` exits 0."""
+    __tracebackhide__ = True
+    _require_pass(_run("diff", (ref, new), options))

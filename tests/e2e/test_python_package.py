@@ -1,0 +1,113 @@
+import os
+import signal
+import subprocess
+import sys
+
+import numcheck
+import numpy as np
+import pytest
+
+from tests.support import (
+    DTYPES,
+    FINE,
+    NAN,
+    PROGRAM,
+    ROOT,
+    assert_figures,
+    by_name,
+    names,
+    random_array,
+    save,
+    scan,
+)
+
+
+@pytest.fixture(autouse=True)
+def program(monkeypatch):
+    monkeypatch.setenv("NUMCHECK", PROGRAM)
+    monkeypatch.delenv("RANK", raising=False)
+
+
+def test_named_arrays_keep_their_type_and_order(tmp_path):
+    arrays = {name: np.asfortranarray(random_array(dtype)) for name, dtype in DTYPES.items()}
+    with numcheck.record(None, tmp_path, mode="all", raise_on_non_finite=False) as recording:
+        for name, array in arrays.items():
+            recording.tensor(name, array)
+    found = scan(tmp_path, status=1)
+    assert names(found) == list(arrays)
+    for name, array in arrays.items():
+        assert_figures(by_name(found)[name], array)
+
+
+def test_the_ring_is_written_only_on_a_bad_value(tmp_path):
+    with (
+        pytest.raises(numcheck.NonFiniteError, match="x in batch 200"),
+        numcheck.record(None, tmp_path, max_frames_to_save=3) as recording,
+    ):
+        for step in range(300):
+            assert not os.listdir(tmp_path)
+            recording.tensor("x", NAN if step == 200 else FINE)
+            recording.step()
+    assert [tensor["batch"] for tensor in scan(tmp_path, status=1)["tensors"]] == [198, 199, 200]
+
+
+def test_the_ring_has_a_byte_limit_and_is_written_on_an_exception(tmp_path):
+    with pytest.raises(KeyError), numcheck.record(None, tmp_path, max_bytes=4000) as recording:
+        for _ in range(50):
+            recording.tensor("x", np.ones(100))
+        raise KeyError
+    found = scan(tmp_path)
+    assert (found["summary"]["bytes"] <= 4000, found["tensors"][-1]["call"]) == (True, 49)
+
+
+def test_an_earlier_run_is_kept_unless_asked(tmp_path):
+    def run(name, **settings):
+        with numcheck.record(None, tmp_path, mode="all", **settings) as recording:
+            recording.tensor(name, FINE)
+
+    run("first")
+    with pytest.raises(FileExistsError, match="overwrite"):
+        run("second")
+    run("ignored", enabled=False)
+    assert names(scan(tmp_path)) == ["first"]
+    run("third", overwrite=True)
+    assert names(scan(tmp_path)) == ["third"]
+
+
+def test_a_failure_to_write_reaches_the_caller(tmp_path):
+    (tmp_path / "numcheck").mkdir()
+    (tmp_path / "numcheck" / "partial").symlink_to("/dev/full")
+    with (
+        pytest.raises(OSError, match="No space"),
+        numcheck.record(None, tmp_path, mode="all") as recording,
+    ):
+        recording.tensor("x", FINE)
+
+
+def test_all_that_is_listed_survives_a_kill(tmp_path):
+    script = (
+        "import sys, numpy, numcheck\n"
+        "with numcheck.record(None, sys.argv[1], mode='all') as recording:\n"
+        "    while True:\n"
+        "        recording.tensor('x', numpy.ones(50_000)); recording.step()\n"
+        "        if recording.batch == 30: print('torch' in sys.modules, flush=True)\n"
+    )
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "python")}
+    with subprocess.Popen(
+        [sys.executable, "-c", script, tmp_path], stdout=subprocess.PIPE, env=environment
+    ) as job:
+        assert job.stdout.readline() == b"False\n"
+        job.send_signal(signal.SIGKILL)
+    assert len(scan(tmp_path)["tensors"]) >= 20
+
+
+def test_running_the_program(tmp_path):
+    good, bad = save(tmp_path / "good", {"x": FINE}), save(tmp_path / "bad", {"x": NAN})
+    assert numcheck.scan(bad)["first_abnormal"]["name"] == "x"
+    assert numcheck.scan(bad, allow=["y", "x"], fail_fast=True)["ok"]
+    assert numcheck.diff(good, good, atol=0)["rule"] == "tolerance"
+    numcheck.assert_clean(good)
+    with pytest.raises(AssertionError, match="first divergent: x"):
+        numcheck.assert_match(good, bad)
+    with pytest.raises(numcheck.Trouble, match="No such file"):
+        numcheck.scan(tmp_path / "absent")

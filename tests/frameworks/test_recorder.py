@@ -1,0 +1,170 @@
+import contextlib
+import os
+import subprocess
+import sys
+
+import numcheck
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+from transformers import AutoModelForCausalLM
+
+from tests.support import ROOT, assert_figures, by_name, diff, scan
+
+X = torch.linspace(-2, 2, 24).view(3, 8)
+
+
+class Net(nn.Module):
+    def __init__(self, reentrant=None):
+        super().__init__()
+        torch.manual_seed(0)
+        self.z, self.a, self.relu = nn.Linear(8, 8), nn.Linear(8, 8), nn.ReLU(inplace=True)
+        self.reentrant = reentrant
+
+    def forward(self, x, extras=None):
+        hidden = self.relu(self.z(x))
+        out = (
+            self.a(hidden)
+            if self.reentrant is None
+            else checkpoint(self.a, hidden, use_reentrant=self.reentrant)
+        )
+        return {"logits": self.relu(out) + hidden}
+
+
+def train(net, recording, steps=2):
+    optimizer = torch.optim.SGD(net.parameters(), 0.01)
+    with recording:
+        for _ in range(steps):
+            net(X, extras={"mask": [torch.full((2, 2), -np.inf).triu(1)]})[
+                "logits"
+            ].square().sum().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+    return net.state_dict()
+
+
+def test_frames_hold_what_each_call_saw(tmp_path):
+    net = Net()
+    train(net, numcheck.record(net, tmp_path, mode="all", gradients=True))
+    found = scan(tmp_path, "--batches", 0)
+    assert [(t["name"], t["call"]) for t in found["tensors"]][:6] == [
+        (name, 0)
+        for name in ("z.weight", "z.bias", "z.input[0]", "z.output", "relu.input[0]", "relu.output")
+    ]
+    fresh, tensors = Net(), by_name(found)
+    assert_figures(tensors["z.output"], fresh.z(X).numpy(force=True))
+    assert_figures(tensors["z.weight"], fresh.z.weight.numpy(force=True))
+    fresh(X)["logits"].square().sum().backward()
+    assert_figures(tensors["a.weight.grad"], fresh.a.weight.grad.numpy())
+    assert [t["call"] for t in found["tensors"] if t["name"] == "relu.output"] == [0, 1]
+    assert (tensors["input.extras.mask[0]"]["mask"], tensors["output.logits"]["role"]) == (
+        True,
+        "output",
+    )
+
+
+@pytest.mark.parametrize("reentrant", [None, False, True])
+@pytest.mark.parametrize("mode", ["ring", "all", "stats"])
+def test_results_are_unchanged(tmp_path, mode, reentrant):
+    net = Net(reentrant)
+    recorded = train(net, numcheck.record(net, tmp_path, mode=mode, gradients=True))
+    plain = train(Net(reentrant), contextlib.nullcontext())
+    assert all(torch.equal(recorded[name], plain[name]) for name in plain)
+    assert bool(os.listdir(tmp_path)) == (mode != "ring")
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing_and_figures_pair_with_a_plain_run(tmp_path, reentrant):
+    for name, net, mode in [
+        ("plain", Net(), "all"),
+        ("again", Net(reentrant), "all"),
+        ("figures", Net(), "stats"),
+    ]:
+        train(net, numcheck.record(net, tmp_path / name, mode=mode, gradients=True))
+    assert diff(tmp_path / "plain", tmp_path / "again")["first_different"] is None
+    diff(tmp_path / "plain", tmp_path / "figures")
+
+
+def test_traced_batches_filters_and_abort(tmp_path):
+    net = Net()
+    settings = {
+        "trace_batch_nums": [1],
+        "abort_after_batch_num": 1,
+        "include": "[az]",
+        "exclude": "a",
+    }
+    with pytest.raises(numcheck.Abort, match="after batch 1"):
+        train(net, numcheck.record(net, tmp_path, **settings), steps=5)
+    assert {(t["batch"], t["layer"]) for t in scan(tmp_path)["tensors"]} == {(1, "z")}
+
+
+def test_overflow_that_a_scaler_skips_is_no_trigger(tmp_path):
+    net, scaler = Net(), torch.amp.GradScaler("cpu", init_scale=2.0**30)
+    optimizer = torch.optim.SGD(net.parameters(), 0.01)
+    with numcheck.record(net, tmp_path, gradients=True):
+        for _ in range(2):
+            with torch.autocast("cpu", torch.float16):
+                loss = net(X)["logits"].float().sum()
+            scaler.scale(loss).backward()
+            scaler.step(optimizer)
+            scaler.update()
+    assert (scaler.get_scale(), os.listdir(tmp_path)) == (2.0**28, [])
+
+
+def test_a_compiled_model_is_refused(tmp_path):
+    with pytest.raises(ValueError, match=r"torch\.compile"):
+        numcheck.record(torch.compile(Net(), backend="eager"), tmp_path).__enter__()
+
+
+DDP = """
+import sys, torch, numcheck
+store = f"file://{sys.argv[1]}/store"
+torch.distributed.init_process_group("gloo", store, rank=int(sys.argv[2]), world_size=2)
+net = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(torch.nn.Linear(2, 2)))
+with numcheck.record(net, f"{sys.argv[1]}/dump", mode="all", gradients=True):
+    net(torch.ones(2)).sum().backward()
+torch.distributed.destroy_process_group()
+"""
+
+
+def test_each_rank_writes_its_own_files(tmp_path):
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(ROOT / "python")}
+    ranks = [
+        subprocess.Popen([sys.executable, "-c", DDP, tmp_path, rank], env=environment)
+        for rank in "01"
+    ]
+    assert [rank.wait(300) for rank in ranks] == [0, 0]
+    assert [
+        t["rank"] for t in scan(tmp_path / "dump")["tensors"] if t["name"] == "0.weight.grad"
+    ] == [0, 1]
+
+
+@pytest.mark.parametrize("backward", [False, True])
+def test_a_fine_tuning_run_that_blows_up_in_f16(tmp_path, backward):
+    model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2", dtype=torch.float16)
+    mlp, tokens = model.transformer.h[3].mlp, torch.arange(100, 112)[None]
+    optimizer = torch.optim.SGD(mlp.parameters(), 1e-4)
+    with (
+        pytest.raises(numcheck.NonFiniteError),
+        numcheck.record(model, tmp_path, gradients=backward),
+    ):
+        for step in range(3):
+            if step == 1 and backward:
+                # The forward pass stays small, and the gradient through c_proj does not.
+                mlp.c_fc.weight.data.zero_()
+                mlp.c_fc.bias.data.zero_()
+                mlp.c_proj.weight.data.copy_(mlp.c_proj.weight.sign() * 6e4)
+            elif step == 1:
+                mlp.c_proj.weight.data *= 4000
+            (model(tokens, labels=tokens).loss * 64).backward()
+            optimizer.step()
+            model.zero_grad()
+    first = scan(tmp_path, status=1)["first_abnormal"]
+    assert (first["batch"], first["layer"], first["cause"]) == (
+        1,
+        "transformer.h.3.mlp.c_proj",
+        "created",
+    )
+    assert first["role"] == ("grad_input" if backward else "output")
