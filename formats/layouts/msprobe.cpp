@@ -157,8 +157,7 @@ class DumpReader {
     if (value.contains("shape") && value.contains("dtype") && value.at("dtype").is_string())
       return add_record(call, value, place);
     for (const auto& item : value.items()) {
-      const std::string key = item.key();
-      place.emplace_back(key);
+      place.emplace_back(item.key());
       add_records(call, item.value(), place);
       place.pop_back();
     }

@@ -51,8 +51,7 @@ class CheckpointReader {
                         static_cast<std::uint64_t>(File(path->path).status().st_size)};
       }
       const ByteRange& file = files_[name];
-      const ByteRange range{file.bytes, place.find("offset").natural(),
-                            place.find("length").natural()};
+      ByteRange range{file.bytes, place.find("offset").natural(), place.find("length").natural()};
       if (checked_sum(range.offset, range.size) > file.size)
         throw truncated("a chunk", range.offset + range.size, file.size);
       return range;

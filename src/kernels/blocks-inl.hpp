@@ -31,9 +31,8 @@ HWY_INLINE void prefetch_next_block(const std::byte* block, std::size_t done) {
 /// For a single pass. The hardware's own prefetching stops at the end of each page.
 HWY_INLINE void prefetch_ahead(const std::byte* at) {
   constexpr std::uintptr_t kDistance = 2048;
-  // NOLINTNEXTLINE(performance-no-int-to-ptr)
-  __builtin_prefetch(
-      reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(at) + kDistance));
+  const std::uintptr_t ahead = reinterpret_cast<std::uintptr_t>(at) + kDistance;
+  __builtin_prefetch(reinterpret_cast<const void*>(ahead));  // NOLINT(performance-no-int-to-ptr)
 }
 
 /// The last values of a block followed by zeros, since a mapped file cannot be read past its end.
