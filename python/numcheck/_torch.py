@@ -44,7 +44,7 @@ class Hooks:
                 "torch.compile fuses the layers that would be recorded; record the model without it"
             )
         wrapped = isinstance(model, torch.nn.parallel.DistributedDataParallel)
-        self._model: torch.nn.Module = model.module if wrapped else model  # type: ignore[assignment]
+        self._model: torch.nn.Module = model.module if wrapped else model
         self._recording, self._gradients = recording, gradients
         self._handles: list[Any] = []
         self._open: dict[str, list[Any]] = {}
@@ -77,10 +77,10 @@ class Hooks:
             return self._scale(scaler, outputs)
 
         # No hook tells of a GradScaler, whose overflows are routine.
-        torch.amp.GradScaler.scale = scale  # type: ignore[method-assign,assignment]
+        torch.amp.GradScaler.scale = scale
 
     def detach(self) -> None:
-        torch.amp.GradScaler.scale = self._scale  # type: ignore[method-assign]
+        torch.amp.GradScaler.scale = self._scale
         self._gradients = False
         for handle in self._handles:
             handle.remove()

@@ -56,7 +56,7 @@ class _Copy(_Described):
         self.witness = _for_arithmetic(self._tensor).sum(dtype=torch.float32)
 
     def bytes(self) -> memoryview:
-        return self._tensor.cpu().reshape(-1).view(torch.uint8).numpy().data
+        return memoryview(self._tensor.cpu().reshape(-1).view(torch.uint8).numpy())
 
     def is_abnormal(self, may_be_mask: bool) -> bool:
         values = _for_arithmetic(self._tensor)
@@ -79,7 +79,7 @@ class _Weight(_Described):
         )
 
     def is_stale(self) -> bool:
-        return self._parameter._version != self._version or self._has_changed()
+        return bool(self._parameter._version != self._version or self._has_changed())
 
     def settled(self) -> Value:
         return _Copy(self._parameter)
@@ -123,4 +123,4 @@ def borrow(parameter: torch.Tensor, has_changed: Any) -> Value:
 
 def are_finite(witnesses: list[torch.Tensor]) -> list[bool]:
     device = witnesses[0].device
-    return torch.stack([witness.to(device) for witness in witnesses]).isfinite().tolist()
+    return list(torch.stack([witness.to(device) for witness in witnesses]).isfinite().tolist())
