@@ -88,9 +88,7 @@ void describe(const Probe& probe, hdf5::Dataset& dataset, Entry& entry) {
   entry.linked_file = dataset.linked_file;
   checked_product(element_count(entry.shape), dataset.element.size);
   if (dataset.offset) {
-    const std::uint64_t start = std::min(*dataset.offset, probe.all.size);
-    entry.source = dense_source({probe.all.bytes, start, probe.all.size - start}, entry.shape,
-                                dataset.element);
+    entry.source = dense_source(probe.all.from(*dataset.offset), entry.shape, dataset.element);
     return;
   }
   entry.source = std::make_shared<const RemoteSource>(

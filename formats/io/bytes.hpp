@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -37,6 +38,12 @@ struct ByteRange {
   std::shared_ptr<const Bytes> bytes;
   std::uint64_t offset = 0;
   std::uint64_t size = 0;
+
+  /// What follows the first `start` bytes; nothing if there are not so many.
+  [[nodiscard]] ByteRange from(std::uint64_t start) const {
+    const std::uint64_t passed = std::min(start, size);
+    return {bytes, offset + passed, size - passed};
+  }
 };
 
 std::shared_ptr<const Bytes> file_bytes(std::shared_ptr<const FilePath> file);

@@ -72,9 +72,8 @@ Stored find_storage(Value value, const Storages* storages) {
   }
   Stored stored{storages->ranges.at(key), storage_type(id.at(1).text()), storages->big_endian};
   if (id.items().size() > 5 && !id.at(5).is_none()) {
-    const std::uint64_t start = std::min(
-        stored.range.size, checked_product(id.at(5).at(1).natural(), size_of(stored.type)));
-    stored.range = {stored.range.bytes, stored.range.offset + start, stored.range.size - start};
+    stored.range =
+        stored.range.from(checked_product(id.at(5).at(1).natural(), size_of(stored.type)));
   }
   return stored;
 }
@@ -122,10 +121,8 @@ void describe_strided(Value arguments, std::string_view dtype, const Storages* s
     entry.shape.push_back(2);
     strides.push_back(2);
   }
-  const std::uint64_t start =
-      std::min(stored.range.size, checked_product(arguments.at(1).natural(), size));
   entry.source =
-      strided_source({stored.range.bytes, stored.range.offset + start, stored.range.size - start},
+      strided_source(stored.range.from(checked_product(arguments.at(1).natural(), size)),
                      entry.shape, std::move(strides), element_of(*entry.dtype, stored.big_endian));
 }
 

@@ -6,6 +6,7 @@
 #include "src/diff/by_figures.hpp"
 #include "src/diff/precision.hpp"
 #include "src/engine/measure.hpp"
+#include "src/scan/judge.hpp"
 
 namespace numcheck {
 namespace {
@@ -62,8 +63,7 @@ class Gatherer {
     const Tensor& b = other_.tensors[match.other];
     PairEvidence& evidence = all_.emplace_back(PairEvidence{match, {match.ref, match.other}});
     evidence.role = a.role == Role::none ? b.role : a.role;
-    evidence.holds_floats =
-        !(a.dtype && is_integral(*a.dtype)) && !(b.dtype && is_integral(*b.dtype));
+    evidence.holds_floats = holds_floats(a) && holds_floats(b);
     if (a.error || b.error) return void(evidence.error = error_of(a.error ? a : b));
     try {
       CompareJob job = make_job(a, b, match.rule, options_);

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "src/diff/rounding.hpp"
+#include "src/scan/judge.hpp"
 
 namespace numcheck {
 namespace {
@@ -212,9 +213,10 @@ std::vector<Pair> judge_pairs(std::span<const PairEvidence> pairs, const Judging
     const Tensor& tensor = judging.tensor_of(judging.matches[i]);
     Batch& batch = ranks[tensor.rank][tensor.batch];
     if (i < pairs.size()) batch.places.push_back(i);
-    const bool is_float = !tensor.dtype || !is_integral(*tensor.dtype);
+
     batch.gradients += is_gradient(tensor.role) ? 1 : 0;
-    batch.activations += is_float && stream_of(tensor.role) == Stream::activations ? 1 : 0;
+    batch.activations +=
+        holds_floats(tensor) && stream_of(tensor.role) == Stream::activations ? 1 : 0;
   }
   std::vector<Pair> results(pairs.size());
   for (auto& [rank, batches] : ranks) {

@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "numcheck/text.hpp"
+#include "src/scan/judge.hpp"
 
 namespace numcheck {
 namespace {
@@ -234,7 +235,7 @@ std::optional<std::string> overwrite_warning(const Evidence& evidence, const Cul
         next.role == Role::weight || is_gradient(next.role) ||
         (next.role == Role::input &&
          (bad.role != Role::input || is_inside(bad.layer, next.layer))) ||
-        evidence.checked[i].mask || (next.dtype && is_integral(*next.dtype))) {
+        evidence.checked[i].mask || !holds_floats(next)) {
       continue;
     }
     if (evidence.checked[i].abnormal()) break;

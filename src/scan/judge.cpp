@@ -10,8 +10,6 @@
 namespace numcheck {
 namespace {
 
-bool holds_floats(const Tensor& tensor) { return !tensor.dtype || !is_integral(*tensor.dtype); }
-
 /// In its own module's name or its ending: mask_head.fc.output does not.
 bool says_mask(const Tensor& tensor) {
   const std::size_t own =
@@ -94,6 +92,8 @@ std::optional<std::uint64_t> Checked::first_bad() const {
   }
   return first == kNowhere ? std::nullopt : std::optional(first);
 }
+
+bool holds_floats(const Tensor& tensor) { return !tensor.dtype || !is_integral(*tensor.dtype); }
 
 bool is_attention_mask(const Tensor& tensor, const Figures& figures) {
   if (!(figures.max == 0) || figures.nan != 0U || figures.pos_inf != 0U || !holds_floats(tensor) ||

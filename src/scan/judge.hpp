@@ -4,6 +4,9 @@
 
 namespace numcheck {
 
+/// A tensor of unknown type counts, since logs record only floats.
+bool holds_floats(const Tensor& tensor);
+
 bool is_attention_mask(const Tensor& tensor, const Figures& figures);
 
 bool allowance_covers(const Allowance& allowance, const Tensor& tensor);

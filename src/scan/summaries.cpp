@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "src/scan/judge.hpp"
+
 namespace numcheck {
 
 std::vector<Frame> frames_to_show(const ScanReport& report, const ScanOptions& options) {
@@ -34,15 +36,15 @@ std::vector<Frame> frames_to_show(const ScanReport& report, const ScanOptions& o
 
 std::vector<BatchFigures> summarize_batches(const ScanReport& report) {
   const std::vector<Tensor>& tensors = report.run.tensors;
-  const auto is_float_tensor = [](const Tensor& t) { return !t.dtype || !is_integral(*t.dtype); };
+
   // Token ids would hide the activations' growth, so integers count only where there is no other.
-  const bool any_floats = std::ranges::any_of(tensors, is_float_tensor);
+  const bool any_floats = std::ranges::any_of(tensors, holds_floats);
   std::vector<BatchFigures> batches;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     if (batches.empty() || batches.back().batch != tensors[i].batch) {
       batches.push_back({.batch = tensors[i].batch, .integral = !any_floats});
     }
-    if (report.checked[i].mask || (any_floats && !is_float_tensor(tensors[i]))) continue;
+    if (report.checked[i].mask || (any_floats && !holds_floats(tensors[i]))) continue;
     const Figures& figures = report.checked[i].figures;
     BatchFigures& batch = batches.back();
     batch.min = std::fmin(batch.min, figures.min);
