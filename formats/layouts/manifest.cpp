@@ -35,6 +35,7 @@ void describe(const ManifestLine& line, Found& found) {
   tensor.call = static_cast<std::uint32_t>(line.call.value_or(0));
   tensor.batch = line.batch;
   tensor.rank = line.rank;
+  tensor.flaws_expected = line.allow;
 }
 
 /// A manifest may name the type of values that their container calls opaque or integers.

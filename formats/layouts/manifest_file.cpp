@@ -19,9 +19,9 @@ using Json = nlohmann::ordered_json;
 
 constexpr int kVersion = 1;
 constexpr std::size_t kMaxErrors = 20;
-constexpr std::array<std::string_view, 13> kKeys = {"file",  "stats", "key",   "offset", "dtype",
+constexpr std::array<std::string_view, 14> kKeys = {"file",  "stats", "key",   "offset", "dtype",
                                                     "shape", "name",  "batch", "rank",   "layer",
-                                                    "class", "call",  "role"};
+                                                    "class", "call", "role", "allow"};
 
 const Json* find_value(const Json& object, const char* key) {
   const auto value = object.find(key);
@@ -80,6 +80,10 @@ ManifestLine read_line(const Json& object) {
       throw Error("'{}' is not a role; use input, output, weight, grad, grad_input or grad_output",
                   *text);
     }
+  }
+  if (const Json* allow = find_value(object, "allow")) {
+    if (!allow->is_boolean()) throw Error(R"("allow" must be true or false)");
+    line.allow = allow->get<bool>();
   }
   if (contains(line.file, {"\0", 1})) throw Error("\"file\" holds a null character");
   if (!line.file.empty()) return line;

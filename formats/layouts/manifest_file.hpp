@@ -22,6 +22,7 @@ struct ManifestLine {
   std::optional<Shape> shape;
   Label batch, rank, call;
   std::optional<Role> role;
+  bool allow = false;
   /// What follows the layer in its name, if it has none: the role, numbered if that repeats.
   std::string ending;
   /// For other tools' files: why it is not to be read, and whether its place in them is a guess.

@@ -49,6 +49,8 @@ struct Tensor {
   /// Filters left out a result just before it, or an input or weight of its layer.
   bool follows_gap = false;
   bool lacks_inputs = false;
+  /// Its dump allows what is wrong with it, as in a step that a GradScaler skipped.
+  bool flaws_expected = false;
   /// How much of the end of a raw file's name is its type and shape.
   std::uint8_t hint_size = 0;
   /// Tensors with the same nonzero tie could have come in any order.

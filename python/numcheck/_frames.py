@@ -1,9 +1,9 @@
 """What is captured, whichever framework it came from."""
 
+import math
+import sys
 from dataclasses import dataclass, field
-from typing import Any, Protocol
-
-import numpy as np
+from typing import Any
 
 # NumPy's and torch's names for the types, and safetensors'.
 DTYPES = {
@@ -17,22 +17,49 @@ DTYPES = {
     "complex64": "C64",
     "complex128": "C128",
 }
+ROLES = ("input", "output", "weight", "grad", "grad_input", "grad_output")
+# What masks are filled with: -Inf, and the lowest value of f16, bf16, f32 and f64.
+MASKED = (-math.inf, -65504.0, -(2.0**128 - 2.0**120), -(2.0**128 - 2.0**104), -sys.float_info.max)
 
 
-class Value(Protocol):
+def join(layer: str, ending: str) -> str:
+    return f"{layer}.{ending}" if layer else ending
+
+
+class Value:
     """A tensor as it was when it was captured, or figures in its place."""
 
-    dtype: str
-    shape: list[int]
-    nbytes: int
-    # A scalar on its device that is finite if all its values are; None if there is none.
-    witness: Any
+    has_values = True
 
-    def is_stale(self) -> bool: ...
-    def settled(self) -> "Value": ...
-    def bytes(self) -> memoryview: ...
-    def stats(self) -> dict[str, Any] | None: ...
-    def is_abnormal(self, may_be_mask: bool) -> bool: ...
+    def __init__(self, dtype: str, shape: list[int]) -> None:
+        self.dtype, self.shape = DTYPES[dtype], shape
+        self.nbytes = 0
+        # Any of min, max and l2. A torch tensor's stay on its device until on_host fetches them.
+        self.figures: dict[str, Any] = {}
+
+    def is_finite(self) -> bool:
+        return all(math.isfinite(self.figures.get(name, 0)) for name in ("min", "max"))
+
+    def holds_only_mask_values(self) -> Any:
+        """A bool, or a scalar on its device. Figures alone cannot tell, and pass."""
+        return True
+
+    def settled(self) -> "Value | None":
+        """With values of its own, for another thread to write. None if they are gone."""
+        return self
+
+    def bytes(self) -> memoryview:
+        raise TypeError("only figures were kept")
+
+    def stats(self) -> dict[str, Any]:
+        """The manifest's form of the figures. Extremes tell which flaws are absent."""
+        least, most, l2 = (self.figures[name] for name in ("min", "max", "l2"))
+        stats = {"min": least, "max": most}
+        stats = {name: value if math.isfinite(value) else str(value) for name, value in stats.items()}
+        if not math.isnan(most):
+            absent = {"nan": True, "pos_inf": most < math.inf, "neg_inf": least > -math.inf}
+            stats |= {name: 0 for name, is_absent in absent.items() if is_absent}
+        return stats | ({"l2": l2} if math.isfinite(l2) else {})
 
 
 @dataclass
@@ -40,16 +67,17 @@ class Item:
     name: str
     role: str | None
     value: Value
+    # A gradient that overflowed in a step that a GradScaler skips.
+    allowed: bool = False
 
-    def settled(self) -> "Item":
-        """With values of its own, for another thread to write."""
-        return Item(self.name, self.role, self.value.settled())
-
-    def is_abnormal(self) -> bool:
-        may_be_mask = self.role in ("input", None) or (
-            self.role == "output" and "mask" in self.name.lower()
+    def may_be_mask(self) -> bool:
+        """The program's rule, as far as a name and the extremes show it."""
+        named = self.role == "output" and "mask" in self.name.lower()
+        return (
+            (self.role in ("input", None) or named)
+            and len(self.value.shape) > 1
+            and self.value.figures["max"] == 0
         )
-        return self.value.is_abnormal(may_be_mask and len(self.value.shape) > 1)
 
 
 @dataclass
@@ -61,45 +89,14 @@ class Frame:
     layer_class: str | None
     call: int
     items: list[Item] = field(default_factory=list)
-    backward: bool = False
 
     @property
     def nbytes(self) -> int:
         return sum(item.value.nbytes for item in self.items)
 
-
-class ArrayValue:
-    """Anything that NumPy can convert."""
-
-    witness = None
-
-    def __init__(self, array: Any) -> None:
-        array = np.asarray(array)
-        if array.dtype.name not in DTYPES:
-            raise TypeError(f"numcheck cannot record values of type {array.dtype}")
-        self._array = array.astype(array.dtype.newbyteorder("="), order="C")
-        self.dtype, self.shape, self.nbytes = (
-            DTYPES[array.dtype.name],
-            list(array.shape),
-            array.nbytes,
-        )
-
-    def bytes(self) -> memoryview:
-        return memoryview(self._array.reshape(-1).view(np.uint8))
-
-    def is_stale(self) -> bool:
-        return False
-
-    def settled(self) -> Value:
-        return self
-
-    def stats(self) -> None:
-        return None
-
-    def is_abnormal(self, may_be_mask: bool) -> bool:
-        values = self._array
-        if np.isfinite(values).all():
-            return False
-        return not (
-            may_be_mask and (values == 0).any() and ((values == 0) | (values == -np.inf)).all()
-        )
+    def settle(self) -> None:
+        self.items = [
+            Item(item.name, item.role, value, item.allowed)
+            for item in self.items
+            if (value := item.value.settled()) is not None
+        ]

@@ -1,18 +1,26 @@
 """Deciding which frames are kept, checked and written."""
 
 import os
+import shlex
 import sys
+import threading
+import warnings
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Literal
 
-from ._frames import ArrayValue, Frame, Item, Value
+from ._array_values import ArrayValue
+from ._checks import fetch_figures, find_abnormal
+from ._frames import ROLES, Frame, Item, Value
 from ._writer import Writer
 
 Mode = Literal["ring", "all", "stats"]
+
+# Frames are checked in groups, since each check waits for the device.
+FRAMES_PER_CHECK = 64
 
 
 class Abort(RuntimeError):
@@ -35,7 +43,12 @@ def _globs(given: str | Iterable[str]) -> list[str]:
 
 
 class Recording:
-    """A context in which a model's calls are recorded. docs/recorder.md describes the settings."""
+    """A context in which the calls of `model`, a torch.nn.Module or None, are recorded into `path`.
+
+    In "ring" mode the last `max_frames_to_save` frames are kept, and written on the first NaN or
+    Inf, on an exception, or on save(). "all" writes every frame, and "stats" a few figures for
+    each tensor. The batches in `trace_batch_nums` are written whole in every mode.
+    """
 
     def __init__(
         self,
@@ -68,19 +81,28 @@ class Recording:
         self._hooks: Any = None
         self._ring: deque[Frame] = deque()
         self._unchecked: list[Frame] = []
-        self._calls: Counter[str] = Counter()
+        self._unchecked_bytes = 0
+        self._calls: Counter[Hashable] = Counter()
         self._triggered = False
+        # Autograd runs each device's hooks on a thread of its own.
+        self._lock = threading.RLock()
 
     def __enter__(self) -> "Recording":
         if not self._enabled:
             return self
+        if self._writer is not None:
+            raise RuntimeError("this recording has already begun")
         if self._model is not None:
             from ._torch import Hooks
 
             self._hooks = Hooks(self, self._model, self._gradients)
-        self._writer = Writer(self.path, _rank(), self._overwrite)
-        if self._hooks is not None:
-            self._hooks.attach()
+        self._writer = Writer(self.path.absolute(), _rank(), self._overwrite)
+        try:
+            if self._hooks is not None:
+                self._hooks.attach()
+        except BaseException:
+            self.__exit__(None, None, None)
+            raise
         return self
 
     def __exit__(
@@ -97,7 +119,7 @@ class Recording:
             if error is None:
                 self.check()
             elif not isinstance(error, Abort):
-                self.save()
+                self._save_despite(error)
         finally:
             writer, self._writer = self._writer, None
             writer.close()
@@ -106,13 +128,15 @@ class Recording:
         """Records one named array of any framework, as a frame of its own."""
         if self._writer is None or not self.wants(name):
             return
+        if role is not None and role not in ROLES:
+            raise ValueError(f"role must be one of {', '.join(ROLES)}, not {role!r}")
         torch = sys.modules.get("torch")
         if torch is not None and isinstance(array, torch.Tensor):
             from ._torch_values import capture
 
             value: Value = capture(array, self.keeps_values)
         else:
-            value = ArrayValue(array)
+            value = ArrayValue(array, self.keeps_values)
         self.add(Frame(self.batch, name, None, self.next_call(name), [Item(name, role, value)]))
 
     def step(self) -> None:
@@ -130,11 +154,10 @@ class Recording:
 
     def save(self) -> None:
         """Writes the frames that are in memory, and waits until all is on disk."""
-        if self._writer is not None:
-            self._write([*self._ring, *self._unchecked])
-            self._ring.clear()
-            self._unchecked.clear()
-            self._writer.flush()
+        with self._lock:
+            if self._writer is not None:
+                self._keep_unchecked()
+                self._write_ring()
 
     @property
     def keeps_values(self) -> bool:
@@ -148,72 +171,85 @@ class Recording:
         included = not self._include or any(fnmatchcase(layer, glob) for glob in self._include)
         return included and not any(fnmatchcase(layer, glob) for glob in self._exclude)
 
-    def next_call(self, layer: str) -> int:
-        self._calls[layer] += 1
-        return self._calls[layer] - 1
+    def next_call(self, key: Hashable) -> int:
+        with self._lock:
+            self._calls[key] += 1
+            return self._calls[key] - 1
 
-    def add(self, frame: Frame) -> None:
-        """Frames are checked in groups, since each check waits for the device."""
-        self._unchecked.append(frame)
-        if (
-            len(self._unchecked) >= 64
-            or 2 * sum(f.nbytes for f in self._unchecked) > self._max_bytes
-        ):
-            self.check()
+    def add(self, frame: Frame, may_check: bool = True) -> None:
+        with self._lock:
+            self._unchecked.append(frame)
+            self._unchecked_bytes += frame.nbytes
+            full = 2 * self._unchecked_bytes > self._max_bytes
+            if may_check and (full or len(self._unchecked) >= FRAMES_PER_CHECK):
+                self.check()
 
     def check(self) -> None:
-        frames, self._unchecked = self._unchecked, []
-        bad = None if self._triggered else self._first_abnormal(frames)
-        end = len(frames) if bad is None else bad[0] + 1
-        self._keep(frames[:end])
-        if bad is None:
-            return
-        self._triggered = True
-        self.save()
-        self._keep(frames[end:])
-        if self._raises and self.batch not in self._traced:
+        """Waits for the device, and acts on a bad value in the frames since the last check."""
+        with self._lock:
+            bad = self._keep_unchecked() if self._writer is not None else None
+        if bad is not None and self._raises and self.batch not in self._traced:
             raise NonFiniteError(
-                f"NaN or Inf in {bad[1].name} in batch {self.batch}; run: numcheck scan {self.path}"
+                f"NaN or Inf in {bad.name} in batch {self.batch}; "
+                f"run: numcheck scan {shlex.quote(str(self.path))}"
             )
+
+    def _keep_unchecked(self) -> Item | None:
+        """Writes the ring up to the first bad item, if there is one, and returns it."""
+        frames, self._unchecked, self._unchecked_bytes = self._unchecked, [], 0
+        fetch_figures(frames)
+        abnormal = self._without_skipped_overflow(find_abnormal(frames))
+        if self._triggered or not abnormal:
+            self._keep(frames)
+            return None
+        place, item = abnormal[0]
         # Tracing a bad batch must not blind the recorder to the next.
         self._triggered = self.batch not in self._traced
+        self._keep(frames[: place + 1])
+        self._write_ring()
+        self._keep(frames[place + 1 :])
+        return item
 
-    def _first_abnormal(self, frames: list[Frame]) -> tuple[int, Item] | None:
-        excused = self._hooks is not None and self._hooks.scaler_skips_overflow()
-        items = [
-            (place, item)
-            for place, frame in enumerate(frames)
-            for item in frame.items
-            if item.role != "weight" and not (excused and frame.backward)
-        ]
-        witnesses = [item.value.witness for _, item in items if item.value.witness is not None]
-        finite: Any = iter(())
-        if witnesses:
-            from ._torch_values import are_finite
+    def _without_skipped_overflow(self, abnormal: list[tuple[int, Item]]) -> list[tuple[int, Item]]:
+        gradients = [item for _, item in abnormal if (item.role or "").startswith("grad")]
+        if gradients and self._hooks is not None and self._hooks.scaler_skips_overflow():
+            for item in gradients:
+                item.allowed = True
+        return [pair for pair in abnormal if not pair[1].allowed]
 
-            finite = iter(are_finite(witnesses))
-        suspects = (pair for pair in items if pair[1].value.witness is None or not next(finite))
-        return next((pair for pair in suspects if pair[1].is_abnormal()), None)
+    def _save_despite(self, error: BaseException) -> None:
+        """After a fault on the device nothing can be fetched. The user must still see the fault."""
+        try:
+            self.save()
+        except Exception as failure:
+            if failure is not error:
+                warnings.warn(f"numcheck could not write its frames: {failure}", stacklevel=3)
 
     def _keep(self, frames: list[Frame]) -> None:
         if self.writes_all and frames:
             self._ring.clear()
-            return self._write(frames)
+            self._write(frames)
+            return
         self._ring.extend(frames)
         size = sum(frame.nbytes for frame in self._ring)
         while len(self._ring) > self._max_frames or (
             len(self._ring) > 1 and 2 * size > self._max_bytes
         ):
             size -= self._ring.popleft().nbytes
-        return None
+
+    def _write_ring(self) -> None:
+        assert self._writer is not None
+        while self._ring:
+            # One at a time, since each holds a copy of its weights until it is written.
+            self._write([self._ring.popleft()])
+        self._writer.flush()
 
     def _write(self, frames: list[Frame]) -> None:
         assert self._writer is not None
         for frame in frames:
-            frame.items = [item.settled() for item in frame.items if not item.value.is_stale()]
-            self._writer.put(frame)
+            frame.settle()
+        self._writer.put(frames)
 
 
-def record(model: Any, path: str | os.PathLike[str], **settings: Any) -> Recording:
-    """Records `model`, a torch.nn.Module or None, into the folder `path`. See Recording."""
-    return Recording(model, path, **settings)
+# Called as a function, and with every setting in its signature for editors and type checkers.
+record = Recording

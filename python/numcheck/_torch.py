@@ -1,190 +1,193 @@
 """The hooks that turn a model's calls into frames."""
 
-import functools
-from collections.abc import Iterator, Mapping
+import dataclasses
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.autograd.graph import get_gradient_edge
+from torch import nn
 
-from ._frames import Frame, Item
-from ._torch_values import borrow, can_capture, capture
+from ._frames import Frame, Item, Value, join
+from ._torch_gradients import Edges, Gradients, Named, ScalerWatch, backward_pass, edges_of
+from ._torch_values import borrow_weight, can_capture, capture, capture_weight
 
 if TYPE_CHECKING:
     from ._recording import Recording
 
+COMPILED = "{} fuses the layers that would be recorded; record the model without it"
+MOST_NESTING = 8
 
-def _tensors_in(name: str, value: Any) -> Iterator[tuple[str, torch.Tensor]]:
+
+def _tensors_in(name: str, value: Any, depth: int = 0) -> Iterator[tuple[str, torch.Tensor]]:
     if isinstance(value, torch.Tensor):
-        if can_capture(value):
+        if can_capture(name, value):
             yield name, value
-    elif isinstance(value, list | tuple):
-        for position, item in enumerate(value):
-            yield from _tensors_in(f"{name}[{position}]", item)
+        return
+    if isinstance(value, list | tuple):
+        parts = [(f"{name}[{position}]", item) for position, item in enumerate(value)]
     elif isinstance(value, Mapping):
-        for key, item in value.items():
-            yield from _tensors_in(f"{name}.{key}", item)
+        parts = [(f"{name}.{key}", item) for key, item in value.items()]
+    elif dataclasses.is_dataclass(value):
+        parts = [(f"{name}.{f.name}", getattr(value, f.name, None)) for f in dataclasses.fields(value)]
+    else:
+        return
+    for part in parts if depth < MOST_NESTING else ():
+        yield from _tensors_in(*part, depth + 1)
 
 
-def _join(layer: str, ending: str) -> str:
-    return f"{layer}.{ending}" if layer else ending
+def _only_holds_weights(parent: nn.Module, child: nn.Module) -> bool:
+    """Such a child is never called, so its weights belong in its parent's frames."""
+    return isinstance(child, nn.ParameterList | nn.ParameterDict) or (
+        type(parent) is nn.MultiheadAttention
+    )
 
 
-def _in_backward() -> bool:
-    return bool(torch._C._current_graph_task_id() != -1)
+def _weights_of(module: nn.Module) -> Named:
+    weights = list(module.named_parameters(recurse=False))
+    # Other buffers may be masks, or start at Inf on purpose.
+    weights += [pair for pair in module.named_buffers(recurse=False) if pair[0].startswith("running_")]
+    for name, child in module.named_children():
+        if _only_holds_weights(module, child):
+            weights += child.named_parameters(name)
+    return [pair for pair in weights if can_capture(*pair)]
+
+
+def _is_leaf(module: nn.Module) -> bool:
+    return all(_only_holds_weights(module, child) for child in module.children())
+
+
+class _Hook:
+    """A copy of the model, such as a running average or a pickle, gets hooks that do nothing."""
+
+    def __init__(self, action: Callable[..., None] | None = None, *first: Any) -> None:
+        self._action, self._first = action, first
+
+    def __call__(self, *arguments: Any) -> None:
+        if self._action is None:
+            return
+        if torch.compiler.is_compiling():
+            raise RuntimeError(COMPILED.format("torch.compile"))
+        self._action(*self._first, *arguments)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Hook, ()
+
+
+@dataclasses.dataclass
+class _OpenCall:
+    layer: str
+    inputs: list[Item]
+    edges: Edges
+    # The exception that was being handled when it began. Another at its end means that it failed.
+    handled: BaseException | None
+
+
+class _Running(threading.local):
+    def __init__(self) -> None:
+        self.calls: list[_OpenCall] = []
+        self.model = False
+        self.handled: BaseException | None = None
 
 
 class Hooks:
-    def __init__(self, recording: "Recording", model: torch.nn.Module, gradients: bool) -> None:
-        if any(
-            hasattr(m, "_orig_mod") or getattr(m, "_compiled_call_impl", None)
-            for m in model.modules()
-        ):
-            raise ValueError(
-                "torch.compile fuses the layers that would be recorded; record the model without it"
+    def __init__(self, recording: "Recording", model: nn.Module, gradients: bool) -> None:
+        if not isinstance(model, nn.Module):
+            raise TypeError(
+                f"the model must be a torch.nn.Module, not {type(model).__name__}; "
+                "pass None, and record arrays with Recording.tensor"
             )
-        wrapped = isinstance(model, torch.nn.parallel.DistributedDataParallel)
-        self._model: torch.nn.Module = model.module if wrapped else model
-        self._recording, self._gradients = recording, gradients
+        for module in model.modules():
+            if hasattr(module, "_orig_mod") or getattr(module, "_compiled_call_impl", None):
+                raise ValueError(COMPILED.format("torch.compile"))
+            if isinstance(module, torch.jit.ScriptModule):
+                raise ValueError(COMPILED.format("TorchScript"))
+            if isinstance(module, nn.DataParallel) and len(module.device_ids) > 1:
+                raise ValueError("DataParallel mixes its devices' calls; use one device, or DDP")
+        wrapped = isinstance(model, nn.parallel.DistributedDataParallel | nn.DataParallel)
+        self._model: nn.Module = model.module if wrapped else model
+        self._recording = recording
+        self._gradients = Gradients(recording) if gradients else None
+        self._scaler: ScalerWatch | None = None
         self._handles: list[Any] = []
-        self._open: dict[str, list[Any]] = {}
-        self._scaler: Any = None
-        self._scale = torch.amp.GradScaler.scale
-        self._backward_pass = -1
+        self._running = _Running()
         self.batch_has_run = False
 
     def attach(self) -> None:
-        self._handles.append(self._model.register_forward_pre_hook(self._start_batch))
+        self._scaler = ScalerWatch()
+        self._handles += [self._scaler, self._model.register_forward_pre_hook(_Hook(self._start_batch))]
         for layer, module in self._model.named_modules():
-            if not self._recording.wants(layer):
-                continue
-            self._handles += [
-                module.register_forward_pre_hook(
-                    functools.partial(self._before, layer), with_kwargs=True
-                ),
-                module.register_forward_hook(functools.partial(self._after, layer)),
-            ]
-            for name, parameter in module.named_parameters(recurse=False):
-                if self._gradients and parameter.requires_grad:
-                    add = functools.partial(
-                        self._add_gradient, layer, module, 0, f"{name}.grad", "grad"
-                    )
-                    self._handles.append(parameter.register_hook(add))
-        self._handles.append(self._model.register_forward_hook(lambda *_: self._recording.check()))
-
-        def scale(scaler: Any, outputs: Any) -> Any:
-            self._scaler = scaler
-            return self._scale(scaler, outputs)
-
-        # No hook tells of a GradScaler, whose overflows are routine.
-        torch.amp.GradScaler.scale = scale
+            if self._recording.wants(layer):
+                self._attach_to(layer, module)
+        self._handles.append(self._model.register_forward_hook(_Hook(self._end_batch), always_call=True))
 
     def detach(self) -> None:
-        torch.amp.GradScaler.scale = self._scale
-        self._gradients = False
+        if self._gradients is not None:
+            self._gradients.active = False
         for handle in self._handles:
             handle.remove()
 
     def scaler_skips_overflow(self) -> bool:
-        """Once its scale has fallen below 1, overflow is no longer the reason."""
-        return (
-            self._scaler is not None and self._scaler.is_enabled() and self._scaler.get_scale() >= 1
-        )
+        return self._scaler is not None and self._scaler.skips_overflow()
 
-    def _start_batch(self, _module: Any, _inputs: Any) -> None:
-        if torch.compiler.is_compiling():
-            raise RuntimeError(
-                "torch.compile fuses the layers that would be recorded; record the model without it"
-            )
-        if self.batch_has_run and not _in_backward():
+    def _attach_to(self, layer: str, module: nn.Module) -> None:
+        self._handles += [
+            module.register_forward_pre_hook(_Hook(self._before, layer), with_kwargs=True),
+            module.register_forward_hook(_Hook(self._after, layer), always_call=True),
+        ]
+        if self._gradients is None:
+            return
+        for name, parameter in module.named_parameters(recurse=False):
+            if parameter.requires_grad and can_capture(name, parameter):
+                kind = type(module).__name__
+                self._handles.append(self._gradients.watch_parameter(layer, kind, name, parameter))
+
+    def _start_batch(self, _module: nn.Module, _args: Any) -> None:
+        if self.batch_has_run and not self._running.model and backward_pass() == -1:
             self._recording.step()
-        self.batch_has_run = True
+        self.batch_has_run = self._running.model = True
+        self._running.handled = sys.exc_info()[1]
 
-    def _before(self, layer: str, _module: Any, args: Any, kwargs: Any) -> None:
+    def _end_batch(self, _module: nn.Module, _args: Any, _output: Any) -> None:
+        self._running.model = False
+        if sys.exc_info()[1] is self._running.handled:
+            self._recording.check()
+
+    def _before(self, layer: str, _module: nn.Module, args: Any, kwargs: Any) -> None:
         """Inputs are captured now, since the layer may change them in place."""
         inputs = [*_tensors_in("input", args), *_tensors_in("input", kwargs)]
-        keep = self._recording.keeps_values
-        items = (
-            []
-            if _in_backward()
-            else [Item(_join(layer, name), "input", capture(x, keep)) for name, x in inputs]
-        )
-        watched = inputs if self._gradients and torch.is_grad_enabled() else []
-        edges = {get_gradient_edge(x)[:2]: name for name, x in watched if x.requires_grad}
-        self._open.setdefault(layer, []).append((items, edges))
+        items = self._items(layer, "input", inputs) if backward_pass() == -1 else []
+        edges = edges_of(inputs) if self._gradients is not None else {}
+        self._running.calls.append(_OpenCall(layer, items, edges, sys.exc_info()[1]))
 
-    def _after(self, layer: str, module: torch.nn.Module, _args: Any, output: Any) -> None:
-        recording = self._recording
-        inputs, edges = self._open[layer].pop()
-        outputs = list(_tensors_in("output", output))
+    def _after(self, layer: str, module: nn.Module, _args: Any, output: Any) -> None:
+        """Also runs when the call fails, so that its inputs are in the dump."""
+        recording, calls, kind = self._recording, self._running.calls, type(module).__name__
+        if not calls or calls[-1].layer != layer:
+            return
+        opened, outputs = calls.pop(), list(_tensors_in("output", output))
         # Gradient checkpointing runs the forward pass again. Only its gradients are new.
-        call = recording.next_call(f"{layer} again" if _in_backward() else layer)
-        if self._gradients and next(module.children(), None) is None:
-            self._watch_backward(layer, module, call, outputs, edges)
-        if _in_backward():
+        again = backward_pass() != -1
+        call = recording.next_call((layer, "again") if again else layer)
+        if self._gradients is not None and _is_leaf(module):
+            self._gradients.watch_call(layer, kind, call, opened.edges, outputs)
+        if again:
             return
-        batch, keep = recording.batch, recording.keeps_values
-        items = [
-            Item(
-                _join(layer, name),
-                "weight",
-                borrow(p, lambda: recording.batch != batch) if keep else capture(p, keep),
-            )
-            for name, p in module.named_parameters(recurse=False)
-            if can_capture(p)
-        ]
-        items += inputs + [
-            Item(_join(layer, name), "output", capture(y, keep)) for name, y in outputs
-        ]
-        recording.add(Frame(batch, layer, type(module).__name__, call, items))
+        items = [Item(join(layer, name), "weight", self._weight(w)) for name, w in _weights_of(module)]
+        items += opened.inputs + self._items(layer, "output", outputs)
+        failed = sys.exc_info()[1] is not opened.handled
+        recording.add(Frame(recording.batch, layer, kind, call, items), may_check=not failed)
+        # Where a script calls parts of the model, their weights may change before the next frame.
+        if not (failed or calls or self._running.model):
+            recording.check()
 
-    def _watch_backward(
-        self, layer: str, module: Any, call: int, outputs: Any, edges: dict[Any, str]
-    ) -> None:
-        """Hooks the layer's own autograd nodes. Unlike a module's backward hook that adds nothing
-        to the graph, so results stay the same and in-place operations stay legal."""
-        add = functools.partial(self._add_gradient, layer, module, call)
-        pending, seen = [], {node for node, _ in edges}
-        used: set[str] = set()
-        for name, y in outputs:
-            if y.grad_fn is not None and y.grad_fn not in seen:
-                y.grad_fn.register_prehook(
-                    lambda grads, name=name, at=y.output_nr: add(
-                        f"grad_{name}", "grad_output", grads[at]
-                    )
-                )
-                pending.append(y.grad_fn)
-        seen.update(pending)
-        # A node's own part of the graph is small; beyond that it has strayed into other layers.
-        while pending and edges and len(seen) < 64:
-            node = pending.pop()
-            for at, edge in enumerate(node.next_functions):
-                if edge in edges:
-                    name = f"grad_{edges[edge]}"
-                    name += f"[{len(used)}]" if name in used else ""
-                    used.add(name)
-                    node.register_hook(
-                        lambda grads, _, name=name, at=at: add(name, "grad_input", grads[at])
-                    )
-                elif edge[0] is not None and edge[0] not in seen:
-                    seen.add(edge[0])
-                    pending.append(edge[0])
+    def _items(self, layer: str, role: str, tensors: Named) -> list[Item]:
+        keep = self._recording.keeps_values
+        return [Item(join(layer, name), role, capture(x, keep)) for name, x in tensors]
 
-    def _add_gradient(
-        self, layer: str, module: Any, call: int, ending: str, role: str, grad: torch.Tensor | None
-    ) -> None:
-        recording = self._recording
-        if grad is None or not self._gradients:
-            return
-        if self._backward_pass != (current := torch._C._current_graph_task_id()):
-            self._backward_pass = current
-            torch.autograd.Variable._execution_engine.queue_callback(recording.check)
-        name = _join(layer, ending)
-        # A second backward pass in one batch repeats every name.
-        again = recording.next_call(f"{name} {call}")
-        item = Item(
-            name + (f"[{again}]" if again else ""), role, capture(grad, recording.keeps_values)
-        )
-        recording.add(
-            Frame(recording.batch, layer, type(module).__name__, call, [item], backward=True)
-        )
+    def _weight(self, weight: torch.Tensor) -> Value:
+        recording, batch = self._recording, self._recording.batch
+        if recording.writes_all:
+            return capture_weight(weight, recording.keeps_values)
+        return borrow_weight(weight, lambda: recording.batch != batch)

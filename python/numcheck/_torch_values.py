@@ -1,126 +1,135 @@
 """Capturing PyTorch tensors without waiting for their device."""
 
-import math
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from ._frames import DTYPES, Value
+from ._frames import DTYPES, MASKED, Value
+
+
+def _dtype_name(tensor: torch.Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
 
 
 def _plain(tensor: torch.Tensor) -> torch.Tensor:
+    """The local, dense values of a tensor, outside autograd."""
+    tensor = tensor.detach()
     tensor = tensor.to_local() if hasattr(tensor, "to_local") else tensor
-    return (tensor.to_dense() if tensor.layout != torch.strided else tensor).detach()
+    tensor = tensor.wait() if hasattr(tensor, "wait") else tensor
+    if tensor.is_nested:
+        return torch.cat([part.reshape(-1) for part in tensor.unbind()])
+    if tensor.is_quantized:
+        return tensor.dequantize()
+    return tensor if tensor.layout == torch.strided else tensor.to_dense()
 
 
 def _for_arithmetic(tensor: torch.Tensor) -> torch.Tensor:
     if tensor.is_complex():
         return torch.view_as_real(tensor.resolve_conj())
-    return tensor if tensor.is_floating_point() and tensor.element_size() > 1 else tensor.float()
+    if tensor.is_floating_point():
+        return tensor if tensor.element_size() > 1 else tensor.float()
+    if tensor.dtype.is_signed:
+        return tensor
+    return tensor.long() if tensor.element_size() < 8 else tensor.double()
 
 
-def can_capture(tensor: torch.Tensor) -> bool:
-    return str(tensor.dtype).removeprefix("torch.") in DTYPES and not (
-        tensor.is_meta or tensor.is_nested
-    )
+def _extremes(values: torch.Tensor) -> dict[str, Any]:
+    return dict(zip(("min", "max"), values.aminmax(), strict=True))
 
 
-class _Described:
-    witness: torch.Tensor | None = None
+def _norm(values: torch.Tensor) -> torch.Tensor:
+    """Row by row, since one f32 sum over millions of values loses three digits."""
+    wide = torch.float64 if values.dtype == torch.float64 else torch.float32
+    values = values if values.is_floating_point() else values.to(wide)
+    rows = torch.linalg.vector_norm(values, dim=-1, dtype=wide)
+    return torch.linalg.vector_norm(rows) if rows.dim() else rows
 
-    def __init__(self, tensor: torch.Tensor) -> None:
-        self.dtype, self.shape = (
-            DTYPES[str(tensor.dtype).removeprefix("torch.")],
-            list(tensor.shape),
-        )
-        self.nbytes = 0
 
-    def is_stale(self) -> bool:
+def can_capture(name: str, tensor: torch.Tensor) -> bool:
+    if tensor.is_meta or torch.nn.parameter.is_lazy(tensor):
         return False
-
-    def settled(self) -> Any:
-        return self
-
-    def stats(self) -> dict[str, Any] | None:
-        return None
-
-    def bytes(self) -> memoryview:
-        raise TypeError("only figures were kept")
+    known = tensor.is_quantized or _dtype_name(tensor) in DTYPES
+    if not known:
+        warnings.warn(f"numcheck leaves out {name}, whose type is {tensor.dtype}", stacklevel=1)
+    return known
 
 
-class _Copy(_Described):
-    def __init__(self, tensor: torch.Tensor) -> None:
-        super().__init__(tensor)
+class _Copy(Value):
+    def __init__(self, tensor: torch.Tensor, checked: bool) -> None:
+        super().__init__(_dtype_name(tensor), list(tensor.shape))
         self._tensor = tensor.clone(memory_format=torch.contiguous_format)
         self.nbytes = tensor.nbytes
-        self.witness = _for_arithmetic(self._tensor).sum(dtype=torch.float32)
+        if checked and self.nbytes and (tensor.is_floating_point() or tensor.is_complex()):
+            self.figures = _extremes(_for_arithmetic(self._tensor))
+
+    def holds_only_mask_values(self) -> torch.Tensor:
+        values = _for_arithmetic(self._tensor)
+        passes = values == 0
+        for masked in MASKED:
+            if masked == MASKED[0] or masked >= torch.finfo(values.dtype).min:
+                passes |= values == masked
+        return passes.all()
 
     def bytes(self) -> memoryview:
         return memoryview(self._tensor.cpu().reshape(-1).view(torch.uint8).numpy())
 
-    def is_abnormal(self, may_be_mask: bool) -> bool:
-        values = _for_arithmetic(self._tensor)
-        if values.isfinite().all():
-            return False
-        return not (
-            may_be_mask and (values == 0).any() and ((values == 0) | values.isneginf()).all()
-        )
 
+class _Figures(Value):
+    has_values = False
 
-class _Weight(_Described):
-    """A parameter is copied only if it is written. By then the optimizer may have changed it."""
-
-    def __init__(self, parameter: torch.Tensor, has_changed: Any) -> None:
-        super().__init__(parameter)
-        self._parameter, self._version, self._has_changed = (
-            parameter,
-            parameter._version,
-            has_changed,
-        )
-
-    def is_stale(self) -> bool:
-        return bool(self._parameter._version != self._version or self._has_changed())
-
-    def settled(self) -> Value:
-        return _Copy(self._parameter)
-
-    def is_abnormal(self, may_be_mask: bool) -> bool:
-        return False
-
-
-class _Figures(_Described):
     def __init__(self, tensor: torch.Tensor) -> None:
-        super().__init__(tensor)
+        super().__init__(_dtype_name(tensor), list(tensor.shape))
         values = _for_arithmetic(tensor)
-        self._figures = torch.stack([*values.aminmax(), torch.linalg.vector_norm(values)]).double()
-        self.witness = (self._figures[0] + self._figures[1]).float()
+        self.figures = _extremes(values) | {"l2": _norm(values)}
 
-    def stats(self) -> dict[str, Any]:
-        least, most, l2 = self._figures.tolist()
-        stats = {
-            name: value if math.isfinite(value) else str(value)
-            for name, value in [("min", least), ("max", most)]
-        }
-        if not math.isnan(most):
-            absent = {"nan": True, "pos_inf": most < math.inf, "neg_inf": least > -math.inf}
-            stats |= {name: 0 for name, is_absent in absent.items() if is_absent}
-        return stats | ({"l2": l2} if math.isfinite(l2) else {})
 
-    def is_abnormal(self, may_be_mask: bool) -> bool:
-        least, most, _ = self._figures.tolist()
-        return not (math.isfinite(most) and (math.isfinite(least) or (may_be_mask and most == 0)))
+def _version(tensor: torch.Tensor) -> int:
+    return 0 if tensor.is_inference() else int(tensor._version)
+
+
+class _Borrowed(Value):
+    """A weight is copied only if it is written. By then the optimizer may have changed it."""
+
+    def __init__(self, weight: torch.Tensor, has_changed: Callable[[], bool]) -> None:
+        super().__init__("float32", [])
+        self._weight, self._version, self._has_changed = weight, _version(weight), has_changed
+
+    def settled(self) -> Value | None:
+        if _version(self._weight) != self._version or self._has_changed():
+            return None
+        return capture_weight(self._weight, keep_values=True)
+
+
+def _capture(tensor: torch.Tensor, keep_values: bool, checked: bool) -> Value:
+    tensor = _plain(tensor)
+    return _Copy(tensor, checked) if keep_values or tensor.numel() == 0 else _Figures(tensor)
 
 
 def capture(tensor: torch.Tensor, keep_values: bool) -> Value:
-    tensor = _plain(tensor)
-    with torch.autocast(tensor.device.type, enabled=False):
-        return _Copy(tensor) if keep_values or tensor.numel() == 0 else _Figures(tensor)
+    return _capture(tensor, keep_values, checked=True)
 
 
-def borrow(parameter: torch.Tensor, has_changed: Any) -> Value:
-    return _Weight(_plain(parameter), has_changed)
+def capture_weight(tensor: torch.Tensor, keep_values: bool) -> Value:
+    """A copy is not checked, since a bad weight shows in its layer's output."""
+    return _capture(tensor, keep_values, checked=False)
 
 
-def are_finite(witnesses: list[torch.Tensor]) -> list[bool]:
-    device = witnesses[0].device
-    return list(torch.stack([witness.to(device) for witness in witnesses]).isfinite().tolist())
+def borrow_weight(tensor: torch.Tensor, has_changed: Callable[[], bool]) -> Value:
+    return _Borrowed(tensor, has_changed)
+
+
+def on_host(scalars: list[Any]) -> list[Any]:
+    """Python numbers for tensors' scalars, with one wait for each device and type."""
+    groups: dict[Any, list[int]] = {}
+    for place, scalar in enumerate(scalars):
+        if isinstance(scalar, torch.Tensor):
+            groups.setdefault((scalar.device, scalar.dtype), []).append(place)
+    numbers = list(scalars)
+    for places in groups.values():
+        with torch.autocast(scalars[places[0]].device.type, enabled=False):
+            fetched = torch.stack([scalars[place] for place in places]).tolist()
+        for place, number in zip(places, fetched, strict=True):
+            numbers[place] = number
+    return numbers

@@ -121,7 +121,7 @@ Checked judge(const Tensor& tensor, Figures figures, const ScanOptions& options)
   }
   const FlawSet flaws = find_flaws(tensor, checked.figures, options);
   if (!flaws.any()) return checked;
-  FlawSet allowed;
+  FlawSet allowed = tensor.flaws_expected ? flaws : FlawSet();
   for (const Allowance& allowance : options.allowances) {
     if (allowance_covers(allowance, tensor)) allowed.add(allowance.flaws);
   }

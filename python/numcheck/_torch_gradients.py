@@ -1,0 +1,109 @@
+"""The hooks that turn a backward pass into frames."""
+
+import functools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from ._frames import Frame, Item, join
+from ._torch_values import can_capture, capture
+
+if TYPE_CHECKING:
+    from ._recording import Recording
+
+Named = list[tuple[str, torch.Tensor]]
+# The places in the autograd graph that a call's inputs came from, with their names.
+Edges = dict[tuple[Any, int], str]
+
+# A layer's own part of the graph is small. A longer search has strayed into earlier layers.
+MOST_NODES = 256
+
+
+def backward_pass() -> int:
+    """A number for the backward pass that is running, or -1."""
+    return int(torch._C._current_graph_task_id())
+
+
+def edges_of(inputs: Named) -> Edges:
+    if not torch.is_grad_enabled():
+        return {}
+    edge = torch.autograd.graph.get_gradient_edge
+    return {edge(x)[:2]: name for name, x in inputs if x.requires_grad}
+
+
+def _uses_of(edges: Edges, last_nodes: list[Any]) -> Iterator[tuple[Any, int, str]]:
+    """Each node of a call that takes one of its inputs, with the input's position and name."""
+    pending, seen = list(last_nodes), {*last_nodes, *(node for node, _ in edges)}
+    while pending and edges and len(seen) < MOST_NODES:
+        node = pending.pop()
+        for position, edge in enumerate(node.next_functions):
+            if edge in edges:
+                yield node, position, edges[edge]
+            elif edge[0] is not None and edge[0] not in seen:
+                seen.add(edge[0])
+                pending.append(edge[0])
+
+
+class Gradients:
+    def __init__(self, recording: "Recording") -> None:
+        self._recording = recording
+        self._backward_pass = -1
+        # Hooks on the graph cannot be taken back, and may outlive the recording.
+        self.active = True
+
+    def watch_parameter(self, layer: str, kind: str, name: str, parameter: torch.Tensor) -> Any:
+        add = functools.partial(self._add, layer, kind, 0, f"{name}.grad", "grad")
+        return parameter.register_hook(torch.utils.hooks.unserializable_hook(add))
+
+    def watch_call(self, layer: str, kind: str, call: int, edges: Edges, outputs: Named) -> None:
+        """Hooks the call's own autograd nodes. Unlike a module's backward hook that adds nothing
+        to the graph, so results stay the same and in-place operations stay legal."""
+        add = functools.partial(self._add, layer, kind, call)
+        earlier = {node for node, _ in edges}
+        made = [(name, y) for name, y in outputs if y.grad_fn and y.grad_fn not in earlier]
+        for name, y in made:
+            y.grad_fn.register_prehook(
+                lambda grads, name=name, at=y.output_nr: add(f"grad_{name}", "grad_output", grads[at])
+            )
+        for node, position, name in _uses_of(edges, list(dict.fromkeys(y.grad_fn for _, y in made))):
+            node.register_hook(
+                lambda grads, _, name=name, at=position: add(f"grad_{name}", "grad_input", grads[at])
+            )
+
+    def _add(
+        self, layer: str, kind: str, call: int, ending: str, role: str, grad: torch.Tensor | None
+    ) -> None:
+        recording, name = self._recording, join(layer, ending)
+        if grad is None or not self.active or not can_capture(name, grad):
+            return
+        if self._backward_pass != (current := backward_pass()):
+            self._backward_pass = current
+            torch.autograd.Variable._execution_engine.queue_callback(recording.check)
+        # An input with several uses, or a second backward pass in one batch, repeats a name.
+        if again := recording.next_call((name, call)):
+            name += f"[{again}]"
+        item = Item(name, role, capture(grad, recording.keeps_values))
+        recording.add(Frame(recording.batch, layer, kind, call, [item]))
+
+
+class ScalerWatch:
+    """Notices a GradScaler, whose overflows are routine. No hook tells of one."""
+
+    def __init__(self) -> None:
+        self._scaler: Any = None
+        self._original = torch.amp.GradScaler.scale
+
+        @functools.wraps(self._original)
+        def scale(scaler: Any, outputs: Any) -> Any:
+            self._scaler = scaler
+            return self._original(scaler, outputs)
+
+        torch.amp.GradScaler.scale = scale
+
+    def remove(self) -> None:
+        torch.amp.GradScaler.scale = self._original
+
+    def skips_overflow(self) -> bool:
+        """Once its scale has fallen below 1, overflow is no longer the reason."""
+        return bool(self._scaler and self._scaler.is_enabled() and self._scaler.get_scale() >= 1)
