@@ -21,7 +21,14 @@ struct Flag {
   std::function<void(const std::string&)> set;
   /// Read in its place if it is not used.
   std::string variable;
+  /// The values to offer when completing it. Without any, a FILE or a RUN is completed as a path.
+  std::vector<std::string_view> choices;
 };
+
+/// A flag whose value is one of `choices`. `set` is given its position among them.
+Flag choice_flag(std::string names, std::string value, std::string help,
+                 const std::vector<std::string_view>& choices, std::function<void(std::size_t)> set,
+                 std::string variable = "");
 
 struct FlagGroup {
   std::string title;
@@ -33,6 +40,7 @@ struct Operand {
   std::string help;
   bool repeats = false;
   bool optional = false;
+  std::vector<std::string_view> choices;
 };
 
 struct Usage {
@@ -58,6 +66,8 @@ class Command {
 std::unique_ptr<Command> make_scan_command();
 std::unique_ptr<Command> make_diff_command();
 std::unique_ptr<Command> make_ls_command();
+std::unique_ptr<Command> make_completions_command(
+    const std::vector<std::unique_ptr<Command>>& commands);
 
 /// Parses the command line and runs the command that it names.
 Status dispatch(const std::vector<std::unique_ptr<Command>>& commands, int argc, char** argv);

@@ -8,18 +8,14 @@ using Text = const std::string&;
 FlagGroup Common::report_flags() {
   return {
       "Report",
-      {{"--format", "FORMAT", "table or json",
-        [this](Text v) {
-          format_ = static_cast<Format>(to_choice(v, {"table", "json"}));
-        }},
+      {choice_flag("--format", "FORMAT", "table or json", {"table", "json"},
+                   [this](std::size_t i) { format_ = static_cast<Format>(i); }),
        {"--json", "", "Short for --format json", [this](Text) { format_ = Format::json; }},
        {"-o,--output", "FILE", "Write the report to FILE", [this](Text v) { destination_ = v; }},
        {"--all", "", "List every tensor in the table", [this](Text) { all_ = true; }},
-       {"--color", "WHEN", "auto, always or never",
-        [this](Text v) {
-          color_ = static_cast<When>(to_choice(v, {"auto", "always", "never"}));
-        },
-        "NUMCHECK_COLOR"},
+       choice_flag(
+           "--color", "WHEN", "auto, always or never", {"auto", "always", "never"},
+           [this](std::size_t i) { color_ = static_cast<When>(i); }, "NUMCHECK_COLOR"),
        {"-q,--quiet", "", "No table and no progress: only errors and the exit status",
         [this](Text) { quiet_ = true; }},
        {"-v,--verbose", "", "Print every error and all that was skipped",
@@ -44,13 +40,11 @@ FlagGroup Common::reading_flags() {
       "Reading",
       {{"--pattern", "PATTERN", "How to read names, as in 'it{batch}/{index}-{layer}.{role}.bin'",
         [this](Text v) { open.pattern = v; }},
-       {"--order", "EVIDENCE", "manifest, index, container, mtime, address or name",
-        [this](Text v) {
-          open.order = static_cast<Order>(
-              to_choice(v, {"manifest", "index", "container", "mtime", "address", "name"}));
-        }},
+       choice_flag("--order", "EVIDENCE", "manifest, index, container, mtime, address or name",
+                   {"manifest", "index", "container", "mtime", "address", "name"},
+                   [this](std::size_t i) { open.order = static_cast<Order>(i); }),
        {"--dtype", "DTYPE", "The type of raw files and opaque values",
-        [&](Text v) { raw.dtype = to_dtype(v); }},
+        [&](Text v) { raw.dtype = to_dtype(v); }, "", dtype_choices(false)},
        {"--shape", "SHAPE", "The shape of raw files, as in 2x768",
         [&](Text v) {
           raw.shape = parse_shape(v);
@@ -58,10 +52,9 @@ FlagGroup Common::reading_flags() {
         }},
        {"--offset", "BYTES", "Where the values start in raw files",
         [&](Text v) { raw.offset = static_cast<std::uint64_t>(to_integer(v, 0)); }},
-       {"--endian", "ORDER", "little or big, for raw files", [&](Text v) {
-          raw.endian =
-              to_choice(v, {"little", "big"}) == 0 ? std::endian::little : std::endian::big;
-        }}}};
+       choice_flag(
+           "--endian", "ORDER", "little or big, for raw files", {"little", "big"},
+           [&](std::size_t i) { raw.endian = i == 0 ? std::endian::little : std::endian::big; })}};
 }
 
 FlagGroup Common::compute_flags() {

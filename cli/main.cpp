@@ -2,7 +2,6 @@
 
 #include "cli/command.hpp"
 #include "cli/output.hpp"
-#include "numcheck/open_run.hpp"
 #include "numcheck/parallel.hpp"
 
 int main(int argc, char** argv) {
@@ -11,11 +10,11 @@ int main(int argc, char** argv) {
     // A closed pipe or a file size limit then shows as a failed write, and the status stays ours.
     std::signal(SIGPIPE, SIG_IGN);
     std::signal(SIGXFSZ, SIG_IGN);
-    if (const std::optional<int> status = numcheck::run_as_helper(argc, argv)) return *status;
     std::vector<std::unique_ptr<Command>> commands;
     commands.push_back(make_scan_command());
     commands.push_back(make_diff_command());
     commands.push_back(make_ls_command());
+    commands.push_back(make_completions_command(commands));
     return static_cast<int>(dispatch(commands, argc, argv));
   } catch (const std::exception& failure) {
     complain(numcheck::explain(failure));

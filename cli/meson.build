@@ -4,6 +4,7 @@ cli = declare_dependency(
     files(
       'common.cpp',
       'common_flags.cpp',
+      'completions/command.cpp',
       'diff/answer.cpp',
       'diff/command.cpp',
       'diff/json.cpp',

@@ -6,6 +6,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "cli/command.hpp"
 #include "numcheck/error.hpp"
 
 namespace numcheck::cli {
@@ -44,10 +45,29 @@ DType to_float_type(std::string_view text) {
   throw Error("'{}' is not a float type; use one of{}", text, names);
 }
 
-std::size_t to_choice(std::string_view text, std::initializer_list<std::string_view> choices) {
-  const auto* found = std::ranges::find(choices, text);
+std::vector<std::string_view> dtype_choices(bool only_floats) {
+  std::vector<std::string_view> names;
+  for (int i = 0; i <= static_cast<int>(only_floats ? kFloatTypes.back() : DType::c128); ++i) {
+    names.push_back(name_of(static_cast<DType>(i)));
+  }
+  return names;
+}
+
+std::size_t to_choice(std::string_view text, const std::vector<std::string_view>& choices) {
+  const auto found = std::ranges::find(choices, text);
   if (found == choices.end()) throw Error("'{}' is not one of {}", text, fmt::join(choices, ", "));
   return static_cast<std::size_t>(found - choices.begin());
+}
+
+Flag choice_flag(std::string names, std::string value, std::string help,
+                 const std::vector<std::string_view>& choices, std::function<void(std::size_t)> set,
+                 std::string variable) {
+  return {std::move(names),
+          std::move(value),
+          std::move(help),
+          [choices, set = std::move(set)](const std::string& v) { set(to_choice(v, choices)); },
+          std::move(variable),
+          choices};
 }
 
 }  // namespace numcheck::cli

@@ -3,9 +3,9 @@
 // Flags' values. Each function throws Error on text that is not one.
 
 #include <cstdint>
-#include <initializer_list>
 #include <limits>
 #include <string_view>
+#include <vector>
 
 #include "numcheck/dtype.hpp"
 
@@ -17,7 +17,8 @@ double to_real(std::string_view text, double least,
                double most = std::numeric_limits<double>::max());
 DType to_dtype(std::string_view text);
 DType to_float_type(std::string_view text);
+std::vector<std::string_view> dtype_choices(bool only_floats);
 /// The position of `text` among `choices`.
-std::size_t to_choice(std::string_view text, std::initializer_list<std::string_view> choices);
+std::size_t to_choice(std::string_view text, const std::vector<std::string_view>& choices);
 
 }  // namespace numcheck::cli

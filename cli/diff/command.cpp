@@ -76,7 +76,7 @@ class DiffCommand final : public Command {
     return {"Rule",
             {{"--precision", "DTYPE",
               "The coarsest compute precision, such as bf16 or tf32, if it is not inferred",
-              [this](Text v) { options_.precision = to_precision(v); }},
+              [this](Text v) { options_.precision = to_precision(v); }, "", dtype_choices(true)},
              {"--noise", "RUN", "A second healthy run, whose difference from REF is the noise",
               [this](Text v) {
                 choose(Rule::noise);
@@ -94,20 +94,19 @@ class DiffCommand final : public Command {
   }
 
   FlagGroup pairing_flags() {
-    return {"Pairing",
-            {{"--map", "REGEX=TEXT", "Rename NEW's tensors; \\1 is a group",
-              [this](Text v) { options_.mapping.renames.push_back(parse_rename(v)); }},
-             {"--map-file", "FILE", "Rules that also permute, slice, scale and set a tolerance",
-              [this](Text v) {
-                map_files_.push_back(v);
-                read_map_file(v, options_.mapping);
-              }},
-             {"--pair", "BY", "name, or order if the names have nothing in common",
-              [this](Text v) {
-                options_.pair_by_order = to_choice(v, {"name", "order"}) == 1;
-              }},
-             {"--ignore-missing", "", "List unpaired tensors, but pass them",
-              [this](Text) { options_.ignore_missing = true; }}}};
+    return {
+        "Pairing",
+        {{"--map", "REGEX=TEXT", "Rename NEW's tensors; \\1 is a group",
+          [this](Text v) { options_.mapping.renames.push_back(parse_rename(v)); }},
+         {"--map-file", "FILE", "Rules that also permute, slice, scale and set a tolerance",
+          [this](Text v) {
+            map_files_.push_back(v);
+            read_map_file(v, options_.mapping);
+          }},
+         choice_flag("--pair", "BY", "name, or order if the names have nothing in common",
+                     {"name", "order"}, [this](std::size_t i) { options_.pair_by_order = i == 1; }),
+         {"--ignore-missing", "", "List unpaired tensors, but pass them",
+          [this](Text) { options_.ignore_missing = true; }}}};
   }
 
   Common common_;

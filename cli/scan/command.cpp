@@ -51,7 +51,7 @@ class ScanCommand final : public Command {
          {"--fail-fast", "", "Stop after the first abnormal frame",
           [this](Text) { options_.fail_fast = true; }},
          {"--fits", "DTYPE", "Count what would overflow or flush to zero on a cast to DTYPE",
-          [this](Text v) { options_.fits = to_float_type(v); }},
+          [this](Text v) { options_.fits = to_float_type(v); }, "", dtype_choices(true)},
          {"--max-underflow", "SHARE", "The share of nonzero values that may flush to zero (0.5)",
           [this](Text v) { options_.max_underflow = to_real(v, 0, 1); }},
          {"--allow", "GLOB[:KINDS]",

@@ -1,0 +1,15 @@
+foreach script : [
+  ['bash', 'numcheck', 'bash-completion/completions'],
+  ['fish', 'numcheck.fish', 'fish/vendor_completions.d'],
+  ['zsh', '_numcheck', 'zsh/site-functions'],
+]
+  custom_target(
+    script[0] + '-completions',
+    command: [numcheck, 'completions', script[0]],
+    output: script[1],
+    capture: true,
+    install: true,
+    install_dir: get_option('datadir') / script[2],
+    install_mode: 'rw-r--r--',
+  )
+endforeach
