@@ -8,15 +8,9 @@ formats = declare_dependency(
       'gguf/blocks.cpp',
       'gguf/container.cpp',
       'hdf5/container.cpp',
-      'hdf5/helper/describe.cpp',
-      'hdf5/helper/fields.cpp',
-      'hdf5/helper/filters.cpp',
-      'hdf5/helper/handle.cpp',
-      'hdf5/helper/open_dataset.cpp',
-      'hdf5/helper/serve.cpp',
-      'hdf5/helper/walk.cpp',
       'hdf5/helper_pool.cpp',
       'hdf5/protocol.cpp',
+      'hdf5/version.cpp',
       'io/bytes.cpp',
       'io/cursor.cpp',
       'io/derived.cpp',
@@ -69,7 +63,20 @@ formats = declare_dependency(
       'torch/tensors.cpp',
       'walk.cpp',
     ),
-    dependencies: [core, hdf5, isal, json, lz4, lzf, re2, zstd],
+    dependencies: [core, hdf5.partial_dependency(compile_args: true, includes: true), isal, json, re2],
   ),
   dependencies: core,
+)
+
+hdf5_helper = declare_dependency(
+  sources: files(
+    'hdf5/helper/describe.cpp',
+    'hdf5/helper/fields.cpp',
+    'hdf5/helper/filters.cpp',
+    'hdf5/helper/handle.cpp',
+    'hdf5/helper/main.cpp',
+    'hdf5/helper/open_dataset.cpp',
+    'hdf5/helper/walk.cpp',
+  ),
+  dependencies: [formats, hdf5, isal, lz4, lzf, zstd],
 )

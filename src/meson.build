@@ -2,6 +2,7 @@ core = declare_dependency(
   link_with: static_library(
     'core',
     files(
+      'core/companion.cpp',
       'core/dtype.cpp',
       'core/frames.cpp',
       'core/mapping.cpp',
@@ -11,6 +12,7 @@ core = declare_dependency(
       'core/shape.cpp',
       'core/text.cpp',
     ),
+    cpp_args: '-DNUMCHECK_COMPANIONS="@0@"'.format(companions_from_bin),
     include_directories: includes,
     dependencies: [fmt, openmp],
   ),

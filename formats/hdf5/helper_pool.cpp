@@ -13,6 +13,7 @@
 #include <system_error>
 #include <vector>
 
+#include "numcheck/companion.hpp"
 #include "numcheck/error.hpp"
 
 namespace numcheck::hdf5 {
@@ -37,6 +38,7 @@ Descriptor set_aside(const Descriptor& descriptor) {
 class Helper {
  public:
   Helper() : memory_(set_aside(Descriptor(memfd_create("numcheck-hdf5", MFD_CLOEXEC)))) {
+    std::string name = find_companion("numcheck-hdf5");
     std::array<int, 2> ends = {};
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
       throw_cannot_start(errno);
@@ -51,11 +53,10 @@ class Helper {
     // Filter plugins print, and must not spoil the report.
     posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
     posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
-    std::string name = "numcheck";
     std::string argument(kHelperArgument);
     const std::array<char*, 3> arguments = {name.data(), argument.data(), nullptr};
     const int error =
-        posix_spawn(&pid_, "/proc/self/exe", &actions, nullptr, arguments.data(), environ);
+        posix_spawn(&pid_, name.c_str(), &actions, nullptr, arguments.data(), environ);
     posix_spawn_file_actions_destroy(&actions);
     if (error != 0) throw_cannot_start(error);
   }
@@ -122,6 +123,10 @@ std::optional<Message> Request::next() {
   std::optional<Message> reply = Message::receive(helper_->socket());
   if (!reply) {
     const int signal = helper_->end();
+    if (signal == 0) {
+      throw Error("numcheck-hdf5 did not start; run {} to see which library it lacks",
+                  find_companion("numcheck-hdf5"));
+    }
     throw Error("libhdf5 {} while reading it. The file is probably corrupt; copy or dump it again",
                 signal == SIGPROF ? "hung" : fmt::format("crashed (signal {})", signal));
   }

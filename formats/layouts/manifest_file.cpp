@@ -21,7 +21,7 @@ constexpr int kVersion = 1;
 constexpr std::size_t kMaxErrors = 20;
 constexpr std::array<std::string_view, 14> kKeys = {"file",  "stats", "key",   "offset", "dtype",
                                                     "shape", "name",  "batch", "rank",   "layer",
-                                                    "class", "call", "role", "allow"};
+                                                    "class", "call",  "role",  "allow"};
 
 const Json* find_value(const Json& object, const char* key) {
   const auto value = object.find(key);

@@ -37,8 +37,4 @@ std::vector<Run> open_runs(const std::vector<std::string>& paths, const OpenOpti
 /// The containers and filters that this build reads, for --version.
 std::vector<std::string> describe_formats();
 
-/// libhdf5 runs in copies of the calling program, so a program that calls open_run must start by
-/// passing its arguments here, and exit with the result if there is one.
-std::optional<int> run_as_helper(int argc, char** argv);
-
 }  // namespace numcheck

@@ -14,8 +14,6 @@ extern "C" {
 #include <lzf.h>
 }
 
-#include "formats/hdf5/version.hpp"
-
 namespace numcheck::hdf5 {
 namespace {
 
@@ -169,11 +167,6 @@ const char* filter_name(H5Z_filter_t filter) {
     case 32026: return "blosc2";
     default: return "";
   }
-}
-
-std::string describe_library() {
-  return fmt::format("libhdf5 {}.{}.{} with gzip, shuffle, lzf, zstd, lz4 and plugins",
-                     H5_VERS_MAJOR, H5_VERS_MINOR, H5_VERS_RELEASE);
 }
 
 }  // namespace numcheck::hdf5

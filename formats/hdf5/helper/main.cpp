@@ -1,18 +1,17 @@
-// The helper process: it answers requests until its parent goes.
+// numcheck-hdf5, in which libhdf5 runs. It answers requests until its parent goes.
 
 #include <sys/resource.h>
 
 #include <array>
 #include <csignal>
+#include <cstdio>
 #include <cstdlib>
 
 #include "formats/hdf5/helper/open_dataset.hpp"
 #include "formats/hdf5/helper/walk.hpp"
-#include "numcheck/open_run.hpp"
 #include "numcheck/parallel.hpp"
 
-namespace numcheck {
-namespace hdf5 {
+namespace numcheck::hdf5 {
 namespace {
 
 constexpr int kSecondsPerRead = 60;
@@ -76,12 +75,17 @@ void serve() {
 }
 
 }  // namespace
-}  // namespace hdf5
+}  // namespace numcheck::hdf5
 
-std::optional<int> run_as_helper(int argc, char** argv) {
-  if (argc != 2 || argv[1] != hdf5::kHelperArgument) return std::nullopt;
-  hdf5::serve();
-  return 0;
+int main(int argc, char** argv) {
+  try {
+    if (argc == 2 && argv[1] == numcheck::hdf5::kHelperArgument) {
+      numcheck::hdf5::serve();
+      return 0;
+    }
+    std::fputs("numcheck-hdf5 is a part of numcheck, and not for running by hand\n", stderr);
+  } catch (const std::exception& failure) {
+    std::fprintf(stderr, "numcheck-hdf5: %s\n", failure.what());
+  }
+  return 2;
 }
-
-}  // namespace numcheck
