@@ -111,3 +111,20 @@ def test_running_the_program(tmp_path):
         numcheck.assert_match(good, bad)
     with pytest.raises(numcheck.Trouble, match="No such file"):
         numcheck.scan(tmp_path / "absent")
+
+
+def test_statistics_of_arrays(tmp_path):
+    values = np.random.default_rng(0).normal(size=(300, 700)).astype(np.float16)
+    mask = np.triu(np.full((4, 4), -np.inf), 1)
+    with numcheck.record(None, tmp_path, mode="stats") as recording:
+        recording.tensor("x", values)
+        recording.tensor("mask", mask)
+    x = by_name(scan(tmp_path))["x"]
+    assert (x["min"], x["max"]) == (values.min(), values.max())
+    assert x["l2"] == pytest.approx(np.linalg.norm(values.astype(np.float64)))
+
+
+def test_a_place_that_cannot_be_written_fails_at_the_start(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(NotADirectoryError, match="another place"):
+        numcheck.record(None, tmp_path / "file" / "dump").__enter__()

@@ -1,7 +1,7 @@
 import contextlib
+import copy
 import os
-import subprocess
-import sys
+import pickle
 
 import numcheck
 import numpy as np
@@ -11,7 +11,8 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 from transformers import AutoModelForCausalLM
 
-from tests.support import ROOT, assert_figures, by_name, diff, scan
+from tests.frameworks.jobs import torchrun
+from tests.support import assert_figures, by_name, diff, scan
 
 X = torch.linspace(-2, 2, 24).view(3, 8)
 
@@ -100,17 +101,22 @@ def test_traced_batches_filters_and_abort(tmp_path):
     assert {(t["batch"], t["layer"]) for t in scan(tmp_path)["tensors"]} == {(1, "z")}
 
 
-def test_overflow_that_a_scaler_skips_is_no_trigger(tmp_path):
+@pytest.mark.parametrize("mode", ["ring", "all", "stats"])
+def test_overflow_that_a_scaler_skips_is_no_alarm(tmp_path, mode):
     net, scaler = Net(), torch.amp.GradScaler("cpu", init_scale=2.0**30)
     optimizer = torch.optim.SGD(net.parameters(), 0.01)
-    with numcheck.record(net, tmp_path, gradients=True):
+    with numcheck.record(net, tmp_path, mode=mode, gradients=True):
         for _ in range(2):
             with torch.autocast("cpu", torch.float16):
                 loss = net(X)["logits"].float().sum()
             scaler.scale(loss).backward()
             scaler.step(optimizer)
             scaler.update()
-    assert (scaler.get_scale(), os.listdir(tmp_path)) == (2.0**28, [])
+    assert scaler.get_scale() == 2.0**28
+    if mode == "ring":
+        assert not os.listdir(tmp_path)
+    else:
+        assert by_name(scan(tmp_path))["a.weight.grad"]["allowed"]
 
 
 def test_a_compiled_model_is_refused(tmp_path):
@@ -120,22 +126,17 @@ def test_a_compiled_model_is_refused(tmp_path):
 
 DDP = """
 import sys, torch, numcheck
-store = f"file://{sys.argv[1]}/store"
-torch.distributed.init_process_group("gloo", store, rank=int(sys.argv[2]), world_size=2)
+torch.distributed.init_process_group("gloo")
 net = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(torch.nn.Linear(2, 2)))
-with numcheck.record(net, f"{sys.argv[1]}/dump", mode="all", gradients=True):
+with numcheck.record(net, sys.argv[1], mode="all", gradients=True):
     net(torch.ones(2)).sum().backward()
 torch.distributed.destroy_process_group()
 """
 
 
 def test_each_rank_writes_its_own_files(tmp_path):
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(ROOT / "python")}
-    ranks = [
-        subprocess.Popen([sys.executable, "-c", DDP, tmp_path, rank], env=environment)
-        for rank in "01"
-    ]
-    assert [rank.wait(300) for rank in ranks] == [0, 0]
+    (tmp_path / "job.py").write_text(DDP)
+    torchrun(2, tmp_path / "job.py", tmp_path / "dump")
     assert [
         t["rank"] for t in scan(tmp_path / "dump")["tensors"] if t["name"] == "0.weight.grad"
     ] == [0, 1]
@@ -168,3 +169,43 @@ def test_a_fine_tuning_run_that_blows_up_in_f16(tmp_path, backward):
         "created",
     )
     assert first["role"] == ("grad_input" if backward else "output")
+
+
+def test_a_copy_of_the_model_is_not_recorded(tmp_path):
+    net = Net()
+    with numcheck.record(net, tmp_path, mode="all", gradients=True):
+        for twin in (copy.deepcopy(net), pickle.loads(pickle.dumps(net))):
+            twin(X)["logits"].sum().backward()
+        net.z(X)
+    assert {t["layer"] for t in scan(tmp_path)["tensors"]} == {"z"}
+
+
+def test_the_inputs_of_a_failing_call_are_in_the_dump(tmp_path):
+    net = Net()
+    with pytest.raises(RuntimeError, match="shapes"), numcheck.record(net, tmp_path):
+        net(X[:, :5])
+    assert_figures(by_name(scan(tmp_path))["z.input[0]"], X[:, :5].numpy())
+
+
+def test_statistics_are_torchs_and_name_the_layer(tmp_path):
+    net = Net()
+    with pytest.raises(numcheck.NonFiniteError), numcheck.record(net, tmp_path, mode="stats"):
+        train(net, contextlib.nullcontext(), steps=1)
+        net.a.register_forward_hook(lambda _, __, y: y / 0, prepend=True)
+        net(X)
+    assert os.listdir(tmp_path) == ["numcheck.jsonl"]
+    found = scan(tmp_path, status=1)
+    assert [found["first_abnormal"][key] for key in ("name", "batch")] == ["a.output", 1]
+    ours, theirs = found["tensors"][3], Net().z(X).double()
+    assert (ours["name"], ours["min"], ours["max"]) == ("z.output", *theirs.aminmax())
+    assert ours["l2"] == pytest.approx(theirs.norm().item(), rel=1e-5)
+
+
+def test_a_wide_ring_waits_for_the_device_once_per_group(tmp_path, monkeypatch):
+    net, waits = nn.Sequential(*(nn.Linear(8, 8) for _ in range(100))), []
+    for name in ("tolist", "item", "cpu", "__bool__"):
+        real = getattr(torch.Tensor, name)
+        monkeypatch.setattr(torch.Tensor, name, lambda x, real=real: waits.append(1) or real(x))
+    with numcheck.record(net, tmp_path):
+        net(X)
+    assert len(waits) == 2
