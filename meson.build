@@ -39,13 +39,43 @@ endif
 
 includes = include_directories('include', '.')
 
+if get_option('wheel')
+  python = import('python').find_installation(pure: false)
+  program_dir = python.get_install_dir(subdir: 'numcheck/bin')
+  companion_dir = program_dir
+  companions_from_bin = '.'
+else
+  program_dir = get_option('bindir')
+  companion_dir = get_option('libexecdir') / 'numcheck'
+  companions_from_bin = run_command(
+    'realpath', '-ms',
+    '--relative-to', get_option('prefix') / program_dir, get_option('prefix') / companion_dir,
+    check: true,
+  ).stdout().strip()
+endif
+
 subdir('src')
 subdir('formats')
 subdir('cli')
 
-numcheck = executable('numcheck', 'cli/main.cpp', dependencies: cli, install: true)
+# Here, so that they lie beside each other in the build folder too.
+companions = [
+  executable('numcheck-hdf5', dependencies: hdf5_helper, install: true, install_dir: companion_dir),
+]
+numcheck = executable(
+  'numcheck',
+  'cli/main.cpp',
+  dependencies: cli,
+  link_depends: companions,
+  install: true,
+  install_dir: program_dir,
+)
 
 install_man('man/numcheck.1')
 install_subdir('schemas', install_dir: get_option('datadir') / 'numcheck')
 
+if meson.can_run_host_binaries()
+  subdir('cli/completions')
+endif
+subdir('python')
 subdir('tests')

@@ -21,15 +21,15 @@ test('unit', unit_tests, timeout: 600)
 
 executable('floor', 'bench/floor.cpp', dependencies: [core, highway, openmp], build_by_default: false)
 
-python = import('python').find_installation(
+test_python = import('python').find_installation(
   'python3',
   modules: ['gguf', 'h5py', 'hdf5plugin', 'jsonschema', 'ml_dtypes', 'pytest', 'safetensors'],
   required: false,
 )
-if python.found()
+if test_python.found()
   test(
     'e2e',
-    python,
+    test_python,
     args: ['-m', 'pytest', '-q', 'tests/e2e'],
     env: {'NUMCHECK': numcheck.full_path()},
     depends: numcheck,

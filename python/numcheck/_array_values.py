@@ -34,7 +34,9 @@ class ArrayValue(Value):
                 self.figures["l2"] = float(np.linalg.norm(values.reshape(-1).astype(np.float64)))
 
     def holds_only_mask_values(self) -> bool:
-        return not self.has_values or bool(np.isin(_for_arithmetic(self._array), (0, *MASKED)).all())
+        return not self.has_values or bool(
+            np.isin(_for_arithmetic(self._array), (0, *MASKED)).all()
+        )
 
     def bytes(self) -> memoryview:
         return memoryview(self._array.reshape(-1).view(np.uint8))

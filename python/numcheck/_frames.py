@@ -55,7 +55,9 @@ class Value:
         """The manifest's form of the figures. Extremes tell which flaws are absent."""
         least, most, l2 = (self.figures[name] for name in ("min", "max", "l2"))
         stats = {"min": least, "max": most}
-        stats = {name: value if math.isfinite(value) else str(value) for name, value in stats.items()}
+        stats = {
+            name: value if math.isfinite(value) else str(value) for name, value in stats.items()
+        }
         if not math.isnan(most):
             absent = {"nan": True, "pos_inf": most < math.inf, "neg_inf": least > -math.inf}
             stats |= {name: 0 for name, is_absent in absent.items() if is_absent}

@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import subprocess
-import sysconfig
+from pathlib import Path
 from typing import Any
 
 PathLike = str | os.PathLike[str]
@@ -20,8 +20,8 @@ class Trouble(RuntimeError):
 
 
 def _program() -> str:
-    beside_python = shutil.which("numcheck", path=sysconfig.get_path("scripts"))
-    found = os.environ.get("NUMCHECK") or beside_python or shutil.which("numcheck")
+    packaged = shutil.which("numcheck", path=Path(__file__).with_name("bin"))
+    found = os.environ.get("NUMCHECK") or packaged or shutil.which("numcheck")
     if not found:
         raise FileNotFoundError("the numcheck program is not on PATH; install it, or set NUMCHECK")
     return found

@@ -30,7 +30,9 @@ def _tensors_in(name: str, value: Any, depth: int = 0) -> Iterator[tuple[str, to
     elif isinstance(value, Mapping):
         parts = [(f"{name}.{key}", item) for key, item in value.items()]
     elif dataclasses.is_dataclass(value):
-        parts = [(f"{name}.{f.name}", getattr(value, f.name, None)) for f in dataclasses.fields(value)]
+        parts = [
+            (f"{name}.{f.name}", getattr(value, f.name, None)) for f in dataclasses.fields(value)
+        ]
     else:
         return
     for part in parts if depth < MOST_NESTING else ():
@@ -47,7 +49,9 @@ def _only_holds_weights(parent: nn.Module, child: nn.Module) -> bool:
 def _weights_of(module: nn.Module) -> Named:
     weights = list(module.named_parameters(recurse=False))
     # Other buffers may be masks, or start at Inf on purpose.
-    weights += [pair for pair in module.named_buffers(recurse=False) if pair[0].startswith("running_")]
+    weights += [
+        pair for pair in module.named_buffers(recurse=False) if pair[0].startswith("running_")
+    ]
     for name, child in module.named_children():
         if _only_holds_weights(module, child):
             weights += child.named_parameters(name)
@@ -116,11 +120,16 @@ class Hooks:
 
     def attach(self) -> None:
         self._scaler = ScalerWatch()
-        self._handles += [self._scaler, self._model.register_forward_pre_hook(_Hook(self._start_batch))]
+        self._handles += [
+            self._scaler,
+            self._model.register_forward_pre_hook(_Hook(self._start_batch)),
+        ]
         for layer, module in self._model.named_modules():
             if self._recording.wants(layer):
                 self._attach_to(layer, module)
-        self._handles.append(self._model.register_forward_hook(_Hook(self._end_batch), always_call=True))
+        self._handles.append(
+            self._model.register_forward_hook(_Hook(self._end_batch), always_call=True)
+        )
 
     def detach(self) -> None:
         if self._gradients is not None:
@@ -174,7 +183,9 @@ class Hooks:
             self._gradients.watch_call(layer, kind, call, opened.edges, outputs)
         if again:
             return
-        items = [Item(join(layer, name), "weight", self._weight(w)) for name, w in _weights_of(module)]
+        items = [
+            Item(join(layer, name), "weight", self._weight(w)) for name, w in _weights_of(module)
+        ]
         items += opened.inputs + self._items(layer, "output", outputs)
         failed = sys.exc_info()[1] is not opened.handled
         recording.add(Frame(recording.batch, layer, kind, call, items), may_check=not failed)

@@ -64,11 +64,17 @@ class Gradients:
         made = [(name, y) for name, y in outputs if y.grad_fn and y.grad_fn not in earlier]
         for name, y in made:
             y.grad_fn.register_prehook(
-                lambda grads, name=name, at=y.output_nr: add(f"grad_{name}", "grad_output", grads[at])
+                lambda grads, name=name, at=y.output_nr: add(
+                    f"grad_{name}", "grad_output", grads[at]
+                )
             )
-        for node, position, name in _uses_of(edges, list(dict.fromkeys(y.grad_fn for _, y in made))):
+        for node, position, name in _uses_of(
+            edges, list(dict.fromkeys(y.grad_fn for _, y in made))
+        ):
             node.register_hook(
-                lambda grads, _, name=name, at=position: add(f"grad_{name}", "grad_input", grads[at])
+                lambda grads, _, name=name, at=position: add(
+                    f"grad_{name}", "grad_input", grads[at]
+                )
             )
 
     def _add(

@@ -1,0 +1,29 @@
+# All that the build needs, without root:
+#
+#   conda env create -f environment.yml && conda activate numcheck && pip install .
+name: numcheck
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - c-compiler
+  - cxx-compiler
+  - meson
+  - ninja
+  - pkg-config
+  - cli11
+  - doctest
+  - eigen
+  - fmt
+  - hdf5
+  - isa-l
+  - libhwy
+  - liblzf
+  - lz4-c
+  - nlohmann_json
+  - re2
+  - tomlplusplus
+  - zstd
+  - python>=3.10
+  - pip
+  - numpy
