@@ -14,6 +14,7 @@ python.install_sources(
     'numcheck/_reports.py',
     'numcheck/_torch.py',
     'numcheck/_torch_gradients.py',
+    'numcheck/_torch_scaler.py',
     'numcheck/_torch_values.py',
     'numcheck/_writer.py',
     'numcheck/py.typed',

@@ -16,6 +16,8 @@ def _for_arithmetic(array: Any) -> Any:
 
 
 class ArrayValue(Value):
+    _is_mask = False
+
     def __init__(self, given: Any, keep_values: bool) -> None:
         array = np.asarray(given)
         if array.dtype.name not in DTYPES:
@@ -32,11 +34,16 @@ class ArrayValue(Value):
             self.figures = {"min": values.min().item(), "max": values.max().item()}
             if not self.has_values:
                 self.figures["l2"] = float(np.linalg.norm(values.reshape(-1).astype(np.float64)))
+        if (self.figures["min"], self.figures["max"]) == (-np.inf, 0):
+            hidden = np.isneginf(values)
+            self.figures |= {
+                "neg_inf": int(hidden.sum()),
+                "finite_min": values[~hidden].min().item(),
+            }
+            self._is_mask = bool(np.isin(values, (0, *MASKED)).all())
 
     def holds_only_mask_values(self) -> bool:
-        return not self.has_values or bool(
-            np.isin(_for_arithmetic(self._array), (0, *MASKED)).all()
-        )
+        return self._is_mask
 
     def bytes(self) -> memoryview:
-        return memoryview(self._array.reshape(-1).view(np.uint8))
+        return self._array.reshape(-1).view(np.uint8).data

@@ -32,4 +32,6 @@ def find_abnormal(frames: list[Frame]) -> list[tuple[int, Item]]:
     masks = _on_host(
         [item.may_be_mask() and item.value.holds_only_mask_values() for _, item in suspects]
     )
+    if suspects:
+        fetch_figures(frames)
     return [suspect for suspect, is_mask in zip(suspects, masks, strict=True) if not is_mask]

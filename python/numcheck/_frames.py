@@ -41,8 +41,8 @@ class Value:
         return all(math.isfinite(self.figures.get(name, 0)) for name in ("min", "max"))
 
     def holds_only_mask_values(self) -> Any:
-        """A bool, or a scalar on its device. Figures alone cannot tell, and pass."""
-        return True
+        """A bool, or a scalar on its device. It may add the figures neg_inf and finite_min."""
+        return False
 
     def settled(self) -> "Value | None":
         """With values of its own, for another thread to write. None if they are gone."""
@@ -54,13 +54,15 @@ class Value:
     def stats(self) -> dict[str, Any]:
         """The manifest's form of the figures. Extremes tell which flaws are absent."""
         least, most, l2 = (self.figures[name] for name in ("min", "max", "l2"))
-        stats = {"min": least, "max": most}
+        stats = {"min": self.figures.get("finite_min", least), "max": most}
         stats = {
             name: value if math.isfinite(value) else str(value) for name, value in stats.items()
         }
         if not math.isnan(most):
             absent = {"nan": True, "pos_inf": most < math.inf, "neg_inf": least > -math.inf}
             stats |= {name: 0 for name, is_absent in absent.items() if is_absent}
+        if "neg_inf" in self.figures:
+            stats["neg_inf"] = self.figures["neg_inf"]
         return stats | ({"l2": l2} if math.isfinite(l2) else {})
 
 
@@ -69,7 +71,7 @@ class Item:
     name: str
     role: str | None
     value: Value
-    # A gradient that overflowed in a step that a GradScaler skips.
+    # Its bad values are expected, as in a step that a GradScaler skips.
     allowed: bool = False
 
     def may_be_mask(self) -> bool:

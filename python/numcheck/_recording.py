@@ -1,5 +1,6 @@
 """Deciding which frames are kept, checked and written."""
 
+import math
 import os
 import shlex
 import sys
@@ -64,6 +65,7 @@ class Recording:
         abort_after_batch_num: int | None = None,
         include: str | Iterable[str] = (),
         exclude: str | Iterable[str] = (),
+        allow_neg_inf: str | Iterable[str] = (),
         raise_on_non_finite: bool = True,
         overwrite: bool = False,
     ) -> None:
@@ -76,6 +78,7 @@ class Recording:
         self._max_frames, self._max_bytes = max_frames_to_save, max_bytes
         self._traced, self._last_batch = set(trace_batch_nums), abort_after_batch_num
         self._include, self._exclude = _globs(include), _globs(exclude)
+        self._allowed = _globs(allow_neg_inf)
         self._raises, self._overwrite = raise_on_non_finite, overwrite
         self._writer: Writer | None = None
         self._hooks: Any = None
@@ -117,6 +120,8 @@ class Recording:
             self._hooks.detach()
         try:
             if error is None:
+                if self._hooks is not None and not self._triggered:
+                    self._hooks.add_spoiled_weights()
                 self.check()
             elif not isinstance(error, Abort):
                 self._save_despite(error)
@@ -198,7 +203,7 @@ class Recording:
         """Writes the ring up to the first bad item, if there is one, and returns it."""
         frames, self._unchecked, self._unchecked_bytes = self._unchecked, [], 0
         fetch_figures(frames)
-        abnormal = self._without_skipped_overflow(find_abnormal(frames))
+        abnormal = self._unexpected(frames)
         if self._triggered or not abnormal:
             self._keep(frames)
             return None
@@ -210,7 +215,21 @@ class Recording:
         self._keep(frames[place + 1 :])
         return item
 
-    def _without_skipped_overflow(self, abnormal: list[tuple[int, Item]]) -> list[tuple[int, Item]]:
+    def _expects_neg_inf(self, frame: Frame, item: Item) -> bool:
+        masked = item.role == "input" and (
+            "mask" in item.name.removeprefix(frame.layer).lower()
+            or frame.layer_class in ("Softmax", "LogSoftmax")
+        )
+        return masked or any(
+            glob == item.name or fnmatchcase(item.name, glob) for glob in self._allowed
+        )
+
+    def _unexpected(self, frames: list[Frame]) -> list[tuple[int, Item]]:
+        """The abnormal items, less those that it marks as allowed."""
+        abnormal = find_abnormal(frames)
+        for place, item in abnormal:
+            only_neg_inf = item.value.figures["max"] < math.inf
+            item.allowed = only_neg_inf and self._expects_neg_inf(frames[place], item)
         gradients = [item for _, item in abnormal if (item.role or "").startswith("grad")]
         if gradients and self._hooks is not None and self._hooks.scaler_skips_overflow():
             for item in gradients:

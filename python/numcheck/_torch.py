@@ -1,17 +1,21 @@
 """The hooks that turn a model's calls into frames."""
 
 import dataclasses
+import itertools
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from ._frames import Frame, Item, Value, join
-from ._torch_gradients import Edges, Gradients, Named, ScalerWatch, backward_pass, edges_of
-from ._torch_values import borrow_weight, can_capture, capture, capture_weight
+from ._torch_gradients import Edges, Gradients, Named, backward_pass, edges_of
+from ._torch_scaler import ScalerWatch
+from ._torch_values import borrow_weight, can_capture, capture, capture_weight, holds_nan, on_host
 
 if TYPE_CHECKING:
     from ._recording import Recording
@@ -25,6 +29,8 @@ def _tensors_in(name: str, value: Any, depth: int = 0) -> Iterator[tuple[str, to
         if can_capture(name, value):
             yield name, value
         return
+    if isinstance(value, SimpleNamespace):
+        value = vars(value)
     if isinstance(value, list | tuple):
         parts = [(f"{name}[{position}]", item) for position, item in enumerate(value)]
     elif isinstance(value, Mapping):
@@ -48,14 +54,16 @@ def _only_holds_weights(parent: nn.Module, child: nn.Module) -> bool:
 
 def _weights_of(module: nn.Module) -> Named:
     weights = list(module.named_parameters(recurse=False))
-    # Other buffers may be masks, or start at Inf on purpose.
-    weights += [
-        pair for pair in module.named_buffers(recurse=False) if pair[0].startswith("running_")
-    ]
     for name, child in module.named_children():
         if _only_holds_weights(module, child):
             weights += child.named_parameters(name)
     return [pair for pair in weights if can_capture(*pair)]
+
+
+def _running_statistics(module: nn.Module) -> Named:
+    """Other buffers may be masks, or start at Inf on purpose."""
+    buffers = module.named_buffers(recurse=False)
+    return [pair for pair in buffers if pair[0].startswith("running_") and can_capture(*pair)]
 
 
 def _is_leaf(module: nn.Module) -> bool:
@@ -73,6 +81,8 @@ class _Hook:
             return
         if torch.compiler.is_compiling():
             raise RuntimeError(COMPILED.format("torch.compile"))
+        if torch._C._are_functorch_transforms_active():
+            raise RuntimeError("torch.func hides a call's values; record the model without it")
         self._action(*self._first, *arguments)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -116,12 +126,14 @@ class Hooks:
         self._scaler: ScalerWatch | None = None
         self._handles: list[Any] = []
         self._running = _Running()
+        self._optimizer_steps = 0
         self.batch_has_run = False
 
     def attach(self) -> None:
-        self._scaler = ScalerWatch()
+        self._scaler = ScalerWatch(self._recording)
         self._handles += [
             self._scaler,
+            register_optimizer_step_pre_hook(self._before_optimizer_step),
             self._model.register_forward_pre_hook(_Hook(self._start_batch)),
         ]
         for layer, module in self._model.named_modules():
@@ -139,6 +151,26 @@ class Hooks:
 
     def scaler_skips_overflow(self) -> bool:
         return self._scaler is not None and self._scaler.skips_overflow()
+
+    def add_spoiled_weights(self) -> None:
+        """No later call shows what the last step did. Inf may be there on purpose, but not NaN."""
+        recording = self._recording
+        if not self._optimizer_steps:
+            return
+        weights = [
+            (layer, module, name, weight)
+            for layer, module in self._model.named_modules()
+            if recording.wants(layer)
+            for name, weight in _weights_of(module)
+            if weight.requires_grad
+        ]
+        spoiled = on_host([holds_nan(weight) for *_, weight in weights])
+        for layer, module, name, weight in itertools.compress(weights, spoiled):
+            item = Item(join(layer, name), "weight", capture(weight, recording.keeps_values))
+            recording.add(Frame(recording.batch + 1, layer, type(module).__name__, 0, [item]))
+
+    def _before_optimizer_step(self, *_: Any) -> None:
+        self._optimizer_steps += 1
 
     def _attach_to(self, layer: str, module: nn.Module) -> None:
         self._handles += [
@@ -163,10 +195,13 @@ class Hooks:
         if sys.exc_info()[1] is self._running.handled:
             self._recording.check()
 
-    def _before(self, layer: str, _module: nn.Module, args: Any, kwargs: Any) -> None:
-        """Inputs are captured now, since the layer may change them in place."""
+    def _before(self, layer: str, module: nn.Module, args: Any, kwargs: Any) -> None:
+        """Inputs and running statistics are captured now, since the layer may change them."""
         inputs = [*_tensors_in("input", args), *_tensors_in("input", kwargs)]
-        items = self._items(layer, "input", inputs) if backward_pass() == -1 else []
+        items = []
+        if backward_pass() == -1:
+            items = self._items(layer, "weight", _running_statistics(module))
+            items += self._items(layer, "input", inputs)
         edges = edges_of(inputs) if self._gradients is not None else {}
         self._running.calls.append(_OpenCall(layer, items, edges, sys.exc_info()[1]))
 
@@ -198,7 +233,9 @@ class Hooks:
         return [Item(join(layer, name), role, capture(x, keep)) for name, x in tensors]
 
     def _weight(self, weight: torch.Tensor) -> Value:
-        recording, batch = self._recording, self._recording.batch
+        recording = self._recording
         if recording.writes_all:
             return capture_weight(weight, recording.keeps_values)
-        return borrow_weight(weight, lambda: recording.batch != batch)
+        # A fused optimizer changes a weight without changing its version.
+        now = recording.batch, self._optimizer_steps
+        return borrow_weight(weight, lambda: (recording.batch, self._optimizer_steps) != now)

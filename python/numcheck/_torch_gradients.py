@@ -91,25 +91,3 @@ class Gradients:
             name += f"[{again}]"
         item = Item(name, role, capture(grad, recording.keeps_values))
         recording.add(Frame(recording.batch, layer, kind, call, [item]))
-
-
-class ScalerWatch:
-    """Notices a GradScaler, whose overflows are routine. No hook tells of one."""
-
-    def __init__(self) -> None:
-        self._scaler: Any = None
-        self._original = torch.amp.GradScaler.scale
-
-        @functools.wraps(self._original)
-        def scale(scaler: Any, outputs: Any) -> Any:
-            self._scaler = scaler
-            return self._original(scaler, outputs)
-
-        torch.amp.GradScaler.scale = scale
-
-    def remove(self) -> None:
-        torch.amp.GradScaler.scale = self._original
-
-    def skips_overflow(self) -> bool:
-        """Once its scale has fallen below 1, overflow is no longer the reason."""
-        return bool(self._scaler and self._scaler.is_enabled() and self._scaler.get_scale() >= 1)

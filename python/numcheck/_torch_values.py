@@ -47,6 +47,19 @@ def _norm(values: torch.Tensor) -> torch.Tensor:
     return torch.linalg.vector_norm(rows) if rows.dim() else rows
 
 
+def _holds_only_mask_values(values: torch.Tensor) -> torch.Tensor:
+    passes = values == 0
+    for masked in MASKED:
+        if masked == MASKED[0] or masked >= torch.finfo(values.dtype).min:
+            passes |= values == masked
+    return passes.all()
+
+
+def holds_nan(tensor: torch.Tensor) -> Any:
+    values = _for_arithmetic(_plain(tensor))
+    return values.numel() > 0 and values.max().isnan()
+
+
 def can_capture(name: str, tensor: torch.Tensor) -> bool:
     if tensor.is_meta or torch.nn.parameter.is_lazy(tensor):
         return False
@@ -65,12 +78,7 @@ class _Copy(Value):
             self.figures = _extremes(_for_arithmetic(self._tensor))
 
     def holds_only_mask_values(self) -> torch.Tensor:
-        values = _for_arithmetic(self._tensor)
-        passes = values == 0
-        for masked in MASKED:
-            if masked == MASKED[0] or masked >= torch.finfo(values.dtype).min:
-                passes |= values == masked
-        return passes.all()
+        return _holds_only_mask_values(_for_arithmetic(self._tensor))
 
     def bytes(self) -> memoryview:
         return memoryview(self._tensor.cpu().reshape(-1).view(torch.uint8).numpy())
@@ -83,6 +91,23 @@ class _Figures(Value):
         super().__init__(_dtype_name(tensor), list(tensor.shape))
         values = _for_arithmetic(tensor)
         self.figures = _extremes(values) | {"l2": _norm(values)}
+        # Kept until the check, which looks again if the extremes are those of a mask.
+        self._values = values if values.dim() > 1 and not tensor.is_complex() else None
+        self.nbytes = 0 if self._values is None else values.nbytes
+
+    def holds_only_mask_values(self) -> Any:
+        if self._values is None:
+            return False
+        hidden = self._values.isneginf()
+        self.figures |= {
+            "neg_inf": hidden.sum(),
+            "finite_min": self._values.masked_fill(hidden, 0).min(),
+        }
+        return _holds_only_mask_values(self._values)
+
+    def settled(self) -> Value:
+        self._values = None
+        return self
 
 
 def _version(tensor: torch.Tensor) -> int:

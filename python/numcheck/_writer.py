@@ -21,7 +21,7 @@ def _stem(rank: int | None) -> str:
 def _earlier_files(folder: Path, rank: int | None) -> list[Path]:
     """Those of this rank, and for the first also those that no rank of this job will claim."""
     world = int(os.environ["WORLD_SIZE"]) if os.environ.get("WORLD_SIZE", "").isdigit() else None
-    files = []
+    files: list[Path] = []
     for path in folder.glob("numcheck*"):
         match = re.fullmatch(r"numcheck(?:_rank(\d+))?(\.jsonl)?", path.name)
         if not match:
@@ -122,7 +122,7 @@ class Writer:
         return line | {"dtype": value.dtype, "shape": value.shape, "stats": value.stats()}
 
     def _list(self, lines: list[dict[str, Any]], mode: str = "ab") -> None:
-        """After the values and in one write, so that a kill leaves nothing listed but unreadable."""
+        """After the values and in one write, so that after a kill all that is listed is there."""
         text = "".join(json.dumps(line) + "\n" for line in lines).encode()
         with open(self._manifest, mode, buffering=0) as manifest:
             start = manifest.tell()

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
 from torch.utils.checkpoint import checkpoint
 from transformers import AutoModelForCausalLM
 
@@ -209,3 +210,54 @@ def test_a_wide_ring_waits_for_the_device_once_per_group(tmp_path, monkeypatch):
     with numcheck.record(net, tmp_path):
         net(X)
     assert len(waits) == 2
+
+
+def first_abnormal(folder, *keys):
+    return [scan(folder, status=1)["first_abnormal"][key] for key in keys]
+
+
+@pytest.mark.parametrize("mode", ["ring", "all", "stats"])
+def test_running_statistics_are_not_blamed_for_their_input(tmp_path, mode):
+    net = nn.Sequential(nn.BatchNorm1d(8))
+    with pytest.raises(numcheck.NonFiniteError), numcheck.record(net, tmp_path, mode=mode):
+        net(X.log())
+    assert first_abnormal(tmp_path, "role") == ["input"]
+
+
+@pytest.mark.parametrize("steps", [2, 3])
+def test_a_fused_step_that_spoils_the_weights_even_if_it_is_the_last(tmp_path, steps):
+    net = Net()
+    optimizer = torch.optim.AdamW(net.parameters(), fused=True)
+    with pytest.raises(numcheck.NonFiniteError), numcheck.record(net, tmp_path):
+        for step in range(steps):
+            (net.a(net.z(X)).sum() * (np.nan if step == 1 else 1)).backward()
+            optimizer.step()
+    assert first_abnormal(tmp_path, "name", "call") == ["z.weight", 2 if steps == 3 else 0]
+
+
+@pytest.mark.parametrize("kind", [torch.amp.GradScaler, ShardedGradScaler])
+@pytest.mark.parametrize("scaled", [True, False])
+def test_a_scaler_excuses_only_its_own_overflow(tmp_path, kind, scaled):
+    net, scaler = Net(), kind("cpu", init_scale=2.0**30)
+    with pytest.raises(numcheck.NonFiniteError), numcheck.record(net, tmp_path, gradients=True):
+        with torch.autocast("cpu", torch.float16):
+            loss = net(X)["logits"].float().sum()
+        scaler.scale(loss).backward()
+        loss = net(X)["logits"].sum() * np.nan
+        (scaler.scale(loss) if scaled else loss).backward()
+    assert first_abnormal(tmp_path, "batch", "role") == [1, "input" if scaled else "grad_output"]
+
+
+@pytest.mark.parametrize("mode", ["all", "stats"])
+@pytest.mark.parametrize("convert", [torch.tensor, np.array])
+def test_neg_inf_passes_only_where_it_is_meant(tmp_path, mode, convert):
+    scores, net = [[0, -3.25, -np.inf], [-1, -2, -0.5]], nn.Softmax(-1)
+    with (
+        pytest.raises(numcheck.NonFiniteError, match="logp"),
+        numcheck.record(net, tmp_path, mode=mode, allow_neg_inf="sc*") as recording,
+    ):
+        net(torch.tensor(scores))
+        recording.tensor("scores", convert(scores))
+        recording.tensor("causal", convert([[0, -np.inf], [0, 0]]))
+        recording.tensor("logp", convert(scores))
+    assert first_abnormal(tmp_path, "name", "neg_inf", "min") == ["logp", 1, -3.25]

@@ -1,0 +1,70 @@
+"""Telling a GradScaler's routine overflows from real faults."""
+
+import functools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+if TYPE_CHECKING:
+    from ._recording import Recording
+
+
+def _with_subclasses(kind: Any) -> Iterator[Any]:
+    yield kind
+    for subclass in kind.__subclasses__():
+        yield from _with_subclasses(subclass)
+
+
+class ScalerWatch:
+    """Wraps `scale`, since no hook tells of a scaler."""
+
+    def __init__(self, recording: "Recording") -> None:
+        self._recording = recording
+        # The scaler whose backward pass is running.
+        self._scaler: Any = None
+        kinds = [kind for kind in _with_subclasses(torch.amp.GradScaler) if "scale" in vars(kind)]
+        self._originals = {kind: kind.scale for kind in kinds}
+        for kind, original in self._originals.items():
+            kind.scale = self._wrap(original)
+
+    def remove(self) -> None:
+        for kind, original in self._originals.items():
+            kind.scale = original
+
+    def skips_overflow(self) -> bool:
+        """Once its scale has fallen below 1, overflow is no longer the reason."""
+        return bool(self._scaler and self._scaler.is_enabled() and self._scaler.get_scale() >= 1)
+
+    def _wrap(self, original: Any) -> Any:
+        @functools.wraps(original)
+        def scale(scaler: Any, outputs: Any) -> Any:
+            scaled = original(scaler, outputs)
+            if isinstance(scaled, torch.Tensor):
+                self._watch(scaler, outputs, scaled)
+            elif isinstance(scaled, list | tuple):
+                for loss, each in zip(outputs, scaled, strict=True):
+                    self._watch(scaler, loss, each)
+            return scaled
+
+        return scale
+
+    def _watch(self, scaler: Any, loss: Any, scaled: Any) -> None:
+        if not isinstance(scaled, torch.Tensor):
+            return
+        # The scaler would skip every step of a loss that is bad before it is scaled.
+        if not loss.isfinite().all():
+            self._recording.tensor("GradScaler.input[0]", loss)
+            self._recording.check()
+        if scaled.grad_fn is not None:
+            scaled.grad_fn.register_prehook(lambda _: self._begin_backward(scaler))
+
+    def _begin_backward(self, scaler: Any) -> None:
+        self._scaler = scaler
+        torch.autograd.Variable._execution_engine.queue_callback(self._end_backward)
+
+    def _end_backward(self) -> None:
+        try:
+            self._recording.check()
+        finally:
+            self._scaler = None
