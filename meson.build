@@ -6,6 +6,7 @@ project(
   default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=2', 'b_ndebug=if-release'],
 )
 
+fs = import('fs')
 cxx = meson.get_compiler('cpp')
 add_project_arguments(
   cxx.get_supported_arguments(
@@ -15,6 +16,8 @@ add_project_arguments(
     '-Wno-missing-field-initializers',
     # GCC 12 reports impossible overlaps inside std::string (GCC bug 105329).
     '-Wno-restrict',
+    # From GCC 13, it reports any reference that a temporary handle returns.
+    '-Wno-dangling-reference',
   ),
   language: 'cpp',
 )

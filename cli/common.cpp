@@ -33,6 +33,16 @@ bool holds_a_report(const std::string& path) {
 
 }  // namespace
 
+void Common::start_compute() {
+  compute_.threads = open.threads;
+  if (!gpu_number_) return;
+  try {
+    compute_.gpu = open_gpu(*gpu_number_, gpu_memory_mb_, open.threads);
+  } catch (const std::runtime_error& failure) {
+    throw Error("--device cuda: {}", failure.what());
+  }
+}
+
 void Common::check_destination(const std::vector<std::string>& inputs) const {
   if (is_among(destination_, inputs)) {
     throw Error("-o {}: that is one of the inputs, which are never written; choose another name",
@@ -57,6 +67,7 @@ void Common::print_diagnostics(const std::vector<Omission>& errors,
   constexpr std::size_t kErrorsShown = 20;
   if (verbose_) {
     complain(fmt::format("{}, simd {}", counted(open.threads, "thread"), current_simd_target()));
+    if (compute_.gpu) complain(describe_work(*compute_.gpu));
     for (const Omission& omission : skipped) complain("skipped " + describe(omission));
   }
   for (std::size_t i = 0; i < errors.size(); ++i) {
@@ -72,7 +83,7 @@ void Common::present(const Presentation& presentation) const {
   if (format_ == Format::table && quiet_ && destination_.empty()) return;
   Output out(destination_);
   if (format_ == Format::json) {
-    JsonWriter json(out);
+    JsonWriter json(out, open.threads);
     presentation.json(json);
   } else {
     const bool suits =

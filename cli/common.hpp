@@ -32,6 +32,10 @@ class Common {
   FlagGroup reading_flags();
   FlagGroup compute_flags();
 
+  /// Opens the device that the flags ask for, or throws Error. For before the files are listed.
+  void start_compute();
+  [[nodiscard]] const Compute& compute() const { return compute_; }
+
   /// Throws Error if the report would replace one of `inputs`, and WriteError if it cannot be
   /// written. For before the work, which may be long.
   void check_destination(const std::vector<std::string>& inputs) const;
@@ -47,6 +51,9 @@ class Common {
                        const std::vector<std::string>& operands) const;
 
  private:
+  Compute compute_;
+  std::optional<int> gpu_number_;
+  std::uint64_t gpu_memory_mb_ = 64;
   Format format_ = Format::table;
   std::string destination_;
   When color_ = When::automatic;

@@ -1,9 +1,22 @@
 #include "cli/common.hpp"
 #include "cli/values.hpp"
+#include "numcheck/text.hpp"
 
 namespace numcheck::cli {
 
+namespace {
+
 using Text = const std::string&;
+
+std::optional<int> to_gpu_number(std::string_view device) {
+  if (device == "cpu") return std::nullopt;
+  if (device == "cuda") return 0;
+  const auto number = device.starts_with("cuda:") ? parse_natural(device.substr(5)) : std::nullopt;
+  if (!number || *number > 65535) throw Error("'{}' is not cpu, cuda or cuda:N", device);
+  return static_cast<int>(*number);
+}
+
+}  // namespace
 
 FlagGroup Common::report_flags() {
   return {
@@ -64,7 +77,16 @@ FlagGroup Common::compute_flags() {
             [this](Text v) { open.threads = static_cast<int>(to_integer(v, 1, kMostThreads)); },
             "NUMCHECK_THREADS"},
            {"--simd", "TARGET", "An instruction set from --version; the widest by default",
-            [](Text v) { use_simd_target(v); }, "NUMCHECK_SIMD"}}};
+            [](Text v) { use_simd_target(v); }, "NUMCHECK_SIMD"},
+           {"--device",
+            "DEVICE",
+            "cpu, cuda or cuda:N; cpu by default",
+            [this](Text v) { gpu_number_ = to_gpu_number(v); },
+            "NUMCHECK_DEVICE",
+            {"cpu", "cuda"}},
+           {"--gpu-memory-limit-mb", "N", "The most GPU memory to take for values (64)",
+            [this](Text v) { gpu_memory_mb_ = static_cast<std::uint64_t>(to_integer(v, 2)); },
+            "NUMCHECK_GPU_MEMORY_LIMIT_MB"}}};
 }
 
 }  // namespace numcheck::cli

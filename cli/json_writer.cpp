@@ -5,6 +5,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "numcheck/parallel.hpp"
 #include "numcheck/text.hpp"
 
 namespace numcheck::cli {
@@ -13,8 +14,11 @@ void JsonWriter::token(std::string_view text) {
   if (!after_key_ && depth_ > 0) {
     if (!first_) line_ += ',';
     if (depth_ == lined_depth_) {
-      out_.write(line_);
-      line_.assign(1, '\n').append(2 * depth_, ' ');
+      if (out_ != nullptr) {
+        out_->write(line_);
+        line_.clear();
+      }
+      line_.append(1, '\n').append(2 * depth_, ' ');
     } else if (!first_) {
       line_ += ' ';
     }
@@ -72,6 +76,31 @@ void JsonWriter::whole_number(Number number) {
   line_ += fmt::format_int(static_cast<std::uint64_t>(std::abs(number))).c_str();
 }
 
+void JsonWriter::many_records(std::size_t count, FunctionRef<void(JsonWriter&, std::size_t)> fill) {
+  constexpr std::size_t kPerPart = 128;
+  open('[', true);
+  out_->write(std::exchange(line_, {}));
+  std::vector<std::string> parts(8 * static_cast<std::size_t>(threads_));
+  for (std::size_t start = 0; start < count; start += parts.size() * kPerPart) {
+    const std::size_t used = std::min(parts.size(), (count - start - 1) / kPerPart + 1);
+    parallel_for(used, threads_, [&](std::size_t part) {
+      const std::size_t begin = start + part * kPerPart;
+      JsonWriter own = *this;
+      own.out_ = nullptr;
+      own.first_ = begin == 0;
+      own.line_ = std::move(parts[part]);
+      own.line_.clear();
+      for (std::size_t i = begin; i < std::min(count, begin + kPerPart); ++i) {
+        own.object([&] { fill(own, i); });
+      }
+      parts[part] = std::move(own.line_);
+    });
+    for (std::size_t part = 0; part < used; ++part) out_->write(parts[part]);
+  }
+  first_ = count == 0;
+  close(']');
+}
+
 void JsonWriter::open(char bracket, bool on_lines) {
   token({&bracket, 1});
   ++depth_;
@@ -86,7 +115,7 @@ void JsonWriter::close(char bracket) {
   }
   line_ += bracket;
   first_ = false;
-  if (depth_ == 0) out_.write(std::exchange(line_, {}) + '\n');
+  if (depth_ == 0) out_->write(std::exchange(line_, {}) + '\n');
 }
 
 }  // namespace numcheck::cli

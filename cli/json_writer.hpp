@@ -10,6 +10,7 @@
 
 #include "cli/output.hpp"
 #include "numcheck/dtype.hpp"
+#include "numcheck/function_ref.hpp"
 
 namespace numcheck::cli {
 
@@ -17,7 +18,7 @@ namespace numcheck::cli {
 /// field of the report, and each record in its lists, gets a line, which suits grep and git diff.
 class JsonWriter {
  public:
-  explicit JsonWriter(Output& out) : out_(out) {}
+  explicit JsonWriter(Output& out, int threads = 1) : out_(&out), threads_(threads) {}
 
   JsonWriter& key(std::string_view name);
   void null() { token("null"); }
@@ -67,13 +68,18 @@ class JsonWriter {
   void records(const Items& items, const Fill& fill) {
     list(items, [&](const auto& item) { object([&] { fill(item); }); });
   }
+  /// The same for a long list at the top of the report, on all threads. `fill` is given the writer
+  /// to use and the record's number.
+  void many_records(std::size_t count, FunctionRef<void(JsonWriter&, std::size_t)> fill);
 
  private:
   void token(std::string_view text);
   void open(char bracket, bool on_lines);
   void close(char bracket);
 
-  Output& out_;
+  /// Null in a copy that writes some of many records, which keeps them in `line_`.
+  Output* out_;
+  int threads_;
   std::string line_;
   std::size_t depth_ = 0;
   /// How many of the open brackets put their members on lines of their own.

@@ -18,11 +18,12 @@ void write_json(JsonWriter& json, const Run& run, double seconds) {
       json.field("seconds", seconds);
     });
     write_omissions(json, run.errors, run.skipped, run.notes);
-    json.key("tensors").records(run.tensors, [&](const Tensor& tensor) {
-      write_identity(json, tensor);
-      json.field("count", tensor.recorded
-                              ? tensor.recorded->count
-                              : element_count(tensor.shape) * components_in(*tensor.dtype));
+    json.key("tensors").many_records(run.tensors.size(), [&](JsonWriter& record, std::size_t i) {
+      const Tensor& tensor = run.tensors[i];
+      write_identity(record, tensor);
+      record.field("count", tensor.recorded
+                                ? tensor.recorded->count
+                                : element_count(tensor.shape) * components_in(*tensor.dtype));
     });
   });
 }

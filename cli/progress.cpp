@@ -5,7 +5,7 @@
 
 namespace numcheck::cli {
 
-Progress::Progress(const Common& common) : compute_{.threads = common.open.threads} {
+Progress::Progress(const Common& common) : compute_(common.compute()) {
   if (common.wants_progress()) {
     compute_.progress = [this](std::uint64_t done, std::uint64_t total) { draw(done, total); };
   }

@@ -9,8 +9,9 @@
 namespace numcheck::cli {
 
 std::string describe_version() {
-  return fmt::format("numcheck {}\nformats: {}\nback ends: cpu\nsimd: {}\n", NUMCHECK_VERSION,
-                     fmt::join(describe_formats(), ", "), fmt::join(simd_targets(), ", "));
+  return fmt::format("numcheck {}\nformats: {}\nback ends: cpu{}\nsimd: {}\n", NUMCHECK_VERSION,
+                     fmt::join(describe_formats(), ", "), has_cuda() ? ", cuda" : "",
+                     fmt::join(simd_targets(), ", "));
 }
 
 }  // namespace numcheck::cli

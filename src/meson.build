@@ -20,6 +20,8 @@ core = declare_dependency(
   dependencies: [fmt, threads],
 )
 
+subdir('gpu')
+
 analysis = declare_dependency(
   link_with: static_library(
     'analysis',
@@ -48,6 +50,9 @@ analysis = declare_dependency(
       'engine/spool.cpp',
       'engine/tiling.cpp',
       'engine/views.cpp',
+      'gpu/batcher.cpp',
+      'gpu/offload.cpp',
+      'gpu/open_gpu.cpp',
       'kernels/compare_kernel.cpp',
       'kernels/compare_one_by_one.cpp',
       'kernels/flaws.cpp',
@@ -59,6 +64,7 @@ analysis = declare_dependency(
       'scan/scan.cpp',
       'scan/summaries.cpp',
     ),
+    link_with: static_library('cuda', gpu_sources, dependencies: [core, cudart]),
     dependencies: [core, eigen, highway, openmp, re2, toml],
   ),
   dependencies: core,

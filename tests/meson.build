@@ -7,6 +7,7 @@ unit_tests = executable(
   'unit_tests',
   files(
     'unit/compare_kernel_test.cpp',
+    'unit/gpu_batching_test.cpp',
     'unit/main.cpp',
     'unit/naming_test.cpp',
     'unit/rounding_test.cpp',

@@ -32,6 +32,7 @@ class DiffCommand final : public Command {
   Status run(const std::vector<std::string>& paths) override {
     if (is_among(noise_, {paths[1]}))
       throw Error("--noise: that is NEW itself; give a second healthy run");
+    common_.start_compute();
     OpenOptions open = common_.open;
     options_.include = open.selection.include;
     options_.exclude = open.selection.exclude;

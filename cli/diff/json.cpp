@@ -43,7 +43,9 @@ class DiffJson {
     write_unpaired("only_in_ref", report_.ref, report_.only_in_ref);
     write_unpaired("only_in_new", report_.other, report_.only_in_new);
     json_.field("suggested_flags", report_.suggested_flags);
-    json_.key("pairs").records(report_.pairs, [&](const Pair& pair) { write_pair(pair); });
+    json_.key("pairs").many_records(report_.pairs.size(), [&](JsonWriter& json, std::size_t i) {
+      DiffJson(json, report_).write_pair(report_.pairs[i]);
+    });
   }
 
  private:

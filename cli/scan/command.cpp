@@ -21,6 +21,7 @@ class ScanCommand final : public Command {
   }
 
   Status run(const std::vector<std::string>& paths) override {
+    common_.start_compute();
     Run run = open_run(paths, common_.open);
     common_.check_destination(run.inputs);
     const ScanReport report = scan(std::move(run), options_, Progress(common_).compute());

@@ -1,5 +1,4 @@
 #include <array>
-#include <numeric>
 
 #include "cli/json_report.hpp"
 #include "cli/scan/formats.hpp"
@@ -35,16 +34,12 @@ class ScanJson {
     write_omissions(json_, run.errors, run.skipped, run.notes);
     json_.key("batches").records(report_.batches, [&](const BatchFigures& b) { write_batch(b); });
     json_.key("frames").records(report_.frames, [&](const Frame& frame) { write_frame(frame); });
-    std::vector<std::size_t> all(tensors_.size());
-    std::iota(all.begin(), all.end(), 0);
-    write_tensors(all);
+    json_.key("tensors").many_records(tensors_.size(), [&](JsonWriter& json, std::size_t i) {
+      ScanJson(json, report_).write_tensor(i);
+    });
   }
 
  private:
-  void write_tensors(const std::vector<std::size_t>& places) {
-    json_.key("tensors").records(places, [&](std::size_t i) { write_tensor(i); });
-  }
-
   /// An integer tensor's extremes keep all 64 bits.
   void write_extreme(std::string_view field, Number figure, bool integral) {
     json_.key(field);
@@ -135,7 +130,7 @@ class ScanJson {
     json_.key("class").text_or_null(first.layer_class);
     json_.field("call", first.call);
     json_.field("backward", is_gradient(first.role));
-    write_tensors(frame);
+    json_.key("tensors").records(frame, [&](std::size_t i) { write_tensor(i); });
   }
 
   JsonWriter& json_;

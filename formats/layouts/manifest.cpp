@@ -176,8 +176,10 @@ Manifests::Manifests(Dump& dump, const std::vector<std::string>& paths) {
   }
   for (DumpFile* file : manifests) load(dump, *file, read_manifest(file->path->path), true);
   if (manifests.empty()) load_other_tools(dump);
-  if (manifests.empty() && loaded_.empty() && !dump.files.empty())
+  const bool walked_root = paths.size() == 1 && folders_.front() == tidy(dump.root + "./");
+  if (manifests.empty() && loaded_.empty() && !dump.files.empty() && !walked_root) {
     load_from_beside(dump, dump.root);
+  }
   if (manifests.empty() && loaded_.empty() && !dump.files.empty()) {
     load_from_beside(dump, dump.root + "../");
   }

@@ -4,7 +4,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "numcheck/parallel.hpp"
 #include "numcheck/text.hpp"

@@ -7,7 +7,7 @@
 #include <tuple>
 #include <unordered_map>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "numcheck/selection.hpp"
 #include "src/diff/rewriter.hpp"

@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "numcheck/text.hpp"
 #include "src/diff/rewriter.hpp"

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "src/engine/tiling.hpp"
+#include "src/gpu/offload.hpp"
 
 namespace numcheck {
 namespace {
@@ -85,16 +86,29 @@ BoxScan::BoxScan(const Tensor& tensor, AxisOrder order, std::optional<DType> fit
       limits_(cast_limits(component_, fits)),
       batch_axis_(batch_axis) {}
 
-void BoxScan::add(const Box& box, const std::byte* values, ScanPartial& into) const {
-  Stats stats = scan_values(component_, values, element_count(box.extent) * components_, limits_);
+void BoxScan::add(const Box& box, const std::byte* values, gpu::Batcher* batcher,
+                  ScanPartial& into) const {
+  if (batch_axis_) add_samples(box, values, into);
+  const std::uint64_t count = element_count(box.extent) * components_;
+  const bool in_c_order = std::ranges::is_sorted(order_);
+  // In any other order, finding the first flaw takes another look at the values.
+  if (batcher != nullptr && is_float(component_) && in_c_order) {
+    return gpu::scan_later(
+        *batcher, {component_, values}, count, limits_,
+        [scan = *this, box, &into](const Stats& stats) { scan.merge(box, stats, nullptr, into); });
+  }
+  merge(box, scan_values(component_, values, count, limits_), in_c_order ? nullptr : values, into);
+}
+
+void BoxScan::merge(const Box& box, Stats stats, const std::byte* unordered,
+                    ScanPartial& into) const {
   for (const Flaw flaw : FirstPositions::kLocated) {
     std::uint64_t& first = stats.first[flaw];
     if (first == kNowhere) continue;
-    first = std::ranges::is_sorted(order_) ? position_of(box, first / components_, order_, shape_)
-                                           : first_in_c_order(box, values, flaw);
+    first = unordered == nullptr ? position_of(box, first / components_, order_, shape_)
+                                 : first_in_c_order(box, unordered, flaw);
   }
   into.stats.merge(stats);
-  if (batch_axis_) add_samples(box, values, into);
 }
 
 /// In another storage order the first stored is not the first, except within a stored row.

@@ -6,6 +6,7 @@
 
 #include "numcheck/figures.hpp"
 #include "numcheck/tensor.hpp"
+#include "src/gpu/batcher.hpp"
 #include "src/kernels/scan_kernel.hpp"
 
 namespace numcheck {
@@ -27,9 +28,12 @@ class BoxScan {
   BoxScan(const Tensor& tensor, AxisOrder order, std::optional<DType> fits,
           std::optional<std::size_t> batch_axis);
 
-  void add(const Box& box, const std::byte* values, ScanPartial& into) const;
+  /// With a batcher, `into` may get the result only later.
+  void add(const Box& box, const std::byte* values, gpu::Batcher* batcher, ScanPartial& into) const;
 
  private:
+  /// `unordered` is the box's values, unless they lie in C order.
+  void merge(const Box& box, Stats stats, const std::byte* unordered, ScanPartial& into) const;
   [[nodiscard]] std::uint64_t first_in_c_order(const Box& box, const std::byte* values,
                                                Flaw flaw) const;
   void add_samples(const Box& box, const std::byte* values, ScanPartial& into) const;

@@ -2,34 +2,45 @@
 
 #include "src/engine/pair_reader.hpp"
 #include "src/engine/schedule.hpp"
+#include "src/gpu/offload.hpp"
 
 namespace numcheck {
 namespace {
 
-Compared compare_piece(const CompareJob& job, std::uint64_t piece) {
+void add_box(const CompareJob& job, const AxisOrder& order, const Box& box, Differences found,
+             Compared& into) {
+  for (std::uint64_t* at : {&found.worst, &found.first_mismatch}) {
+    if (*at == kNowhere) continue;
+    *at = position_of(box, *at / components_in(job.ref.dtype), order, job.ref.shape);
+  }
+  into.differences.merge(found);
+}
+
+void compare_piece(const CompareJob& job, std::uint64_t piece, gpu::Batcher* batcher,
+                   Compared& into) {
   const PairPlan plan = plan_pair(job.ref, job.other);
-  const std::size_t components = components_in(job.ref.dtype);
-  Compared result;
+  const AxisOrder& order = plan.cuts.order;
   try {
     PairReader reader(job.ref, job.other, plan);
     for (std::uint64_t i = plan.cuts.begin_of(piece); i < plan.cuts.begin_of(piece + 1); ++i) {
       const Box box = plan.cuts.boxes[i];
+      const std::uint64_t count = element_count(box.extent) * components_in(job.ref.dtype);
       reader.read(box, [&](const std::byte* a, const std::byte* b) {
-        Differences found =
-            compare_values({component_of(job.ref.dtype), a}, {component_of(job.other.dtype), b},
-                           element_count(box.extent) * components, job.options);
-        for (std::uint64_t* at : {&found.worst, &found.first_mismatch}) {
-          if (*at != kNowhere)
-            *at = position_of(box, *at / components, plan.cuts.order, job.ref.shape);
+        const Values ref{component_of(job.ref.dtype), a};
+        const Values other{component_of(job.other.dtype), b};
+        if (batcher == nullptr || !is_float(ref.type) || !is_float(other.type)) {
+          return add_box(job, order, box, compare_values(ref, other, count, job.options), into);
         }
-        result.differences.merge(found);
+        gpu::compare_later(*batcher, ref, other, count, job.options,
+                           [&job, order, box, &into](const Differences& found) {
+                             add_box(job, order, box, found, into);
+                           });
       });
     }
     reader.finish();
   } catch (const OtherSideError& failure) {
-    result.other_error = failure.what();
+    into.other_error = failure.what();
   }
-  return result;
 }
 
 }  // namespace
@@ -51,7 +62,9 @@ std::vector<Compared> compare(std::span<const CompareJob> jobs, const Compute& c
   std::vector<Compared> results(jobs.size());
   Schedule<Compared>::run(
       sizes, compute,
-      [&](std::size_t job, std::uint64_t piece) { return compare_piece(jobs[job], piece); },
+      [&](std::size_t job, std::uint64_t piece, gpu::Batcher* batcher, Compared& into) {
+        compare_piece(jobs[job], piece, batcher, into);
+      },
       [&](std::size_t job, Outcome<Compared>&& outcome) {
         if (auto* failure = std::get_if<std::string>(&outcome)) {
           results[job].ref_error = std::move(*failure);

@@ -13,19 +13,18 @@ Cuts cut(const Tensor& tensor) {
   return cut_for(tensor.shape, tensor.source->storage(), size_of(*tensor.dtype));
 }
 
-ScanPartial scan_piece(const Tensor& tensor, std::uint64_t piece, const MeasureOptions& options) {
+void scan_piece(const Tensor& tensor, std::uint64_t piece, const MeasureOptions& options,
+                gpu::Batcher* batcher, ScanPartial& into) {
   const Cuts cuts = cut(tensor);
   std::optional<std::size_t> axis = sample_axis(tensor, options.batch_axis);
   if (axis && tensor.shape[*axis] > kMaxSamples) axis.reset();
   const BoxScan scan(tensor, cuts.order, options.fits, axis);
   const std::unique_ptr<Reader> reader = tensor.source->open();
-  ScanPartial partial;
   for (std::uint64_t i = cuts.begin_of(piece); i < cuts.begin_of(piece + 1); ++i) {
     const Box box = cuts.boxes[i];
-    reader->read(box, [&](const std::byte* values) { scan.add(box, values, partial); });
+    reader->read(box, [&](const std::byte* values) { scan.add(box, values, batcher, into); });
   }
   reader->finish();
-  return partial;
 }
 
 }  // namespace
@@ -51,8 +50,8 @@ std::size_t measure(const std::vector<Tensor>& tensors, const MeasureOptions& op
   }
   return Schedule<ScanPartial>::run(
       jobs, compute,
-      [&](std::size_t job, std::uint64_t piece) {
-        return tensors[job].source ? scan_piece(tensors[job], piece, options) : ScanPartial{};
+      [&](std::size_t job, std::uint64_t piece, gpu::Batcher* batcher, ScanPartial& into) {
+        if (tensors[job].source) scan_piece(tensors[job], piece, options, batcher, into);
       },
       [&](std::size_t job, Outcome<ScanPartial>&& outcome) {
         const Tensor& tensor = tensors[job];

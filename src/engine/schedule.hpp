@@ -12,8 +12,7 @@
 #include <variant>
 #include <vector>
 
-#include "numcheck/compute.hpp"
-#include "numcheck/parallel.hpp"
+#include "src/engine/workers.hpp"
 
 namespace numcheck {
 
@@ -22,59 +21,62 @@ struct JobSize {
   std::uint64_t bytes = 0;
 };
 
-/// The merged pieces of a job, or why the earliest failing one failed.
-template <class Partial>
-using Outcome = std::variant<Partial, std::string>;
-
 /// Runs jobs that are made of pieces, on all threads and roughly in order. A job's pieces are
 /// merged strictly in order, so the outcome does not depend on timing.
 template <class Partial>
 class Schedule {
  public:
-  using RunPiece = FunctionRef<Partial(std::size_t job, std::uint64_t piece)>;
-  /// Called once for each job, from any thread. May return the last job that is still wanted.
+  /// As Workers::run.
+  using RunPiece = FunctionRef<void(std::size_t job, std::uint64_t piece, gpu::Batcher*, Partial&)>;
+  /// Called once for each job, from any thread, with its merged pieces or its earliest failure. May
+  /// return the last job that is still wanted.
   using Finish = FunctionRef<std::optional<std::size_t>(std::size_t job, Outcome<Partial>&&)>;
 
   /// Returns how many jobs were wanted. All of those have finished; later ones may have too.
   static std::size_t run(const std::vector<JobSize>& jobs, const Compute& compute,
                          RunPiece run_piece, Finish finish) {
-    std::vector<std::uint64_t> starts;
-    std::uint64_t pieces = 0;
-    std::uint64_t bytes = 0;
-    for (const JobSize& job : jobs) {
-      starts.push_back(pieces);
-      pieces += job.pieces;
-      bytes += job.bytes;
-    }
-    Schedule schedule;
-    std::atomic<std::size_t> wanted = jobs.size();
-    std::atomic<std::uint64_t> bytes_done = 0;
-    parallel_for(pieces, compute.threads, [&](std::size_t item) {
-      const std::size_t job = std::ranges::upper_bound(starts, item) - starts.begin() - 1;
-      if (job >= wanted) return;
-      const std::uint64_t piece = item - starts[job];
-      std::optional<Outcome<Partial>> outcome;
-      try {
-        outcome = run_piece(job, piece);
-      } catch (const std::exception& failure) {
-        outcome = explain(failure);
-      }
-      if (compute.progress)
-        compute.progress(bytes_done += jobs[job].bytes / jobs[job].pieces, bytes);
-      if (jobs[job].pieces > 1) {
-        outcome = schedule.add(job, piece, jobs[job].pieces, std::move(*outcome));
-      }
-      if (!outcome) return;
-      if (const auto last = finish(job, std::move(*outcome))) {
-        std::size_t seen = wanted;
-        while (*last + 1 < seen && !wanted.compare_exchange_weak(seen, *last + 1)) {
-        }
-      }
-    });
-    return wanted;
+    Schedule schedule(jobs, compute, finish);
+    const auto run_item = [&](std::uint64_t item, gpu::Batcher* batcher, Partial& into) {
+      const std::size_t job = schedule.job_of(item);
+      run_piece(job, item - schedule.starts_[job], batcher, into);
+    };
+    const auto is_wanted = [&](std::uint64_t item) {
+      return item < schedule.starts_[schedule.wanted_];
+    };
+    const auto deliver = [&](std::uint64_t item, Outcome<Partial>&& outcome) {
+      schedule.deliver(item, std::move(outcome));
+    };
+    Workers<Partial>{run_item, is_wanted, deliver}.work(0, schedule.starts_.back(), compute);
+    return schedule.wanted_;
   }
 
  private:
+  Schedule(const std::vector<JobSize>& jobs, const Compute& compute, Finish finish)
+      : jobs_(jobs), compute_(compute), finish_(finish), wanted_(jobs.size()) {
+    starts_.reserve(jobs.size() + 1);
+    for (const JobSize& job : jobs) {
+      starts_.push_back(starts_.back() + job.pieces);
+      bytes_ += job.bytes;
+    }
+  }
+
+  [[nodiscard]] std::size_t job_of(std::uint64_t item) const {
+    return std::ranges::upper_bound(starts_, item) - starts_.begin() - 1;
+  }
+
+  void deliver(std::uint64_t item, std::optional<Outcome<Partial>> outcome) {
+    const std::size_t job = job_of(item);
+    const JobSize& size = jobs_[job];
+    if (compute_.progress) compute_.progress(bytes_done_ += size.bytes / size.pieces, bytes_);
+    if (size.pieces > 1) outcome = add(job, item - starts_[job], size.pieces, std::move(*outcome));
+    if (!outcome) return;
+    if (const auto last = finish_(job, std::move(*outcome))) {
+      std::size_t seen = wanted_;
+      while (*last + 1 < seen && !wanted_.compare_exchange_weak(seen, *last + 1)) {
+      }
+    }
+  }
+
   struct Assembly {
     Outcome<Partial> merged;
     std::uint64_t next = 0;
@@ -101,6 +103,14 @@ class Schedule {
     return std::move(open_.extract(job).mapped().merged);
   }
 
+  const std::vector<JobSize>& jobs_;
+  const Compute& compute_;
+  Finish finish_;
+  /// The number of each job's first piece among all pieces, and then their count.
+  std::vector<std::uint64_t> starts_ = {0};
+  std::uint64_t bytes_ = 0;
+  std::atomic<std::uint64_t> bytes_done_ = 0;
+  std::atomic<std::size_t> wanted_;
   std::mutex mutex_;
   std::map<std::size_t, Assembly> open_;
 };

@@ -1,5 +1,6 @@
 #include <array>
 #include <cmath>
+#include <vector>
 
 #include "src/kernels/differences.hpp"
 
@@ -39,6 +40,7 @@ class Comparison {
                  std::abs(std::frexp(options.scale, &exponent)) == 0.5 && std::abs(exponent) < 64;
     const bool any_fp8 = is_fp8(ref_type) || is_fp8(other_type);
     lowest_usual_ = any_fp8 ? -200 : -65000;
+    highest_mask_ = highest_mask(ref_type, other_type);
     largest_usual_squares_ = is_integral(ref_type) || is_integral(other_type) ? 0x1p104 : INFINITY;
   }
 
@@ -126,35 +128,79 @@ class Comparison {
 
   Differences compare_block(Values ref, Values other, std::size_t count,
                             const Differences& so_far) {
+    if (const auto found = compare_usual(ref, other, count, so_far)) return *found;
+    if (const auto found = compare_apart(ref, other, count, so_far)) return *found;
+    return compare_one_by_one(ref, other, count, options_);
+  }
+
+  /// Takes NaN, Inf and what may be masks out for the slow path, and leaves zeros in their place.
+  std::optional<Differences> compare_apart(Values ref, Values other, std::size_t count,
+                                           const Differences& so_far) {
+    widen(ref, count, a_.data());
+    widen(other, count, b_.data());
+    std::array<std::uint16_t, kCompareBlock> places;
+    std::size_t odd = 0;
+    for (std::size_t i = 0; i < count; ++i) {
+      const bool usual = std::min(a_[i], b_[i]) > highest_mask_ && a_[i] + b_[i] < INFINITY;
+      places[odd] = static_cast<std::uint16_t>(i);
+      odd += usual ? 0 : 1;
+    }
+    if (odd == 0 || 2 * odd > count) return std::nullopt;
+    const auto take_apart = [&](Values values, std::vector<std::byte>& room) HWY_ATTR {
+      const std::size_t size = size_of(values.type);
+      room.resize((count + odd) * size);
+      std::memcpy(room.data(), values.bytes, count * size);
+      for (std::size_t i = 0; i < odd; ++i) {
+        std::memcpy(&room[(count + i) * size], &room[places[i] * size], size);
+        std::memset(&room[places[i] * size], 0, size);
+      }
+      return Values{values.type, room.data()};
+    };
+    const Values a = take_apart(ref, ref_apart_);
+    const Values b = take_apart(other, other_apart_);
+    std::optional<Differences> found = compare_usual(a, b, count, so_far);
+    if (!found) return std::nullopt;
+    found->count -= odd;
+    found->compared -= odd;
+    found->ref_zeros -= odd;
+    Differences rest = compare_one_by_one(a.from(count), b.from(count), odd, options_);
+    if (rest.first_mismatch != kNowhere) rest.first_mismatch = places[rest.first_mismatch];
+    found->merge(rest);
+    return found;
+  }
+
+  std::optional<Differences> compare_usual(Values ref, Values other, std::size_t count,
+                                           const Differences& so_far) {
     // A little under the tolerance, so that rounding cannot hide a violation.
     constexpr double kSafe = 1 - 1e-6;
     const std::optional<Tolerance>& tolerance = options_.tolerance;
     const BlockSums sums = sum(ref, other, count, tolerance ? tolerance->rtol * kSafe : kOwnShare);
     if (!is_usual(sums) ||
         (tolerance && !so_far.violates_tolerance && sums.excess > tolerance->atol * kSafe)) {
-      return compare_one_by_one(ref, other, count, options_);
+      return std::nullopt;
     }
-    return {.count = count,
-            .compared = count,
-            .ref_zeros = sums.ref_zeros,
-            .aa = sums.aa,
-            .bb = sums.bb,
-            .dd = sums.dd,
-            .ad = sums.ad,
-            .abs_a = sums.abs_a,
-            .abs_d = sums.abs_d,
-            .growth = sums.growth,
-            .max_abs = sums.max_abs,
-            .excess = tolerance ? 0 : sums.excess,
-            .ref_grain = {sums.ref_mantissas},
-            .other_grain = {sums.other_mantissas}};
+    return Differences{.count = count,
+                       .compared = count,
+                       .ref_zeros = sums.ref_zeros,
+                       .aa = sums.aa,
+                       .bb = sums.bb,
+                       .dd = sums.dd,
+                       .ad = sums.ad,
+                       .abs_a = sums.abs_a,
+                       .abs_d = sums.abs_d,
+                       .growth = sums.growth,
+                       .max_abs = sums.max_abs,
+                       .excess = tolerance ? 0 : sums.excess,
+                       .ref_grain = {sums.ref_mantissas},
+                       .other_grain = {sums.other_mantissas}};
   }
 
   const CompareOptions& options_;
   bool in_floats_;
-  double lowest_usual_;
+  double lowest_usual_, highest_mask_;
   double largest_usual_squares_;
   std::array<double, kCompareBlock> a_, b_;
+  std::vector<std::byte> ref_apart_, other_apart_;
 };
 
 void compare_on_target(Values ref, Values other, std::size_t count, const CompareOptions& options,

@@ -104,6 +104,11 @@ void widen(Values values, std::size_t count, double* into);
 /// Masks such as -1e4 and -1e9, perhaps with a score added. They would be all that norms measure.
 bool is_hand_made_mask(double value);
 
+/// No value above this is ever taken for a mask.
+inline double highest_mask(DType ref, DType other) {
+  return is_fp8(ref) || is_fp8(other) ? -200 : -9900;
+}
+
 /// Whether a cell is masked on both sides.
 bool masks_agree(Number ref, DType ref_type, Number other, DType other_type);
 

@@ -1,16 +1,17 @@
-"""The benchmark's work. Each case writes its files and returns the paths to give numcheck."""
+"""The benchmark's rows."""
 
 import sys
-import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import h5py
 import ml_dtypes
 import numpy as np
 
-GIB = 1 << 30
+from tests.bench.dumps import GIB, chunks, crosswise, one_run, one_tensor, two_runs
+
+F32, BF16, FP8 = np.float32, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn
+TYPES = {"f32": F32, "f16": np.float16, "bf16": BF16}
 
 
 @dataclass
@@ -19,107 +20,100 @@ class Case:
     make: Callable
     peers: dict = field(default_factory=dict)
     command: str = "scan"
-    flags: tuple = ()
     rounds: int = 1000
+    cold: bool = False
+    has_floor: bool = True
 
 
 def script(name):
     return lambda paths: [sys.executable, Path(__file__).with_name("peers.py"), name, *paths]
 
 
-def activations(dtype, files=64, total=GIB):
-    """Normal values. One draw, rolled for each file, keeps the set-up short."""
-    count = total // files // np.dtype(dtype).itemsize
-    values = np.random.default_rng(0).standard_normal(count, np.float32).astype(dtype)
-    for i in range(files):
-        yield f"{i:05}_layer{i}", np.roll(values, i).reshape(-1, 1024)
-
-
-def npy(dtype, **options):
-    def make(folder):
-        for name, array in activations(dtype, **options):
-            np.save(folder / f"{name}.npy", array)
-        return [folder]
-
-    return make
-
-
-def torch_files(folder):
-    import torch
-
-    for name, array in activations(np.float32):
-        torch.save(torch.from_numpy(array), folder / f"{name}.pt")
-    return [folder]
-
-
-def sparse(folder):
-    array = np.lib.format.open_memmap(folder / "huge.npy", "w+", np.float32, (30 * GIB // 4,))
-    array[-1] = 1
-    array.flush()
-    return [folder]
-
-
-def two_runs(new_dtype, hdf5=False, files=64):
-    """REF in f32, and NEW a rounding away from it."""
-
-    def make(folder):
-        sides = folder / "ref", folder / "new"
-        for side in sides:
-            side.mkdir()
-        for name, array in activations(np.float32, files):
-            rounded = np.nextafter(array, 9) if new_dtype == np.float32 else array.astype(new_dtype)
-            for side, values in zip(sides, (array, rounded), strict=True):
-                if hdf5:
-                    with h5py.File(side / "run.h5", "a") as file:
-                        file[name] = values
-                else:
-                    np.save(side / f"{name}.npy", values)
-        return sides
-
-    return make
-
-
 def h5diff(paths):
     return ["h5diff", "--relative=0.01", *(path / "run.h5" for path in paths)]
 
 
-def crosswise(folder):
-    """The worst layouts for each other: two deflate streams, one of them in Fortran order."""
-    [(_, array)] = activations(np.float32, files=1, total=GIB // 2)
-    array = array.reshape(16384, -1).round()
-    for side, values in (("ref", array), ("new", np.asfortranarray(array))):
-        (folder / side).mkdir()
-        with (
-            zipfile.ZipFile(
-                folder / side / "x.npz", "w", zipfile.ZIP_DEFLATED, compresslevel=1
-            ) as archive,
-            archive.open("x.npy", "w") as member,
-        ):
-            np.save(member, values)
-    return folder / "ref", folder / "new"
+NUMPY, TORCH = {"NumPy": script("numpy_scan")}, {"PyTorch": script("torch_scan")}
+NUMBA, NUMPY_DIFF = {"Numba": script("numba_scan")}, {"NumPy": script("numpy_diff")}
 
 
-DIFF_PEERS = {"NumPy": script("numpy_diff")}
-SCAN_PEERS = {"NumPy": script("numpy_scan"), "PyTorch": script("torch_scan")}
+def scaling(count):
+    many = {"files": count, "total": 256 * count}
+    return [
+        Case(f"scan {count:,} tiny files", one_run(".npy", F32, **many), rounds=3),
+        Case(
+            f"scan {count:,} tiny datasets in one HDF5 file",
+            one_run("HDF5", F32, **many),
+            rounds=3,
+            has_floor=False,
+        ),
+        Case(f"scan {count:,} chunks of one dataset", chunks(count), rounds=3, has_floor=False),
+    ]
+
 
 CASES = [
-    Case("scan 1 GiB of f32, .npy", npy(np.float32), SCAN_PEERS),
-    Case("scan 1 GiB of f16, .npy", npy(np.float16), SCAN_PEERS),
-    Case("scan 1 GiB of bf16, .npy", npy(ml_dtypes.bfloat16), SCAN_PEERS),
-    Case("scan 1 GiB of f32, .pt", torch_files),
-    Case("scan one sparse tensor of 30 GiB", sparse, rounds=1),
-    Case("diff 1 GiB of f32 against f32, .npy", two_runs(np.float32), DIFF_PEERS, "diff"),
-    Case("diff 1 GiB of f32 against bf16, .npy", two_runs(ml_dtypes.bfloat16), DIFF_PEERS, "diff"),
+    *(
+        Case(
+            f"scan 1 GiB of {name}, {container}",
+            one_run(container, dtype),
+            NUMPY | TORCH | (NUMBA if dtype == F32 else {}),
+        )
+        for name, dtype in TYPES.items()
+        for container in (".npy", "HDF5", "safetensors", ".pt")
+    ),
+    Case("scan 1 GiB of fp8, safetensors", one_run("safetensors", FP8), TORCH),
+    Case("scan 1 GiB of fp8, .pt", one_run(".pt", FP8), TORCH),
+    *(
+        Case(
+            f"scan 1 GiB of {name} with a NaN in every block",
+            one_run("safetensors", dtype, nan_every=1001),
+            TORCH | ({} if dtype == FP8 else NUMPY),
+        )
+        for name, dtype in (TYPES | {"fp8": FP8}).items()
+    ),
+    Case("scan one tensor of 4 GiB", one_tensor(4 * GIB), NUMPY | NUMBA, rounds=7),
     Case(
-        "diff 1 GiB of f32 against f32, HDF5",
-        two_runs(np.float32, hdf5=True),
-        {"h5diff": h5diff},
-        "diff",
+        "scan 20,000 files of 16 KiB", one_run(".npy", F32, files=20_000, total=20_000 << 14), NUMPY
     ),
     Case(
-        "diff one deflated 512 MiB tensor against its Fortran twin",
+        "scan 256 MiB of gzip and shuffle HDF5",
+        one_run("gzip HDF5", F32, total=GIB // 4),
+        {"h5py": script("numpy_scan")},
+        rounds=5,
+        has_floor=False,
+    ),
+    Case(
+        "scan 256 MiB of compressed .npz",
+        one_run("compressed .npz", F32, total=GIB // 4),
+        NUMPY,
+        rounds=5,
+        has_floor=False,
+    ),
+    Case("diff 1 GiB of f32 against f32, .npy", two_runs(".npy", F32), NUMPY_DIFF, "diff"),
+    Case("diff 1 GiB of f32 against bf16, .npy", two_runs(".npy", BF16), NUMPY_DIFF, "diff"),
+    Case("diff 1 GiB of f32 against f32, HDF5", two_runs("HDF5", F32), {"h5diff": h5diff}, "diff"),
+    Case(
+        "diff 1 GiB of f32 with a NaN in every block",
+        two_runs(".npy", F32, nan_every=1001),
+        command="diff",
+        rounds=5,
+    ),
+    Case(
+        "diff a deflated 512 MiB tensor against its Fortran twin",
         crosswise,
         command="diff",
         rounds=1,
+        has_floor=False,
     ),
+    Case(
+        "scan 4 GiB from a cold cache",
+        one_run(".npy", F32, files=256, total=4 * GIB),
+        rounds=5,
+        cold=True,
+    ),
+    Case("scan one small .npy file", one_run(".npy", F32, files=1, total=1 << 14), has_floor=False),
+    Case("scan one small HDF5 file", one_run("HDF5", F32, files=1, total=1 << 14), has_floor=False),
+    Case("scan one sparse tensor of 30 GiB", one_tensor(30 * GIB, sparse=True), rounds=1),
+    *scaling(20_000),
+    *scaling(200_000),
 ]

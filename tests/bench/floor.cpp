@@ -1,7 +1,7 @@
 // The floor for the benchmark: loads every byte of every file under the given paths once, on all
 // threads, and does nothing else.
 //
-//   floor mmap|pread THREADS PATH...
+//   floor mmap|pread|direct THREADS PATH...
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -44,10 +44,11 @@ namespace {
 HWY_EXPORT(load_all);
 
 constexpr std::size_t kWindow = 32 << 20;
-constexpr std::size_t kReadSize = 256 << 10;
 
-std::uint64_t load_window(int file, std::size_t offset, std::size_t size, bool mapped) {
-  if (mapped) {
+enum class Way : std::uint8_t { mmap, pread, direct };
+
+std::uint64_t load_window(int file, std::size_t offset, std::size_t size, Way way) {
+  if (way == Way::mmap) {
     void* start = mmap(nullptr, size, PROT_READ, MAP_SHARED, file, static_cast<off_t>(offset));
     if (start == MAP_FAILED) std::abort();
     const std::uint64_t sum =
@@ -55,26 +56,27 @@ std::uint64_t load_window(int file, std::size_t offset, std::size_t size, bool m
     munmap(start, size);
     return sum;
   }
-  thread_local std::vector<std::uint64_t> buffer(kReadSize / 8);
+  // A buffer that stays in the cache, unless reads go to the disk, where larger is better.
+  const std::size_t step = way == Way::direct ? 4 << 20 : 256 << 10;
+  thread_local auto* const buffer = static_cast<std::uint64_t*>(std::aligned_alloc(4096, step));
   std::uint64_t sum = 0;
-  for (std::size_t done = 0; done < size; done += kReadSize) {
-    const ssize_t got = pread(file, buffer.data(), kReadSize, static_cast<off_t>(offset + done));
+  for (std::size_t done = 0; done < size; done += step) {
+    const ssize_t got = pread(file, buffer, step, static_cast<off_t>(offset + done));
     if (got <= 0) std::abort();
-    sum += HWY_DYNAMIC_DISPATCH(load_all)(buffer.data(), static_cast<std::size_t>(got) / 8);
+    sum += HWY_DYNAMIC_DISPATCH(load_all)(buffer, static_cast<std::size_t>(got) / 8);
   }
   return sum;
 }
 
 /// Loads every `stride`th window, from the `first`.
-std::uint64_t load_file(const std::string& path, std::size_t first, std::size_t stride,
-                        bool mapped) {
-  const int file = open(path.c_str(), O_RDONLY);
+std::uint64_t load_file(const std::string& path, std::size_t first, std::size_t stride, Way way) {
+  const int file = open(path.c_str(), O_RDONLY | (way == Way::direct ? O_DIRECT : 0));
   struct stat status = {};
   if (fstat(file, &status) != 0) std::abort();
   const auto size = static_cast<std::size_t>(status.st_size);
   std::uint64_t sum = 0;
   for (std::size_t offset = first * kWindow; offset < size; offset += stride * kWindow) {
-    sum += load_window(file, offset, std::min(kWindow, size - offset), mapped);
+    sum += load_window(file, offset, std::min(kWindow, size - offset), way);
   }
   close(file);
   return sum;
@@ -85,7 +87,9 @@ std::uint64_t load_file(const std::string& path, std::size_t first, std::size_t 
 
 int main(int argc, char** argv) {
   if (argc < 4) return 2;
-  const bool mapped = std::string(argv[1]) == "mmap";
+  using floor_bench::Way;
+  const std::string name = argv[1];
+  const Way way = name == "mmap" ? Way::mmap : name == "pread" ? Way::pread : Way::direct;
   const int threads = std::stoi(argv[2]);
   std::vector<std::string> files;
   for (int i = 3; i < argc; ++i) {
@@ -98,7 +102,7 @@ int main(int argc, char** argv) {
   std::uint64_t sum = 0;
 #pragma omp parallel for num_threads(threads) schedule(dynamic) reduction(+ : sum)
   for (std::size_t i = 0; i < files.size() * parts; ++i) {
-    sum += floor_bench::load_file(files[i / parts], i % parts, parts, mapped);
+    sum += floor_bench::load_file(files[i / parts], i % parts, parts, way);
   }
   std::printf("%llu\n", static_cast<unsigned long long>(sum));
 }

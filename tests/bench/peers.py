@@ -9,14 +9,46 @@ from pathlib import Path
 import numpy as np
 
 
+def _from_torch(tensor):
+    import ml_dtypes  # noqa: F401  It teaches NumPy the names of torch's types.
+    import torch
+
+    bits = tensor.view(getattr(torch, f"int{8 * tensor.element_size()}"))
+    return bits.numpy().view(str(tensor.dtype).removeprefix("torch."))
+
+
+def _load(path):
+    if path.suffix == ".npy":
+        yield np.load(path, mmap_mode="c" if path.stat().st_size > 1 << 20 else None)
+    elif path.suffix == ".npz":
+        yield from np.load(path).values()
+    elif path.suffix == ".h5":
+        import h5py
+
+        yield from (dataset[()] for dataset in h5py.File(path).values())
+    elif path.suffix == ".pt":
+        import torch
+
+        yield _from_torch(torch.load(path, mmap=True))
+    else:
+        import ml_dtypes  # noqa: F401
+        from safetensors import safe_open
+
+        # Its NumPy side lacks fp8.
+        as_torch = "torch" in sys.modules
+        with safe_open(path, "pt" if as_torch else "np") as file:
+            tensors = map(file.get_tensor, file.keys())
+            yield from map(_from_torch, tensors) if as_torch else tensors
+
+
 def load_all(folder):
     for path in sorted(Path(folder).iterdir()):
-        array = np.load(path, mmap_mode="c")
-        if array.dtype.kind == "V":
-            import ml_dtypes
+        for array in _load(path):
+            if array.dtype.type is np.void:
+                import ml_dtypes
 
-            array = array.view(ml_dtypes.bfloat16)
-        yield array
+                array = array.view(ml_dtypes.bfloat16)
+            yield array
 
 
 def numpy_scan(folder):
@@ -74,6 +106,38 @@ def torch_scan(folder):
             x.std(correction=0),
             x.norm(),
         )
+
+
+def _fused(x):
+    nan = pos_inf = neg_inf = zero = subnormal = 0
+    low = least = np.float32(np.inf)
+    high, tiny = -low, np.float32(2.0**-126)
+    shift, total, squares = np.float64(x[0]), 0.0, 0.0
+    for i in prange(x.size):
+        value = x[i]
+        size = abs(value)
+        finite = size < np.inf
+        nan += value != value
+        pos_inf += value == np.inf
+        neg_inf += value == -np.inf
+        zero += size == 0
+        subnormal += (size < tiny) & (size > 0)
+        low = min(low, value if finite else np.float32(np.inf))
+        high = max(high, value if finite else np.float32(-np.inf))
+        least = min(least, size if finite else np.float32(np.inf))
+        deviation = value - shift if finite else 0.0
+        total += deviation
+        squares += deviation * deviation
+    return nan, pos_inf, neg_inf, zero, subnormal, low, high, least, total, squares
+
+
+def numba_scan(folder):
+    """One loop on all threads. The benchmark runs it once beforehand, to compile it."""
+    global prange
+    from numba import njit, prange
+
+    fused = njit(parallel=True, cache=True, fastmath={"reassoc", "contract", "nsz"})(_fused)
+    return (fused(np.asarray(array).ravel()) for array in load_all(folder))
 
 
 def numpy_diff(ref, new):

@@ -13,10 +13,14 @@ from pathlib import Path
 from tests.bench.cases import CASES
 
 
-def timed(command):
+def timed(command, evict=()):
+    for path in (file for folder in evict for file in folder.rglob("*")):
+        with open(path, "rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     start = time.perf_counter()
     result = subprocess.run(command, stdout=subprocess.DEVNULL)
-    if result.returncode > 1:
+    # Findings are status 1, but so is a script's crash.
+    if result.returncode > (command[0] != sys.executable):
         sys.exit(f"failed: {command}")
     return time.perf_counter() - start
 
@@ -36,35 +40,44 @@ def peak_mib(command):
     return peak / 1024
 
 
+def times(ratio):
+    return f"{ratio:.0f}x" if ratio >= 10 else f"{ratio:.1f}x"
+
+
+def time_peers(case, paths, seconds):
+    for name, peer in case.peers.items():
+        if name == "Numba":
+            timed(peer(paths))
+        yield f"{name} {times(timed(peer(paths)) / seconds)}"
+
+
 def measure(case, folder, options):
     paths = case.make(folder)
     os.sync()
-    threads = str(options.threads)
-    ours = [
-        options.build / "numcheck",
-        case.command,
-        *paths,
-        "--json",
-        "--threads",
-        threads,
-        *case.flags,
-    ]
-    floors = [[options.build / "tests/floor", how, threads, *paths] for how in ("mmap", "pread")]
+    threads, program = str(options.threads), options.build / "numcheck"
+    ours = [program, case.command, *paths, "--json", "--threads", threads]
+    commands = {"widest": ours}
+    if case.has_floor:
+        ways = ("mmap", "pread", "direct") if case.cold else ("mmap", "pread")
+        commands |= {way: [options.build / "tests/floor", way, threads, *paths] for way in ways}
+        if not case.cold and b"avx2" in subprocess.check_output([program, "--version"]):
+            commands["avx2"] = [*ours, "--simd", "avx2"]
     rounds = [
-        [timed(command) for command in [ours, *floors]]
+        {name: timed(command, paths if case.cold else ()) for name, command in commands.items()}
         for _ in range(1 + min(options.rounds, case.rounds))
-    ]
-    seconds, *floor = (statistics.median(column) for column in zip(*rounds[1:], strict=True))
-    peers = []
-    for name, peer in ({} if options.no_peers else case.peers).items():
-        slower = timed(peer(paths)) / seconds
-        peers.append(f"{name} {slower:.0f}x" if slower >= 10 else f"{name} {slower:.1f}x")
+    ][1:]
+    medians = {name: statistics.median(each[name] for each in rounds) for name in commands}
+    seconds, avx2 = medians.pop("widest"), medians.pop("avx2", None)
     cells = [
         f"{seconds * 1000:.0f} ms",
-        f"{seconds / min(floor):.2f}x",
-        f"{peak_mib(ours):.0f} MiB",
+        *(
+            f"{own / min(medians.values()):.2f}x" if own and medians else ""
+            for own in (seconds, avx2)
+        ),
+        f"{peak_mib(ours):.0f} MiB" if seconds > 0.03 else "",
+        "" if options.no_peers else ", ".join(time_peers(case, paths, seconds)),
     ]
-    print("|", " | ".join([case.name, *cells, ", ".join(peers)]), "|", flush=True)
+    print("|", " | ".join([case.name, *cells]), "|", flush=True)
 
 
 def main():
@@ -76,7 +89,9 @@ def main():
     parser.add_argument("--no-peers", action="store_true")
     options = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = str(options.threads)
-    print("| Work | numcheck | Over the floor | Peak memory | Peers take |\n|---|---|---|---|---|")
+    os.environ["NUMBA_NUM_THREADS"] = str(options.threads)
+    print("| Work | numcheck | Over the floor | With AVX2 | Peak memory | Peers take |")
+    print("|---|---|---|---|---|---|")
     for case in CASES:
         if not options.only or any(word in case.name for word in options.only):
             folder = Path(tempfile.mkdtemp(prefix="bench-", dir=options.build))

@@ -106,9 +106,29 @@ def test_names_stay_text(tmp_path):
 
 
 def test_the_man_page_has_exactly_the_flags():
-    commands = re.findall(r"^  (\w+) ", run("--help").stdout.split("Subcommands:")[1], re.M)
+    commands = re.findall(r"^  (\w+)  ", run("--help").stdout, re.M)
     helps = run("--help").stdout + "".join(run(command, "--help").stdout for command in commands)
-    flags = set(re.findall(r"^  (?:-\w,)?(--[\w-]+)", helps, re.M))
+    flags = set(re.findall(r"^  (?:-\w,)? {0,8}(--[\w-]+)", helps, re.M))
     page = (ROOT / "man" / "numcheck.1").read_text().replace("\\-", "-")
     assert set(re.findall(r"^\.TP\n.*?(--[\w-]+)", page, re.M)) == flags
     assert "--fits" in flags
+
+
+@pytest.mark.parametrize("device", ["cuda", "cuda:3", "gpu", "cuda:-1"])
+def test_a_device_that_is_not_there(dump, device):
+    hidden = {"CUDA_VISIBLE_DEVICES": ""}
+    assert "--device" in messages(scan(dump, "--device", device, status=2, env=hidden))
+    scan(dump, "--device", "cpu", status=1, env=hidden | {"NUMCHECK_DEVICE": device})
+
+
+def test_the_thread_default_follows_affinity(dump):
+    one_core = {min(os.sched_getaffinity(0))}
+    result = run("scan", dump, "-v", preexec_fn=lambda: os.sched_setaffinity(0, one_core))
+    assert "1 thread," in result.stderr
+
+
+def test_a_long_report_is_the_same_on_any_threads(tmp_path):
+    np.savez(tmp_path / "a.npz", **{f"t{i}": FINE * i for i in range(3100)})
+    one, many = (json.loads(run("scan", tmp_path, "--json", "--threads", n).stdout) for n in (1, 3))
+    assert [tensor["max"] for tensor in many["tensors"]] == [4 * i for i in range(3100)]
+    assert one["tensors"] == many["tensors"]

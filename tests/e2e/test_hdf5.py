@@ -11,6 +11,7 @@ from tests.support import (
     DTYPES,
     FINE,
     NAN,
+    PROGRAM,
     assert_figures,
     by_name,
     messages,
@@ -47,11 +48,16 @@ FILTERS = {
 }
 
 
+def has_blosc_plugin():
+    libraries = subprocess.check_output(["ldd", f"{PROGRAM}-hdf5"], text=True)
+    return "libhdf5_serial" in libraries and glob.glob("/usr/lib/*/hdf5/serial/plugins/*blosc*")
+
+
 @pytest.mark.parametrize("name", FILTERS)
 @pytest.mark.parametrize("code", ["<f4", ">f8"])
 def test_filters(tmp_path, name, code):
-    if "plugin" in name and not glob.glob("/usr/lib/*/hdf5/serial/plugins/*blosc*"):
-        pytest.skip("needs hdf5-filter-plugin-blosc-serial")
+    if "plugin" in name and not has_blosc_plugin():
+        pytest.skip("needs Debian's libhdf5 and hdf5-filter-plugin-blosc-serial")
     array = random_array("f4", (500, 701)).round().astype(code)
     path = write(tmp_path / "a.h5", array, chunks=(90, 200), **FILTERS[name])
     assert_figures(scan(path, status=1)["tensors"][0], array)

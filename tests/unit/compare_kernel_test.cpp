@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <random>
 
-#include "src/kernels/differences.hpp"
-#include "tests/unit/values.hpp"
+#include "src/gpu/offload.hpp"
+#include "tests/unit/host_gpu.hpp"
 
 namespace numcheck::test {
 namespace {
@@ -38,8 +38,7 @@ void check_against_plain_loop(Values ref, Values other, std::size_t count, doubl
   CAPTURE(count);
   const CompareOptions options{.scale = scale, .tolerance = Tolerance{.rtol = 0.125}};
   const Differences expected = plain_compare(ref, other, count, options);
-  on_every_target([&] {
-    const Differences got = compare_values(ref, other, count, options);
+  const auto check = [&](const Differences& got) {
     REQUIRE(got.compared == expected.compared);
     REQUIRE(got.ref_zeros == expected.ref_zeros);
     REQUIRE(got.non_finite_mismatches == expected.non_finite_mismatches);
@@ -53,7 +52,12 @@ void check_against_plain_loop(Values ref, Values other, std::size_t count, doubl
     const Number there = decode(other.type, other.bytes, got.worst).value * scale -
                          decode(ref.type, ref.bytes, got.worst).value;
     REQUIRE(std::abs(there) >= expected.max_abs * (1 - 1e-6));
-  });
+  };
+  on_every_target([&] { check(compare_values(ref, other, count, options)); });
+  if (!is_float(ref.type) || !is_float(other.type)) return;
+  check(on_gpu<Differences>([&](gpu::Batcher& batcher, const auto& done) {
+    gpu::compare_later(batcher, ref, other, count, options, done);
+  }));
 }
 
 /// Random patterns, of which those outside `least` to `most` in size are drawn again.

@@ -4,7 +4,8 @@
 #include <numeric>
 #include <random>
 
-#include "tests/unit/values.hpp"
+#include "src/gpu/offload.hpp"
+#include "tests/unit/host_gpu.hpp"
 
 namespace numcheck::test {
 namespace {
@@ -61,8 +62,8 @@ void check_against_plain_loop(DType type, const std::byte* values, std::size_t c
   CAPTURE(std::string(name_of(type)));
   CAPTURE(count);
   const Stats expected = plain_scan(type, values, count);
-  on_every_target([&] {
-    const Stats got = scan_values(type, values, count, cast_limits(type, DType::f16));
+  const CastLimits limits = cast_limits(type, DType::f16);
+  const auto check = [&](const Stats& got) {
     const std::vector<Number> exact = exact_figures(got);
     const auto wrong = std::ranges::mismatch(exact, exact_figures(expected)).in1 - exact.begin();
     REQUIRE(wrong == std::ssize(exact));
@@ -73,7 +74,12 @@ void check_against_plain_loop(DType type, const std::byte* values, std::size_t c
     REQUIRE(std::abs(got.moments.origin + got.moments.offset - mean) <= 1e-6 * rms);
     const Number spread = std::sqrt(expected.moments.m2);
     REQUIRE(std::abs(std::sqrt(got.moments.m2) - spread) <= 1e-5 * spread);
-  });
+  };
+  on_every_target([&] { check(scan_values(type, values, count, limits)); });
+  if (!is_float(type)) return;
+  check(on_gpu<Stats>([&](gpu::Batcher& batcher, const auto& done) {
+    gpu::scan_later(batcher, {type, values}, count, limits, done);
+  }));
 }
 
 template <class T, class Make>

@@ -23,10 +23,10 @@ TEST_CASE("pieces merge in order, and a failure stays with its job") {
   std::vector<Outcome<Trail>> outcomes(3);
   Schedule<Trail>::run(
       {{.pieces = 40}, {.pieces = 40}, {.pieces = 1}}, {.threads = 8},
-      [](std::size_t job, std::uint64_t piece) {
+      [](std::size_t job, std::uint64_t piece, gpu::Batcher*, Trail& into) {
         if (piece % 7 == 0) std::this_thread::sleep_for(std::chrono::milliseconds(2));
         if (job == 1 && piece >= 14) throw Error("piece {}", piece);
-        return Trail{{piece}};
+        into = {{piece}};
       },
       [&](std::size_t job, Outcome<Trail>&& outcome) {
         outcomes[job] = std::move(outcome);
@@ -42,7 +42,7 @@ TEST_CASE("the earliest stop wins, and later jobs are not started") {
   std::size_t started = 0;
   const std::size_t wanted = Schedule<Trail>::run(
       std::vector<JobSize>(100), {.threads = 1},
-      [&](std::size_t, std::uint64_t) { return Trail{{started++}}; },
+      [&](std::size_t, std::uint64_t, gpu::Batcher*, Trail&) { ++started; },
       [](std::size_t job, Outcome<Trail>&&) {
         return job >= 5 ? std::optional(job + 2) : std::nullopt;
       });

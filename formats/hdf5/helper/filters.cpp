@@ -6,7 +6,7 @@
 #include <limits>
 #include <memory>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <isa-l/igzip_lib.h>
 #include <lz4.h>
 #include <zstd.h>

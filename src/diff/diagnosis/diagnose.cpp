@@ -1,6 +1,6 @@
 #include "src/diff/diagnosis/diagnose.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "numcheck/text.hpp"
 #include "src/diff/rounding.hpp"

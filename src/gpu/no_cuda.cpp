@@ -1,0 +1,12 @@
+#include "numcheck/error.hpp"
+#include "src/gpu/slot.hpp"
+
+namespace numcheck::gpu {
+
+const bool kHasCuda = false;
+
+Slots make_cuda_slots(int /*device*/, std::size_t /*count*/, std::size_t /*bytes*/) {
+  throw Error("this build has no CUDA; use --device cpu, or build it again with nvcc on PATH");
+}
+
+}  // namespace numcheck::gpu

@@ -1,0 +1,65 @@
+#pragma once
+
+// All that the rest of numcheck knows of a GPU.
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace numcheck::gpu {
+
+/// A failure of the device. Unlike an Error it is no one tensor's, and ends the command.
+class DeviceError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+enum class Kernel : std::uint8_t { scan, compare };
+
+/// A batch is its values, then its tiles, then room for each tile's sums.
+struct Launch {
+  Kernel kernel;
+  std::uint32_t tiles;
+  std::size_t tiles_at, sums_at, end;
+};
+
+/// What a slot has done, timed on the device.
+struct Work {
+  std::uint64_t launches = 0, bytes = 0;
+  double copy_seconds = 0, kernel_seconds = 0;
+};
+
+/// Room for one batch in pinned memory and on the device, with a stream of its own.
+class Slot {
+ public:
+  virtual ~Slot() = default;
+  virtual std::byte* host() = 0;
+  /// Begins to copy the batch over, run the kernel, and copy the sums back.
+  virtual void start(const Launch& launch) = 0;
+  /// host() must be left alone from start() until this returns.
+  virtual void wait() = 0;
+
+  Work work;
+};
+
+using Slots = std::vector<std::unique_ptr<Slot>>;
+
+// A build has these from cuda_slots.cpp or from no_cuda.cpp.
+extern const bool kHasCuda;
+/// Throws Error if there is no such device, or it lacks the memory.
+Slots make_cuda_slots(int device, std::size_t count, std::size_t bytes);
+
+}  // namespace numcheck::gpu
+
+namespace numcheck {
+
+/// Two slots for each thread that feeds it.
+struct Gpu {
+  gpu::Slots slots;
+  std::size_t slot_bytes = 0;
+};
+
+}  // namespace numcheck

@@ -1,0 +1,118 @@
+#include <random>
+
+#include "numcheck/error.hpp"
+#include "src/engine/compare.hpp"
+#include "src/engine/measure.hpp"
+#include "tests/unit/host_gpu.hpp"
+
+namespace numcheck::test {
+namespace {
+
+/// Floats in memory. A failing source throws after lending them, as a file that shrank does.
+class Floats final : public Source, public Reader {
+ public:
+  Floats(std::vector<float> values, bool fails) : values_(std::move(values)), fails_(fails) {}
+
+  [[nodiscard]] Storage storage() const override { return {.order = {0}}; }
+  [[nodiscard]] std::unique_ptr<Reader> open() const override {
+    return std::make_unique<Floats>(*this);
+  }
+  void read(const Box& box, UseBytes use) override {
+    use(reinterpret_cast<const std::byte*>(values_.data() + box.offset[0]));
+    if (fails_) throw Error("it shrank");
+  }
+
+ private:
+  std::vector<float> values_;
+  bool fails_;
+};
+
+/// Many small tensors, and some that span pieces. Each ends in `last`, and every fifth is integers.
+std::vector<Tensor> make_tensors(float noise, float last) {
+  std::mt19937 random(4);
+  std::normal_distribution<float> normal;
+  std::vector<Tensor> tensors;
+  for (std::size_t i = 0; i < 600; ++i) {
+    std::vector<float> values(i % 199 == 3 ? 1'200'003 : 1 + i);
+    for (float& value : values) value = normal(random) + noise * normal(random);
+    values.back() = last;
+    const Shape shape = {values.size()};
+    tensors.push_back({.dtype = i % 5 == 0 ? DType::i32 : DType::f32,
+                       .shape = shape,
+                       .source = std::make_shared<Floats>(std::move(values), i == 7)});
+  }
+  return tensors;
+}
+
+std::vector<Outcome<Figures>> measure_all(const std::vector<Tensor>& tensors,
+                                          const Compute& compute) {
+  std::vector<Outcome<Figures>> outcomes(tensors.size(), "never finished");
+  measure(tensors, {}, compute, [&](std::size_t i, Outcome<Figures>&& outcome) {
+    outcomes[i] = std::move(outcome);
+    return std::optional<std::size_t>();
+  });
+  return outcomes;
+}
+
+}  // namespace
+
+TEST_CASE("batches give each tensor its own figures, whatever the threads") {
+  const std::vector<Tensor> tensors = make_tensors(0, NAN);
+  const auto expected = measure_all(tensors, {});
+  const auto alone = measure_all(tensors, {.gpu = make_test_gpu(1)});
+  const Compute compute{.threads = 3, .gpu = make_test_gpu(3)};
+  const auto got = measure_all(tensors, compute);
+  CHECK(std::get<std::string>(got[7]) == "it shrank");
+  for (std::size_t i = 2; i < tensors.size(); i += i == 6 ? 2 : 1) {
+    CAPTURE(i);
+    const auto& figures = std::get<Figures>(got[i]);
+    REQUIRE(figures.count == tensors[i].shape[0]);
+    REQUIRE(figures.first[Flaw::nan] == (i % 5 == 0 ? kNowhere : tensors[i].shape[0] - 1));
+    REQUIRE(figures.max == std::get<Figures>(expected[i]).max);
+    REQUIRE(std::abs(figures.std / std::get<Figures>(expected[i]).std - 1) < 1e-5);
+    REQUIRE(figures.std == std::get<Figures>(alone[i]).std);
+  }
+  std::uint64_t launches = 0;
+  for (const auto& slot : compute.gpu->slots) launches += slot->work.launches;
+  // There are 15 MB of floats, and a slot holds 1 MiB.
+  CHECK((launches >= 14 && launches <= 24));
+}
+
+TEST_CASE("batches compare pairs, and leave masks to the CPU") {
+  for (const float last : {5.0F, -1e9F, -INFINITY}) {
+    const std::vector<Tensor> ref = make_tensors(0, last);
+    const std::vector<Tensor> other = make_tensors(0.01F, last * 1.001F);
+    std::vector<CompareJob> jobs;
+    for (std::size_t i = 1; i < ref.size(); ++i) {
+      jobs.push_back({{ref[i].source, *ref[i].dtype, ref[i].shape},
+                      {other[i].source, *other[i].dtype, other[i].shape},
+                      {.masks_agree = true}});
+    }
+    const std::vector<Compared> expected = compare(jobs, {});
+    const std::vector<Compared> got = compare(jobs, {.threads = 2, .gpu = make_test_gpu(2)});
+    CHECK(got[6].other_error == "it shrank");
+    for (std::size_t i = 0; i < jobs.size(); ++i) {
+      const Differences& found = got[i].differences;
+      const Differences& wanted = expected[i].differences;
+      REQUIRE(found.compared == wanted.compared);
+      REQUIRE(found.worst == wanted.worst);
+      REQUIRE(found.masks_differ == wanted.masks_differ);
+      for (const auto sum : {&Differences::dd, &Differences::excess, &Differences::abs_a}) {
+        REQUIRE(std::abs(found.*sum - wanted.*sum) <= 1e-4 * wanted.*sum + 1e-8);
+      }
+      REQUIRE(std::abs(found.growth - wanted.growth) <= 1e-5 * wanted.abs_a);
+    }
+  }
+}
+
+TEST_CASE("a failing device ends the work, and passes for no tensor's error") {
+  const Compute compute{.gpu = std::make_shared<Gpu>(Gpu{.slot_bytes = 1 << 20})};
+  for (const bool fails : {false, true}) {
+    auto slot = std::make_unique<HostSlot>(1 << 20);
+    slot->fails = fails;
+    compute.gpu->slots.push_back(std::move(slot));
+  }
+  CHECK_THROWS_AS(measure_all(make_tensors(0, 1), compute), gpu::DeviceError);
+}
+
+}  // namespace numcheck::test
