@@ -15,20 +15,10 @@
 HWY_BEFORE_NAMESPACE();
 namespace numcheck::HWY_NAMESPACE {
 
-/// Two of these, the one in use and the one on its way, fit any first-level cache.
-inline constexpr std::size_t kBlockBytes = 16384;
+/// Small enough to be in a near cache if it needs a second look.
+inline constexpr std::size_t kBlockBytes = 32768;
 
-/// Asks for half of the next block while a pass goes over this one, so that memory is busy during
-/// both passes. `done` counts the bytes that the pass has covered.
-template <int Half>
-HWY_INLINE void prefetch_next_block(const std::byte* block, std::size_t done) {
-  // An address past the end is harmless to the hardware, but not as a C++ pointer.
-  const std::uintptr_t at =
-      reinterpret_cast<std::uintptr_t>(block) + kBlockBytes + Half * kBlockBytes / 2 + done / 2;
-  __builtin_prefetch(reinterpret_cast<const void*>(at));  // NOLINT(performance-no-int-to-ptr)
-}
-
-/// For a single pass. The hardware's own prefetching stops at the end of each page.
+/// The hardware's own prefetching stops at the end of each page.
 HWY_INLINE void prefetch_ahead(const std::byte* at) {
   constexpr std::uintptr_t kDistance = 2048;
   const std::uintptr_t ahead = reinterpret_cast<std::uintptr_t>(at) + kDistance;

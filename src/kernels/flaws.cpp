@@ -1,3 +1,4 @@
+#include <bit>
 #include <cstring>
 
 #include "src/kernels/scan_kernel.hpp"
@@ -63,6 +64,17 @@ CastLimits cast_limits(DType from, std::optional<DType> to) {
   const Number underflow = underflow_threshold(*to);
   return {first_magnitude(from, [&](double value) { return value >= overflow; }),
           first_magnitude(from, [&](double value) { return value > underflow; }) - 1};
+}
+
+std::uint64_t nearest_pattern(DType type, double value) {
+  if (type == DType::f64) return std::bit_cast<std::uint64_t>(value);
+  if (type == DType::f32) return std::bit_cast<std::uint32_t>(static_cast<float>(value));
+  const FloatFormat format = float_format(type);
+  const double size = std::abs(value);
+  std::uint64_t bits = std::min(first_magnitude(type, [&](double v) { return v >= size; }),
+                                format.max_finite_bits());
+  if (bits > 0 && size - decode_float(type, bits - 1) < decode_float(type, bits) - size) --bits;
+  return value < 0 && bits > 0 ? bits | format.sign_bit() : bits;
 }
 
 std::uint64_t find_flaw(DType type, const std::byte* values, std::size_t count, Flaw flaw,

@@ -72,7 +72,8 @@ struct FloatLanes {
       const hn::RebindToUnsigned<D> d32;
       return hn::BitCast(d, hn::ShiftLeft<16>(hn::PromoteTo(d32, load_lanes(d16, at))));
     } else if constexpr (Type == DType::e5m2fnuz) {
-      return widen_e5m2fnuz(d, at);
+      const hn::RebindToSigned<D> di;
+      return widen_e5m2fnuz(d, hn::PromoteTo(di, load_lanes(hn::Rebind<std::int8_t, D>(), at)));
     } else {
       const hn::Rebind<std::int16_t, D> signed16;
       const auto extended = hn::PromoteTo(signed16, load_lanes(hn::Rebind<std::int8_t, D>(), at));
@@ -83,23 +84,63 @@ struct FloatLanes {
     }
   }
 
-  /// Which lanes from widen() are finite. `largest` is the largest finite value, widened.
-  template <class D>
-  static HWY_INLINE hn::Mask<D> is_finite(D d, hn::Vec<D> widened, hn::Vec<D> largest) {
-    if constexpr (kNegativeZeroIsNan) {
-      const hn::RebindToSigned<D> di;
-      return hn::RebindMask(d, hn::Gt(hn::BitCast(di, widened), hn::Set(di, INT32_MIN)));
+  /// Widens a whole vector of bit patterns, and hands the parts to two users in turn. Neighbours
+  /// part ways, since shifting within lanes is cheaper than keeping the order.
+  template <class D, class Use, class UseToo>
+  static HWY_INLINE void widen_all([[maybe_unused]] D d, hn::Vec<D> bits, const Use& use,
+                                   [[maybe_unused]] const UseToo& use_too) {
+    const hn::ScalableTag<Real> dr;
+#if HWY_TARGET == HWY_SCALAR
+    const Signed lane = hn::GetLane(bits);
+    use(widen(dr, reinterpret_cast<const std::byte*>(&lane)));
+#else
+    [[maybe_unused]] const hn::Repartition<std::int32_t, D> d32;
+    [[maybe_unused]] const hn::Repartition<std::int16_t, D> d16;
+    if constexpr (kSize >= 4) {
+      use(hn::BitCast(dr, bits));
+    } else if constexpr (Type == DType::f16) {
+      widen_halves(d16, bits, use, use_too);
+    } else if constexpr (Type == DType::bf16) {
+      const auto pairs = hn::BitCast(d32, bits);
+      use(hn::BitCast(dr, hn::ShiftLeft<16>(pairs)));
+      use_too(hn::BitCast(dr, hn::And(pairs, hn::Set(d32, -0x10000))));
+    } else if constexpr (Type == DType::e5m2fnuz) {
+      const auto fours = hn::BitCast(d32, bits);
+      use(widen_e5m2fnuz(dr, hn::ShiftRight<24>(fours)));
+      use_too(widen_e5m2fnuz(dr, hn::ShiftRight<24>(hn::ShiftLeft<8>(fours))));
+      use(widen_e5m2fnuz(dr, hn::ShiftRight<24>(hn::ShiftLeft<16>(fours))));
+      use_too(widen_e5m2fnuz(dr, hn::ShiftRight<24>(hn::ShiftLeft<24>(fours))));
+    } else if constexpr (Type == DType::e5m2) {
+      const auto pairs = hn::BitCast(d16, bits);
+      widen_halves(d16, hn::ShiftLeft<8>(pairs), use, use_too);
+      widen_halves(d16, hn::And(pairs, hn::Set(d16, -0x100)), use, use_too);
     } else {
-      return hn::Le(hn::Abs(widened), largest);
+      const auto pairs = hn::BitCast(d16, bits);
+      const auto kept = hn::Set(d16, static_cast<std::int16_t>(0xBF80));
+      widen_halves(d16, hn::And(hn::ShiftRight<1>(hn::ShiftLeft<8>(pairs)), kept), use, use_too);
+      widen_halves(d16, hn::And(hn::ShiftRight<1>(pairs), kept), use, use_too);
     }
+#endif
   }
 
  private:
-  /// Its top exponent is finite, so it cannot pass through f16.
-  template <class D>
-  static HWY_INLINE hn::Vec<D> widen_e5m2fnuz(D d, const std::byte* at) {
+#if HWY_TARGET != HWY_SCALAR
+  template <class D, class Use, class UseToo>
+  static HWY_INLINE void widen_halves(D /*d*/, hn::Vec<D> f16_bits, const Use& use,
+                                      const UseToo& use_too) {
+    const hn::Half<D> half;
+    const hn::Rebind<hwy::float16_t, decltype(half)> d16;
+    const hn::ScalableTag<float> dr;
+    use(hn::PromoteTo(dr, hn::BitCast(d16, hn::LowerHalf(half, f16_bits))));
+    use_too(hn::PromoteTo(dr, hn::BitCast(d16, hn::UpperHalf(half, f16_bits))));
+  }
+#endif
+
+  /// Takes its bits with their sign extended. Its top exponent is finite, so it cannot pass through
+  /// f16.
+  template <class D, class V>
+  static HWY_INLINE hn::Vec<D> widen_e5m2fnuz(D d, V extended) {
     const hn::RebindToSigned<D> di;
-    const auto extended = hn::PromoteTo(di, load_lanes(hn::Rebind<std::int8_t, D>(), at));
     const auto magnitude = hn::ShiftLeft<21>(hn::And(extended, hn::Set(di, 0x7F)));
     const auto normal = hn::BitCast(d, hn::Add(magnitude, hn::Set(di, (127 - 16) << 23)));
     // Below the least normal value this is the smaller, and drops the implicit one.

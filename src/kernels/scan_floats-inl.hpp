@@ -1,5 +1,4 @@
-// The float scan. Each block is fetched from memory once and then visited in the first-level
-// cache: as integers for the counts and extremes, then as floats for the moments.
+// The float scan. One pass usually serves a block, since it expects one like the last.
 #if defined(NUMCHECK_SCAN_FLOATS_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef NUMCHECK_SCAN_FLOATS_INL
 #undef NUMCHECK_SCAN_FLOATS_INL
@@ -13,8 +12,7 @@
 
 #include <hwy/highway.h>
 
-#include "src/kernels/census-inl.hpp"
-#include "src/kernels/deviations-inl.hpp"
+#include "src/kernels/scan_block-inl.hpp"
 #include "src/kernels/scan_kernel.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -47,8 +45,9 @@ class FloatScan {
   void add_block(const std::byte* block, std::size_t count) {
     // Bad values come in crowds, so after one bad block the next is counted without trying.
     Census census;
-    if (!after_bad_block_) census = take_census<Type, false>(block, count);
-    if (after_bad_block_ || census.saw_non_finite) census = take_census<Type, true>(block, count);
+    if (!after_bad_block_) census = take_census<Type, false>(block, count, centre_);
+    if (after_bad_block_ || census.saw_non_finite)
+      census = take_census<Type, true>(block, count, centre_);
     after_bad_block_ = census.non_finite > 0;
 
     const auto add_flaws = [&](Flaw flaw, std::uint64_t& total, std::size_t found) {
@@ -91,32 +90,36 @@ class FloatScan {
     abs_min_nonzero_ = std::min(abs_min_nonzero_, smallest);
     const std::size_t finite = count - census.non_finite;
     moments_.merge(low == high ? Moments<Wide>{finite, low, 0, 0}
-                               : block_moments(block, count, finite, low, high));
+                               : block_moments(block, count, census, low, high));
   }
 
-  /// Sums deviations from a shift near the mean, scaled so that their squares stay in range. The
-  /// previous block's shift usually serves; if it proves too far off, the sums are taken again.
-  Moments<Wide> block_moments(const std::byte* block, std::size_t count, std::size_t finite,
-                              double low, double high) {
+  /// Takes the sums again until their scale keeps squares in range, and their shift is so near the
+  /// mean that little cancels.
+  Moments<Wide> block_moments(const std::byte* block, std::size_t count, Census census, double low,
+                              double high) {
     constexpr int kExponentLimit = std::numeric_limits<Real>::max_exponent - 2;
-    constexpr int kMostAttempts = 4;
-    const int exponent = std::clamp(
-        static_cast<int>(std::bit_cast<std::uint64_t>(std::max(-low, high)) >> 52) - 1023,
-        -kExponentLimit, kExponentLimit);
-    const auto scale = std::bit_cast<double>(static_cast<std::uint64_t>(1023 - exponent) << 52);
-    const Wide unscale = std::bit_cast<double>(static_cast<std::uint64_t>(1023 + exponent) << 52);
+    constexpr int kMostAttempts = 5;
+    const std::size_t finite = count - census.non_finite;
+    const auto sum_again = [&](double shift) {
+      centre_.shift_bits = nearest_pattern(Type, std::clamp(shift, low, high));
+      centre_.shift = Lanes::decode(centre_.shift_bits);
+      census = take_census<Type, true>(block, count, centre_);
+    };
+    const double largest = std::max(-low, high);
+    if (!(largest * centre_.scale > 0x1p-30 && largest * centre_.scale < 0x1p30) ||
+        std::abs(centre_.shift) > 2 * largest) {
+      centre_.scale =
+          std::ldexp(1.0, -std::clamp(std::ilogb(largest), -kExponentLimit, kExponentLimit));
+      sum_again(centre_.shift);
+    }
+    const Wide unscale = 1 / centre_.scale;
     for (int attempt = 1;; ++attempt) {
-      // Rounded after scaling, where it has all of Real's precision.
-      const auto shift = static_cast<Real>(std::clamp(shift_, low, high) * scale);
-      const Deviations sums = finite == count
-                                  ? sum_deviations<Type, false>(block, count, scale, shift)
-                                  : sum_deviations<Type, true>(block, count, scale, shift);
-      const double offset = sums.sum / static_cast<double>(finite);
-      const double m2 = std::max(sums.squares - sums.sum * offset, 0.0);
-      if (sums.squares <= 3 * m2 || attempt == kMostAttempts) {
-        return {finite, shift * unscale, offset * unscale, m2 * unscale * unscale};
+      const double offset = census.sum / static_cast<double>(finite);
+      const double m2 = std::max(census.squares - census.sum * offset, 0.0);
+      if (census.squares <= 3 * m2 || attempt == kMostAttempts) {
+        return {finite, centre_.shift, offset * unscale, m2 * unscale * unscale};
       }
-      shift_ = static_cast<double>((shift + offset) * unscale);
+      sum_again(static_cast<double>(centre_.shift + offset * unscale));
     }
   }
 
@@ -124,7 +127,7 @@ class FloatScan {
   Stats stats_;
   Moments<Wide> moments_;
   double min_ = INFINITY, max_ = -INFINITY, abs_min_nonzero_ = INFINITY;
-  double shift_ = 0;
+  Centre centre_;
   bool after_bad_block_ = false;
 };
 

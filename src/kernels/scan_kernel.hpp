@@ -19,6 +19,9 @@ struct CastLimits {
 /// precision casts.
 CastLimits cast_limits(DType from, std::optional<DType> to);
 
+/// The finite bit pattern of a float type whose value is nearest to `value`.
+std::uint64_t nearest_pattern(DType type, double value);
+
 /// Scans `count` values of a real type on the current SIMD target. They need not be aligned.
 Stats scan_values(DType type, const std::byte* values, std::size_t count,
                   const CastLimits& limits = {});
