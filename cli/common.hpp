@@ -22,6 +22,14 @@ struct Presentation {
   FunctionRef<void(JsonWriter&)> json;
 };
 
+/// Freeing a large report piece by piece would take a twentieth of the whole run.
+template <class Report>
+const Report& keep_until_exit(Report report) {
+  static const Report* volatile kept = nullptr;
+  kept = new Report(std::move(report));
+  return *kept;
+}
+
 /// The flags that all commands share, and the way from a result to the user.
 class Common {
  public:

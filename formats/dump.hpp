@@ -72,6 +72,7 @@ struct Found {
 };
 
 struct Dump {
+  int threads = 1;
   /// The folder that relative paths start from: empty, or ending in a slash.
   std::string root;
   std::deque<DumpFile> files;

@@ -13,7 +13,8 @@ namespace numcheck {
 namespace {
 
 void probe_and_list(DumpFile& listed) {
-  const File file(listed.path->path);
+  const std::shared_ptr<const File> shared = File::shared(listed.path);
+  const File& file = *shared;
   const struct stat status = file.status();
   listed.device = status.st_dev;
   listed.inode = status.st_ino;
@@ -66,10 +67,15 @@ std::string explain_unrecognised(const DumpFile& file) {
 
 }  // namespace
 
-void list_file(DumpFile& file) {
+void list_file(DumpFile& file, const WhileOpen& while_open) {
   if (!file.error.empty()) return;
   try {
     probe_and_list(file);
+    constexpr std::uint64_t kSmallFile = 256 << 10;
+    if (!while_open || file.size > kSmallFile) return;
+    for (Entry& entry : file.listing.entries) {
+      if (entry.source && entry.dtype) while_open(*entry.dtype, entry.shape, entry.source);
+    }
   } catch (const std::exception& failure) {
     file.error = explain(failure);
   }

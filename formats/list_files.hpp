@@ -6,7 +6,7 @@
 namespace numcheck {
 
 /// Opens a file, tells what it is and lists it. A failure becomes the file's error.
-void list_file(DumpFile& file);
+void list_file(DumpFile& file, const WhileOpen& while_open);
 
 /// Adds the tensors of each container to Dump::found, in the order of the files.
 void gather_entries(Dump& dump);

@@ -31,7 +31,7 @@ void find_tensors(const std::vector<std::string>& paths, const OpenOptions& opti
   walk(paths, dump);
   Manifests manifests(dump, paths);
   parallel_for(dump.files.size(), options.threads,
-               [&](std::size_t i) { list_file(dump.files[i]); });
+               [&](std::size_t i) { list_file(dump.files[i], options.while_open); });
   gather_entries(dump);
   join_shards(dump, are_folders(paths));
   manifests.apply(dump, options.raw);
@@ -85,7 +85,7 @@ void name_and_order(Dump& dump, const OpenOptions& options) {
 }  // namespace
 
 Run open_run(const std::vector<std::string>& paths, const OpenOptions& options) {
-  Dump dump;
+  Dump dump{.threads = options.threads};
   if (paths.size() > 1 || !read_saved_report(paths.front(), dump)) {
     find_tensors(paths, options, dump);
     name_and_order(dump, options);

@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "formats/file_kinds.hpp"
+#include "numcheck/parallel_algorithms.hpp"
 
 namespace numcheck {
 namespace {
@@ -25,6 +26,51 @@ std::string real_path(const std::string& path) {
 
 std::string with_slash(std::string folder) {
   if (!folder.empty() && !folder.ends_with('/')) folder += '/';
+  return folder;
+}
+
+struct Folder {
+  struct Member {
+    FilePath path;
+    unsigned char type;
+    std::optional<std::uint32_t> hashed_place;
+  };
+  FilePath path;
+  std::string real;
+  std::vector<Member> members;
+  int error = 0;
+};
+
+unsigned char type_of(const dirent& entry, const std::string& path) {
+  struct stat status = {};
+  if (entry.d_type != DT_UNKNOWN) return entry.d_type;
+  return lstat(path.c_str(), &status) == 0 ? IFTODT(status.st_mode) : unsigned{DT_REG};
+}
+
+Folder read_folder(const FilePath& path) {
+  Folder folder{path, real_path(path.path)};
+  const auto close = [](DIR* open) { closedir(open); };
+  const std::unique_ptr<DIR, decltype(close)> stream(opendir(path.path.c_str()));
+  if (!stream) {
+    folder.error = errno;
+    return folder;
+  }
+  struct statfs system = {};
+  const bool hashed =
+      fstatfs(dirfd(stream.get()), &system) == 0 && system.f_type == EXT4_SUPER_MAGIC;
+  const FilePath prefix{with_slash(path.path), with_slash(path.relative)};
+  for (std::uint32_t place = 0;; ++place) {
+    errno = 0;
+    const dirent* entry = readdir(stream.get());
+    if (entry == nullptr) break;
+    const std::string name = entry->d_name;
+    if (name == "." || name == ".." || name == ".git") continue;
+    FilePath member{prefix.path + name, prefix.relative + name};
+    const unsigned char type = type_of(*entry, member.path);
+    folder.members.push_back(
+        {std::move(member), type, hashed ? std::optional(place) : std::nullopt});
+  }
+  folder.error = errno;
   return folder;
 }
 
@@ -50,7 +96,24 @@ class Walker {
     }
   }
 
+  void list_files_by_name() {
+    parallel_stable_sort(files_, dump_.threads, [](const Seen& a, const Seen& b) {
+      return a.path->relative < b.path->relative;
+    });
+    for (Seen& file : files_) {
+      dump_.files.push_back({.path = std::move(file.path),
+                             .hashed_place = file.hashed_place,
+                             .error = std::string(file.error)});
+    }
+  }
+
  private:
+  struct Seen {
+    std::shared_ptr<const FilePath> path;
+    std::optional<std::uint32_t> hashed_place;
+    std::string_view error;  ///< A literal.
+  };
+
   static constexpr std::string_view kNotAFile =
       "it is a pipe or a device; save its contents to a file first";
 
@@ -60,9 +123,8 @@ class Walker {
   void skip(const FilePath& path, std::string reason) {
     dump_.run.skipped.push_back({.file = path.path, .reason = std::move(reason)});
   }
-  DumpFile& add_file(FilePath path) {
-    return dump_.files.emplace_back(
-        DumpFile{.path = std::make_shared<const FilePath>(std::move(path))});
+  Seen& add_file(FilePath path) {
+    return files_.emplace_back(Seen{std::make_shared<const FilePath>(std::move(path))});
   }
   /// Something that cannot be opened as a file matters only if its name promises tensors.
   void add_unopenable(const FilePath& path, std::string_view error, std::string_view skipped_as) {
@@ -100,54 +162,36 @@ class Walker {
     return with_slash(real_path(dump_.root.empty() ? "." : dump_.root));
   }
 
-  static unsigned char type_of(const dirent& entry, const std::string& path) {
-    struct stat status = {};
-    if (entry.d_type != DT_UNKNOWN) return entry.d_type;
-    return lstat(path.c_str(), &status) == 0 ? IFTODT(status.st_mode) : unsigned{DT_REG};
-  }
-
+  /// Level by level, since on a network each folder takes a round trip.
   void add_folder(const FilePath& top) {
-    std::vector<FilePath> pending = {top};
-    while (!pending.empty()) {
-      const FilePath folder = std::move(pending.back());
-      pending.pop_back();
-      list_folder(folder, pending);
+    for (std::vector<FilePath> level = {top}; !level.empty();) {
+      std::vector<Folder> folders(level.size());
+      parallel_for(level.size(), dump_.threads,
+                   [&](std::size_t i) { folders[i] = read_folder(level[i]); });
+      level.clear();
+      for (Folder& folder : folders) add_contents(folder, level);
     }
   }
 
-  void list_folder(const FilePath& folder, std::vector<FilePath>& pending) {
-    const std::string real = real_path(folder.path);
-    if (!seen_.insert(real).second) return skip(folder, "already read under another name");
-    const auto close = [](DIR* open) { closedir(open); };
-    const std::unique_ptr<DIR, decltype(close)> stream(opendir(folder.path.c_str()));
-    if (!stream) return add_error(folder, explain_errno(errno));
-    struct statfs system = {};
-    const bool hashed =
-        fstatfs(dirfd(stream.get()), &system) == 0 && system.f_type == EXT4_SUPER_MAGIC;
-    const FilePath prefix{with_slash(folder.path), with_slash(folder.relative)};
-    for (std::uint32_t place = 0;; ++place) {
-      errno = 0;
-      const dirent* entry = readdir(stream.get());
-      if (entry == nullptr) break;
-      const std::string name = entry->d_name;
-      if (name == "." || name == ".." || name == ".git") continue;
-      FilePath path{prefix.path + name, prefix.relative + name};
-      switch (type_of(*entry, path.path)) {
-        case DT_DIR: pending.push_back(std::move(path)); break;
-        case DT_LNK: links_.push_back(std::move(path)); break;
-        case DT_REG:
-          add_file(std::move(path)).hashed_place = hashed ? std::optional(place) : std::nullopt;
-          break;
-        default: add_unopenable(path, kNotAFile, "a pipe or a device");
+  void add_contents(Folder& folder, std::vector<FilePath>& pending) {
+    if (!seen_.insert(folder.real).second)
+      return skip(folder.path, "already read under another name");
+    if (folder.error != 0) add_error(folder.path, explain_errno(folder.error));
+    for (Folder::Member& member : folder.members) {
+      switch (member.type) {
+        case DT_DIR: pending.push_back(std::move(member.path)); break;
+        case DT_LNK: links_.push_back(std::move(member.path)); break;
+        case DT_REG: add_file(std::move(member.path)).hashed_place = member.hashed_place; break;
+        default: add_unopenable(member.path, kNotAFile, "a pipe or a device");
       }
     }
-    if (errno != 0) add_error(folder, explain_errno(errno));
   }
 
   Dump& dump_;
   /// The real paths of the folders that were listed, and of the files that were reached singly.
   std::unordered_set<std::string> seen_;
   std::vector<FilePath> links_;
+  std::vector<Seen> files_;
 };
 
 fs::path tidy_absolute(const std::string& path) {
@@ -189,8 +233,7 @@ void walk(const std::vector<std::string>& paths, Dump& dump) {
   Walker walker(dump);
   for (const FilePath& path : below_common_parent(paths, dump)) walker.add_named(path);
   walker.follow_links();
-  std::ranges::sort(dump.files, {},
-                    [](const DumpFile& file) -> const std::string& { return file.path->relative; });
+  walker.list_files_by_name();
   std::ranges::sort(dump.run.skipped, {}, &Omission::file);
   std::ranges::sort(dump.run.errors, {}, &Omission::file);
 }

@@ -22,9 +22,11 @@ class ScanCommand final : public Command {
 
   Status run(const std::vector<std::string>& paths) override {
     common_.start_compute();
+    scan_while_listing(common_.open, options_, common_.compute());
     Run run = open_run(paths, common_.open);
     common_.check_destination(run.inputs);
-    const ScanReport report = scan(std::move(run), options_, Progress(common_).compute());
+    const ScanReport& report =
+        keep_until_exit(scan(std::move(run), options_, Progress(common_).compute()));
     common_.print_diagnostics(report.run.errors, report.run.skipped);
     common_.present({[&](Table& table) { write_scan_table(table, report); },
                      [&](JsonWriter& json) { write_scan_json(json, report, common_.seconds()); }});

@@ -12,6 +12,7 @@
 #include "formats/naming/roles.hpp"
 #include "formats/raw.hpp"
 #include "numcheck/frames.hpp"
+#include "numcheck/parallel_algorithms.hpp"
 
 namespace numcheck {
 namespace {
@@ -32,10 +33,11 @@ Labelled labels_of_root(std::string_view root) {
   return labels.stem.empty() ? labels : Labelled{};
 }
 
-std::vector<Labelled> read_labels(const std::vector<Found>& all, const Labelled& root) {
-  std::vector<Labelled> names;
-  names.reserve(all.size());
-  for (const Found& found : all) {
+std::vector<Labelled> read_labels(const std::vector<Found>& all, const Labelled& root,
+                                  int threads) {
+  std::vector<Labelled> names(all.size());
+  parallel_quick_steps(all.size(), threads, [&](std::size_t i) {
+    const Found& found = all[i];
     const std::string_view stem = stem_of(*found.file);
     Labelled name =
         found.given.labels ? Labelled{std::string(stem), found.key} : take_labels(stem, found.key);
@@ -48,8 +50,8 @@ std::vector<Labelled> read_labels(const std::vector<Found>& all, const Labelled&
     name.rank = name.rank ? name.rank : root.rank;
     if (found.tensor.batch) name.batch = found.tensor.batch;
     if (found.tensor.rank) name.rank = found.tensor.rank;
-    names.push_back(std::move(name));
-  }
+    names[i] = std::move(name);
+  });
   return names;
 }
 
@@ -107,14 +109,14 @@ void settle_name(Found& found, std::string from_path) {
   tensor.name = std::move(from_path);
 }
 
-void assign_roles(std::vector<Found>& all) {
+void assign_roles(std::vector<Found>& all, int threads) {
   std::vector<std::string_view> names;
   names.reserve(all.size());
   for (const Found& found : all) {
     const std::string& name = found.tensor.name;
     names.push_back(found.is_raw && !found.given.name ? strip_hints(name) : name);
   }
-  const std::vector<Reading> readings = read_roles(names);
+  const std::vector<Reading> readings = read_roles(names, threads);
   for (std::size_t i = 0; i < all.size(); ++i) {
     Tensor& tensor = all[i].tensor;
     if (!all[i].given.layer) tensor.layer = names[i].substr(0, readings[i].layer_size);
@@ -145,8 +147,8 @@ struct IdentityHash {
 
 void assign_names(Dump& dump) {
   std::vector<Found>& all = dump.found;
-  std::vector<Labelled> names = read_labels(all, labels_of_root(dump.root));
-  take_positions(all, names);
+  std::vector<Labelled> names = read_labels(all, labels_of_root(dump.root), dump.threads);
+  take_positions(all, names, dump.threads);
   // A stray file of no known format must not rename all the others.
   const bool one_stem = share_one_stem(all, names, [](const Found& found) {
     return !found.given.name && (found.file->container != nullptr || !found.tensor.error ||
@@ -155,15 +157,15 @@ void assign_names(Dump& dump) {
   const bool one_shard_set =
       share_one_stem(all, names, [](const Found& found) { return found.file->is_shard; });
   prefix_scopes(all);
-  for (std::size_t i = 0; i < all.size(); ++i) {
+  parallel_quick_steps(all.size(), dump.threads, [&](std::size_t i) {
     const Labelled& name = names[i];
     all[i].tensor.batch = name.batch;
     all[i].tensor.rank = name.rank;
     const bool key_alone =
         !name.key.empty() && (one_stem || (one_shard_set && all[i].file->is_shard));
     settle_name(all[i], key_alone ? name.key : join(name.stem, name.key));
-  }
-  assign_roles(all);
+  });
+  assign_roles(all, dump.threads);
 }
 
 void assign_calls(Dump& dump) {

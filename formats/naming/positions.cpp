@@ -54,7 +54,7 @@ std::string without_position(std::string text, const Position& position, bool ha
 }
 
 bool are_positions(const std::vector<Position>& positions, const std::vector<Found>& found,
-                   const std::vector<Labelled>& names) {
+                   const std::vector<Labelled>& names, int threads) {
   std::vector<std::string> texts;
   texts.reserve(positions.size());
   for (const Position& position : positions) {
@@ -63,7 +63,7 @@ bool are_positions(const std::vector<Position>& positions, const std::vector<Fou
         without_position(position.in_key ? name.key : name.stem, position, false);
     texts.emplace_back(found[position.tensor].is_raw ? strip_hints(text) : text);
   }
-  const std::vector<Reading> readings = read_roles({texts.begin(), texts.end()});
+  const std::vector<Reading> readings = read_roles({texts.begin(), texts.end()}, threads);
   std::map<std::tuple<Label, Label, bool, std::int64_t>, std::string_view> layers;
   std::size_t shared = 0;
   for (std::size_t i = 0; i < positions.size(); ++i) {
@@ -82,7 +82,7 @@ bool are_positions(const std::vector<Position>& positions, const std::vector<Fou
 
 }  // namespace
 
-void take_positions(std::vector<Found>& found, std::vector<Labelled>& names) {
+void take_positions(std::vector<Found>& found, std::vector<Labelled>& names, int threads) {
   std::vector<Position> positions;
   std::size_t candidates = 0;
   for (std::size_t i = 0; i < found.size(); ++i) {
@@ -94,7 +94,8 @@ void take_positions(std::vector<Found>& found, std::vector<Labelled>& names) {
     position->tensor = i;
     positions.push_back(*position);
   }
-  if (2 * positions.size() <= candidates || !are_positions(positions, found, names)) return;
+  if (2 * positions.size() <= candidates || !are_positions(positions, found, names, threads))
+    return;
   for (const Position& position : positions) {
     Labelled& name = names[position.tensor];
     std::string& text = position.in_key ? name.key : name.stem;

@@ -6,6 +6,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "numcheck/parallel_algorithms.hpp"
 #include "numcheck/text.hpp"
 
 namespace numcheck {
@@ -88,19 +89,21 @@ std::optional<std::pair<Reading, std::string_view>> keyed_ending(std::string_vie
 class RoleReader {
  public:
   explicit RoleReader(const std::vector<std::string_view>& names)
-      : names_(names.begin(), names.end()) {
+      : names_(names.begin(), names.end(), names.size()) {
+    std::vector<std::string_view> others;
     for (const std::string_view name : names_) {
       const std::optional<Reading> plain = plain_ending(name, kStrong);
-
-      if (plain && plain->role == Role::input)
-        with_input_.insert(name.substr(0, plain->layer_size));
-      if (plain && plain->role == Role::output)
-        with_output_.insert(name.substr(0, plain->layer_size));
-      if (plain) add_module(name.substr(0, plain->layer_size));
+      if (!plain) {
+        others.push_back(name);
+        continue;
+      }
+      const std::string_view layer = name.substr(0, plain->layer_size);
+      if (plain->role == Role::input) with_input_.insert(layer);
+      if (plain->role == Role::output) with_output_.insert(layer);
+      add_module(layer);
     }
-
-    for (const std::string_view name : names_) {
-      if (!plain_ending(name, kStrong) && !keyed_role(name)) add_module(name);
+    for (const std::string_view name : others) {
+      if (!keyed_role(name)) add_module(name);
     }
   }
 
@@ -152,11 +155,11 @@ class RoleReader {
 
 }  // namespace
 
-std::vector<Reading> read_roles(const std::vector<std::string_view>& names) {
+std::vector<Reading> read_roles(const std::vector<std::string_view>& names, int threads) {
   const RoleReader reader(names);
-  std::vector<Reading> readings;
-  readings.reserve(names.size());
-  for (const std::string_view name : names) readings.push_back(reader.read(name));
+  std::vector<Reading> readings(names.size());
+  parallel_quick_steps(names.size(), threads,
+                       [&](std::size_t i) { readings[i] = reader.read(names[i]); });
   return readings;
 }
 

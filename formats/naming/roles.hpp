@@ -16,7 +16,7 @@ struct Reading {
 
 /// Splits each name into layer and role. The names are read together, because "x.output" is the
 /// output of x in one dump and a module of x in another.
-std::vector<Reading> read_roles(const std::vector<std::string_view>& names);
+std::vector<Reading> read_roles(const std::vector<std::string_view>& names, int threads = 1);
 
 /// Whether `text` is a role's ending and nothing more: "output", "input[0]", "weight.grad".
 bool is_bare_role(std::string_view text);

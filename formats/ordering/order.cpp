@@ -70,7 +70,7 @@ std::vector<Found> interleave_ranks(const std::vector<Pass>& passes, std::size_t
 void put_in_order(Dump& dump, std::optional<Order> forced) {
   if (dump.found.empty()) return;
   Run& run = dump.run;
-  std::vector<Pass> passes = choose_order(split_into_passes(dump.found), forced, run);
+  std::vector<Pass> passes = choose_order(split_into_passes(dump.found, dump.threads), forced, run);
   if (run.order_trusted &&
       !holds_for_all(passes, [](const Found& f) { return !f.tensor.place_guessed; })) {
     run.order_doubt = "some batches are merely in name order, as after a copy";

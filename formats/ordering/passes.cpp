@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "numcheck/parallel_algorithms.hpp"
 #include "numcheck/text.hpp"
 
 namespace numcheck {
@@ -50,11 +51,11 @@ int compare_layers(std::string_view left, std::string_view right) {
   return static_cast<int>(left.empty()) - static_cast<int>(right.empty());
 }
 
-std::vector<Pass> split_into_passes(std::vector<Found>& found) {
+std::vector<Pass> split_into_passes(std::vector<Found>& found, int threads) {
   Pass all;
   all.reserve(found.size());
   for (Found& one : found) all.push_back(&one);
-  std::ranges::stable_sort(all, comes_first_by_name);
+  parallel_stable_sort(all, threads, comes_first_by_name);
   std::vector<Pass> passes;
   for (Found* one : all) {
     if (passes.empty() || !passes.back().front()->tensor.shares_pass_with(one->tensor)) {

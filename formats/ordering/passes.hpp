@@ -14,7 +14,7 @@ namespace numcheck {
 using Pass = std::vector<Found*>;
 
 /// The passes by batch and rank, each in name order.
-std::vector<Pass> split_into_passes(std::vector<Found>& found);
+std::vector<Pass> split_into_passes(std::vector<Found>& found, int threads);
 
 /// Compares layers part by part, 2 before 10, and a module's children before the module.
 int compare_layers(std::string_view left, std::string_view right);

@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -19,12 +20,18 @@ struct RawOptions {
   std::endian endian = std::endian::little;
 };
 
+/// May read a tensor, and put another source in its place.
+using WhileOpen = std::function<void(DType, const Shape&, std::shared_ptr<const Source>&)>;
+
 struct OpenOptions {
   RawOptions raw;
   std::string pattern;
   std::optional<Order> order;
   Selection selection;
   int threads = 1;
+  /// Called from any thread on the tensors of small files, for which a second opening would cost
+  /// more than the reading.
+  WhileOpen while_open;
 };
 
 /// Finds, names and orders the tensors under `paths`. Trouble with a file becomes an entry of

@@ -8,6 +8,7 @@
 
 #include "numcheck/compute.hpp"
 #include "numcheck/frames.hpp"
+#include "numcheck/open_run.hpp"
 #include "numcheck/run.hpp"
 #include "numcheck/selection.hpp"
 
@@ -94,6 +95,9 @@ struct ScanReport {
     return !stopped_early && !run.filtered && run.errors.empty();
   }
 };
+
+/// Makes `open` scan small files as it lists them, unless some might then be read for nothing.
+void scan_while_listing(OpenOptions& open, const ScanOptions& options, const Compute& compute);
 
 ScanReport scan(Run run, const ScanOptions& options, const Compute& compute);
 

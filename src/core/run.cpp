@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <unordered_set>
 
 namespace numcheck {
 namespace {
@@ -33,9 +32,12 @@ bool Run::order_certain() const {
 }
 
 std::size_t count_files(const std::vector<Tensor>& tensors) {
-  std::unordered_set<std::string_view> files;
-  for (const Tensor& tensor : tensors) files.insert(tensor.file->path);
-  return files.size();
+  std::vector<const FilePath*> files;
+  for (const Tensor& tensor : tensors) {
+    if (files.empty() || files.back() != tensor.file.get()) files.push_back(tensor.file.get());
+  }
+  std::ranges::sort(files);
+  return files.size() - std::ranges::unique(files).size();
 }
 
 std::uint64_t count_bytes(const std::vector<Tensor>& tensors) {

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "numcheck/error.hpp"
 #include "src/engine/box_scan.hpp"
+#include "src/engine/scanned_source.hpp"
 #include "src/engine/tiling.hpp"
 
 namespace numcheck {
@@ -15,6 +17,11 @@ Cuts cut(const Tensor& tensor) {
 
 void scan_piece(const Tensor& tensor, std::uint64_t piece, const MeasureOptions& options,
                 gpu::Batcher* batcher, ScanPartial& into) {
+  if (const Stats* stats = ScannedSource::stats_of(tensor, options.fits);
+      stats != nullptr && !options.batch_axis) {
+    if (piece == 0) into.stats = *stats;
+    return;
+  }
   const Cuts cuts = cut(tensor);
   std::optional<std::size_t> axis = sample_axis(tensor, options.batch_axis);
   if (axis && tensor.shape[*axis] > kMaxSamples) axis.reset();
@@ -38,6 +45,19 @@ std::optional<std::size_t> sample_axis(const Tensor& tensor, std::optional<int> 
   const int axis = *batch_axis < 0 ? *batch_axis + rank : *batch_axis;
   if (axis < 0 || axis >= rank) return std::nullopt;
   return static_cast<std::size_t>(axis);
+}
+
+void measure_early(DType dtype, const Shape& shape, std::optional<DType> fits,
+                   std::shared_ptr<const Source>& source) {
+  const Tensor tensor{.dtype = dtype, .shape = shape, .source = source};
+  try {
+    if (tensor.bytes() > kDecodedBoxBytes || cut(tensor).pieces() > 1) return;
+    ScanPartial partial;
+    scan_piece(tensor, 0, {fits}, nullptr, partial);
+    source = std::make_shared<const ScannedSource>(source, dtype, fits, partial.stats);
+  } catch (const Error&) {
+    // It will be read again in its turn, when the failure has a name to go with it.
+  }
 }
 
 std::size_t measure(const std::vector<Tensor>& tensors, const MeasureOptions& options,

@@ -24,6 +24,10 @@ using OnMeasured = FunctionRef<std::optional<std::size_t>(std::size_t, Outcome<F
 std::size_t measure(const std::vector<Tensor>& tensors, const MeasureOptions& options,
                     const Compute& compute, OnMeasured on_measured);
 
+/// Scans a small tensor now, and leaves the result with its source for measure().
+void measure_early(DType dtype, const Shape& shape, std::optional<DType> fits,
+                   std::shared_ptr<const Source>& source);
+
 /// The axis that `--batch-axis` means for this tensor. Parameters have no samples.
 std::optional<std::size_t> sample_axis(const Tensor& tensor, std::optional<int> batch_axis);
 

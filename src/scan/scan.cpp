@@ -103,6 +103,17 @@ void remove_unread(ScanReport& report) {
 
 }  // namespace
 
+void scan_while_listing(OpenOptions& open, const ScanOptions& options, const Compute& compute) {
+  const Selection& selection = open.selection;
+  const bool reads_all = selection.include.empty() && selection.exclude.empty() &&
+                         selection.batches.empty() && selection.ranks.empty() &&
+                         !options.fail_fast && !options.abort_after_batch;
+  if (!reads_all || options.batch_axis || compute.gpu) return;
+  open.while_open = [fits = options.fits](DType dtype, const Shape& shape, auto& source) {
+    measure_early(dtype, shape, fits, source);
+  };
+}
+
 ScanReport scan(Run run, const ScanOptions& options, const Compute& compute) {
   ScanReport report{.run = std::move(run), .fits = options.fits};
   report.order_certain = report.run.order_certain();

@@ -5,6 +5,7 @@
 #include <doctest/doctest.h>
 
 #include "numcheck/error.hpp"
+#include "numcheck/parallel_algorithms.hpp"
 #include "src/engine/tiling.hpp"
 
 namespace numcheck::test {
@@ -48,6 +49,19 @@ TEST_CASE("the earliest stop wins, and later jobs are not started") {
       });
   CHECK(wanted == 8);
   CHECK(started == 8);
+}
+
+TEST_CASE("a sort on any number of threads is the stable sort") {
+  std::vector<std::pair<int, int>> items;
+  items.reserve(20'011);
+  for (int i = 0; i < 20'011; ++i) items.emplace_back(i * 7919 % 101, i);
+  auto expected = items;
+  std::ranges::sort(expected);
+  for (const int threads : {1, 2, 3, 5, 6, 64}) {
+    auto sorted = items;
+    parallel_stable_sort(sorted, threads, [](auto a, auto b) { return a.first < b.first; });
+    CHECK(sorted == expected);
+  }
 }
 
 TEST_CASE("a tiling covers each element once") {

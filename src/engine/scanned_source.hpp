@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "numcheck/tensor.hpp"
+#include "src/kernels/stats.hpp"
+
+namespace numcheck {
+
+/// A source that was scanned while its file was being listed.
+class ScannedSource final : public Source {
+ public:
+  ScannedSource(std::shared_ptr<const Source> inner, DType dtype, std::optional<DType> fits,
+                const Stats& stats)
+      : inner_(std::move(inner)), dtype_(dtype), fits_(fits), stats_(stats) {}
+
+  [[nodiscard]] Storage storage() const override { return inner_->storage(); }
+  [[nodiscard]] std::unique_ptr<Reader> open() const override { return inner_->open(); }
+
+  /// Null unless `tensor` has such a source, and is still read as it was then.
+  static const Stats* stats_of(const Tensor& tensor, std::optional<DType> fits) {
+    const auto* source = dynamic_cast<const ScannedSource*>(tensor.source.get());
+    const bool holds = source != nullptr && source->dtype_ == tensor.dtype && source->fits_ == fits;
+    return holds ? &source->stats_ : nullptr;
+  }
+
+ private:
+  std::shared_ptr<const Source> inner_;
+  DType dtype_;
+  std::optional<DType> fits_;
+  Stats stats_;
+};
+
+}  // namespace numcheck
