@@ -35,6 +35,7 @@ re2 = dependency('re2', include_type: 'system')
 eigen = dependency('eigen3', include_type: 'system')
 toml = dependency('tomlplusplus', include_type: 'system')
 cli11 = dependency('CLI11', include_type: 'system')
+mpi = dependency('mpi', language: 'c', required: get_option('mpi'), include_type: 'system')
 lzf = dependency('liblzf', required: false, include_type: 'system')
 if not lzf.found()
   lzf = cxx.find_library('lzf', has_headers: 'lzf.h')
@@ -65,9 +66,21 @@ subdir('cli')
 companions = [
   executable('numcheck-hdf5', dependencies: hdf5_helper, install: true, install_dir: companion_dir),
 ]
+if mpi.found()
+  companions += executable(
+    'numcheck-mpi',
+    'cli/main.cpp',
+    'cli/with_mpi.cpp',
+    cpp_args: ['-DOMPI_SKIP_MPICXX', '-DMPICH_SKIP_MPICXX'],
+    dependencies: [cli, mpi],
+    install: true,
+    install_dir: companion_dir,
+  )
+endif
 numcheck = executable(
   'numcheck',
   'cli/main.cpp',
+  'cli/hand_over.cpp',
   dependencies: cli,
   link_depends: companions,
   install: true,

@@ -66,6 +66,7 @@ class Command {
 std::unique_ptr<Command> make_scan_command();
 std::unique_ptr<Command> make_diff_command();
 std::unique_ptr<Command> make_ls_command();
+std::unique_ptr<Command> make_flight_command();
 std::unique_ptr<Command> make_completions_command(
     const std::vector<std::unique_ptr<Command>>& commands);
 

@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "cli/json_report.hpp"
+#include "cli/mpi.hpp"
 #include "numcheck/text.hpp"
 
 namespace numcheck::cli {
@@ -35,12 +36,18 @@ bool holds_a_report(const std::string& path) {
 
 void Common::start_compute() {
   compute_.threads = open.threads;
+  compute_.cluster = own_cluster();
   if (!gpu_number_) return;
   try {
     compute_.gpu = open_gpu(*gpu_number_, gpu_memory_mb_, open.threads);
   } catch (const std::runtime_error& failure) {
     throw Error("--device cuda: {}", failure.what());
   }
+}
+
+bool Common::finish_compute() const {
+  if (compute_.cluster != nullptr) compute_.cluster->finish();
+  return speaks();
 }
 
 void Common::check_destination(const std::vector<std::string>& inputs) const {
@@ -50,11 +57,12 @@ void Common::check_destination(const std::vector<std::string>& inputs) const {
   }
   std::error_code ignored;
   // Opening a FIFO just to try it would end its reader.
-  if (!std::filesystem::is_fifo(destination_, ignored)) const Output trial(destination_);
+  if (speaks() && !std::filesystem::is_fifo(destination_, ignored))
+    const Output trial(destination_);
 }
 
 bool Common::wants_progress() const {
-  return !quiet_ && isatty(STDERR_FILENO) != 0 && variable("TERM") != "dumb";
+  return !quiet_ && speaks() && isatty(STDERR_FILENO) != 0 && variable("TERM") != "dumb";
 }
 
 double Common::seconds() const {

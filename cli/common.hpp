@@ -38,10 +38,14 @@ class Common {
   FlagGroup report_flags();
   FlagGroup selection_flags();
   FlagGroup reading_flags();
+  FlagGroup thread_flags();
+  /// Those, and the ones that say where values are read.
   FlagGroup compute_flags();
 
   /// Opens the device that the flags ask for, or throws Error. For before the files are listed.
   void start_compute();
+  /// Throws Error if another process has failed. Returns whether this one is to report.
+  [[nodiscard]] bool finish_compute() const;
   [[nodiscard]] const Compute& compute() const { return compute_; }
 
   /// Throws Error if the report would replace one of `inputs`, and WriteError if it cannot be

@@ -1,4 +1,5 @@
 #include "cli/common.hpp"
+#include "cli/mpi.hpp"
 #include "cli/values.hpp"
 #include "numcheck/text.hpp"
 
@@ -70,23 +71,35 @@ FlagGroup Common::reading_flags() {
            [&](std::size_t i) { raw.endian = i == 0 ? std::endian::little : std::endian::big; })}};
 }
 
-FlagGroup Common::compute_flags() {
+FlagGroup Common::thread_flags() {
   constexpr int kMostThreads = 1024;
   return {"Speed",
           {{"--threads", "N", "Threads to use; all the cores by default",
             [this](Text v) { open.threads = static_cast<int>(to_integer(v, 1, kMostThreads)); },
             "NUMCHECK_THREADS"},
            {"--simd", "TARGET", "An instruction set from --version; the widest by default",
-            [](Text v) { use_simd_target(v); }, "NUMCHECK_SIMD"},
-           {"--device",
-            "DEVICE",
-            "cpu, cuda or cuda:N; cpu by default",
-            [this](Text v) { gpu_number_ = to_gpu_number(v); },
-            "NUMCHECK_DEVICE",
-            {"cpu", "cuda"}},
-           {"--gpu-memory-limit-mb", "N", "The most GPU memory to take for values (64)",
-            [this](Text v) { gpu_memory_mb_ = static_cast<std::uint64_t>(to_integer(v, 2)); },
-            "NUMCHECK_GPU_MEMORY_LIMIT_MB"}}};
+            [](Text v) { use_simd_target(v); }, "NUMCHECK_SIMD"}}};
+}
+
+FlagGroup Common::compute_flags() {
+  FlagGroup group = thread_flags();
+  group.flags.insert(
+      group.flags.end(),
+      {{"--device",
+        "DEVICE",
+        "cpu, cuda or cuda:N; cpu by default",
+        [this](Text v) { gpu_number_ = to_gpu_number(v); },
+        "NUMCHECK_DEVICE",
+        {"cpu", "cuda"}},
+       {"--gpu-memory-limit-mb", "N", "The most GPU memory to take for values (64)",
+        [this](Text v) { gpu_memory_mb_ = static_cast<std::uint64_t>(to_integer(v, 2)); },
+        "NUMCHECK_GPU_MEMORY_LIMIT_MB"},
+       {"--mpi", "", "Divide the work among the processes of mpirun or srun", [](Text) {
+          if (own_cluster() == nullptr)
+            throw Error(
+                "this installation has no MPI; build numcheck again where mpicc is on PATH");
+        }}});
+  return group;
 }
 
 }  // namespace numcheck::cli

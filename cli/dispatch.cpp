@@ -8,6 +8,7 @@
 #include <CLI/CLI.hpp>
 
 #include "cli/command.hpp"
+#include "cli/mpi.hpp"
 #include "cli/output.hpp"
 #include "cli/version.hpp"
 #include "numcheck/error.hpp"
@@ -98,15 +99,19 @@ Status print(const std::string& text) {
 Status run(const Bound& bound, std::string mistake) {
   const std::string flag_mistake = bound.set_flags();
   if (mistake.empty()) mistake = flag_mistake;
+  bool can_report = true;
   try {
     if (mistake.empty()) return bound.command->run(bound.operand_values());
-  } catch (const WriteError&) {
-    throw;
+  } catch (const WriteError& failure) {
+    mistake = failure.what();
+    can_report = false;
   } catch (const std::exception& failure) {
     mistake = explain(failure);
   }
+  if (Cluster* cluster = own_cluster()) cluster->give_up(mistake);
+  if (!speaks()) return Status::trouble;
   complain(mistake);
-  bound.command->report_failure(mistake, bound.operand_values());
+  if (can_report) bound.command->report_failure(mistake, bound.operand_values());
   return Status::trouble;
 }
 

@@ -71,7 +71,7 @@ class LsCommand final : public Command {
             "List the tensors in order, with how their names were read",
             {{"PATH", "Files, or folders to search", true}},
             {common_.report_flags(), common_.selection_flags(), common_.reading_flags(),
-             common_.compute_flags()},
+             common_.thread_flags()},
             "Example:\n  numcheck ls dump --pattern 'it{batch}/{layer}.bin' --dtype f16"};
   }
 

@@ -1,6 +1,7 @@
 #include <csignal>
 
 #include "cli/command.hpp"
+#include "cli/mpi.hpp"
 #include "cli/output.hpp"
 #include "numcheck/parallel.hpp"
 
@@ -14,8 +15,9 @@ int main(int argc, char** argv) {
     commands.push_back(make_scan_command());
     commands.push_back(make_diff_command());
     commands.push_back(make_ls_command());
+    commands.push_back(make_flight_command());
     commands.push_back(make_completions_command(commands));
-    return static_cast<int>(dispatch(commands, argc, argv));
+    return static_cast<int>(run_where_asked(argv, [&] { return dispatch(commands, argc, argv); }));
   } catch (const std::exception& failure) {
     complain(numcheck::explain(failure));
     return static_cast<int>(Status::trouble);

@@ -3,15 +3,17 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include "cli/mpi.hpp"
+#include "numcheck/companion.hpp"
 #include "numcheck/compute.hpp"
 #include "numcheck/open_run.hpp"
 
 namespace numcheck::cli {
 
 std::string describe_version() {
-  return fmt::format("numcheck {}\nformats: {}\nback ends: cpu{}\nsimd: {}\n", NUMCHECK_VERSION,
+  return fmt::format("numcheck {}\nformats: {}\nback ends: cpu{}{}\nsimd: {}\n", NUMCHECK_VERSION,
                      fmt::join(describe_formats(), ", "), has_cuda() ? ", cuda" : "",
-                     fmt::join(simd_targets(), ", "));
+                     has_companion(kMpiProgram) ? ", mpi" : "", fmt::join(simd_targets(), ", "));
 }
 
 }  // namespace numcheck::cli

@@ -33,6 +33,7 @@ struct Entry {
   /// Its position in an HDF5 file, and the other file that holds it if a link led there.
   std::optional<std::uint64_t> address;
   std::string linked_file;
+  Sharding sharding;
 };
 
 struct SkippedKey {

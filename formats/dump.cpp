@@ -17,6 +17,7 @@ Found& Dump::add(const DumpFile& file, Entry entry) {
   added.tensor.dtype = entry.dtype;
   added.tensor.shape = std::move(entry.shape);
   added.tensor.shape_known = entry.shape_known;
+  added.tensor.sharding = entry.sharding;
   added.tensor.source = std::move(entry.source);
   if (!entry.error.empty()) fail(added, std::move(entry.error));
   return added;

@@ -40,6 +40,18 @@ void find_tensors(const std::vector<std::string>& paths, const OpenOptions& opti
   settle_leftovers(dump, options.raw);
 }
 
+/// Device numbers are left out, since hosts give their own to one network file system.
+std::uint64_t fingerprint_of(const Dump& dump) {
+  std::uint64_t hash = dump.found.size();
+  for (const DumpFile& file : dump.files) {
+    for (const std::uint64_t part : {std::hash<std::string>()(file.path->path), file.inode,
+                                     file.size, static_cast<std::uint64_t>(file.modified_ns)}) {
+      hash = (std::rotl(hash, 29) ^ part) * 0x9E3779B97F4A7C15;
+    }
+  }
+  return hash;
+}
+
 void list_inputs(Dump& dump) {
   const DumpFile* previous = nullptr;
   for (const Found& found : dump.found) {
@@ -64,7 +76,7 @@ std::vector<Found> take_whole_files(Dump& dump) {
 Omission explain_emptiness(const std::string& path, const Run& run) {
   if (run.filtered) {
     return {.file = path,
-            .reason = "the filters match no tensor; numcheck ls without them shows the names"};
+            .reason = fmt::format("{}; numcheck ls without them shows the names", kNoMatch)};
   }
   const std::string seen =
       run.skipped.empty() ? "" : fmt::format(" ({} skipped)", run.skipped.size());
@@ -91,6 +103,7 @@ Run open_run(const std::vector<std::string>& paths, const OpenOptions& options) 
     name_and_order(dump, options);
   }
   list_inputs(dump);
+  dump.run.fingerprint = fingerprint_of(dump);
   dump.run.names_one_file = paths.size() == 1 && !are_folders(paths) && dump.found.size() == 1;
   apply_selection(dump, options.selection);
 

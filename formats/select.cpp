@@ -20,7 +20,10 @@ bool is_wanted(const Found& found, const Selection& selection) {
   const auto admits = [&](const NumberSet& numbers, Label label) {
     return numbers.empty() || numbers.contains(label) || (found.whole_file && !label);
   };
-  if (!admits(selection.batches, tensor.batch) || !admits(selection.ranks, tensor.rank) ||
+  // In a comparison, a run without ranks faces whichever ranks of the other are chosen.
+  const bool rankless = selection.globs_spare_tensors && !tensor.rank;
+  if (!admits(selection.batches, tensor.batch) ||
+      !(rankless || admits(selection.ranks, tensor.rank)) ||
       (!spared &&
        any_matches(selection.exclude, found.whole_file ? "" : tensor.name, *tensor.file))) {
     return false;

@@ -79,6 +79,14 @@ def diff(*args, status=0, **options):
     return report("diff", *args, status=status, **options)
 
 
+def flight(*args, status=0, **options):
+    return report("flight", *args, status=status, **options)
+
+
+def ranks_that(parsed, state):
+    return [rank["rank"] for rank in parsed["ranks"] if rank["state"] == state]
+
+
 def names(parsed):
     return [tensor["name"] for tensor in parsed["tensors"]]
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 
 #include "cli/diff/formats.hpp"
 #include "numcheck/text.hpp"
@@ -91,6 +92,13 @@ void write_divergence(Table& table, const DiffReport& report, const Divergence& 
              Tone::bad);
   for (const Diagnosis& diagnosis : divergence.diagnosis)
     table.line(diagnosis.message, Tone::heading);
+  if (pair.assembled) {
+    table.line(fmt::format("it is {}; {}", describe(*pair.assembled),
+                           divergence.wrong_ranks.empty()
+                               ? "none of them stands out"
+                               : "wrong on " + name_ranks(divergence.wrong_ranks)),
+               Tone::heading);
+  }
   if (const auto& values = divergence.worst_values) {
     table.line(
         fmt::format("worst element {}: REF {}, NEW {}", to_string(unravel(*pair.worst, pair.shape)),
@@ -105,6 +113,22 @@ void write_divergence(Table& table, const DiffReport& report, const Divergence& 
     table.line(fmt::format("if this layer is meant to compute in {0}, give --precision {0}",
                            name_of(*divergence.passes_as)));
   }
+}
+
+void write_assembly(Table& table, const DiffReport& report) {
+  std::array<std::size_t, 4> kinds = {};
+  std::size_t inferred = 0;
+  for (const Pair& pair : report.pairs) {
+    if (!pair.assembled) continue;
+    ++kinds.at(static_cast<std::size_t>(pair.assembled->sharding.kind));
+    inferred += pair.assembled->basis == Assembled::Basis::inferred ? 1 : 0;
+  }
+  if (kinds == decltype(kinds){}) return;
+  table.line(fmt::format(
+      "shards: {} concatenated, {} summed, {} replicated{}", kinds[1], kinds[2], kinds[3],
+      inferred == 0 ? ""
+                    : fmt::format("; {} of these inferred from shapes and values (--all shows how)",
+                                  inferred)));
 }
 
 std::string state_totals(const DiffReport& report) {
@@ -134,7 +158,19 @@ std::string state_totals(const DiffReport& report) {
 
 }  // namespace
 
+std::string describe(const Assembled& assembled) {
+  const Sharding& how = assembled.sharding;
+  std::string text = fmt::format("{} replicas", assembled.shards);
+  if (how.kind == Sharding::Kind::sum) text = fmt::format("the sum of {} shards", assembled.shards);
+  if (how.kind == Sharding::Kind::concat) {
+    text = fmt::format("{} shards along axis {}", assembled.shards, int{how.axis});
+    if (how.parts > 1) text += fmt::format(", in {} parts", int{how.parts});
+  }
+  return fmt::format("{} ({})", text, name_of(assembled.basis));
+}
+
 void write_diff_answer(Table& table, const DiffReport& report) {
+  write_assembly(table, report);
   write_rule(table, report);
   if (report.divergence) {
     write_divergence(table, report, *report.divergence);

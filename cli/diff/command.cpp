@@ -45,6 +45,7 @@ class DiffCommand final : public Command {
     if (!noise_.empty()) noise = std::move(runs[2]);
     const DiffReport report = diff(std::move(runs[0]), std::move(runs[1]), std::move(noise),
                                    options_, Progress(common_).compute());
+    if (!common_.finish_compute()) return Status::ok;
     common_.print_diagnostics(report.errors, report.skipped);
     common_.present({[&](Table& table) { write_diff_table(table, report); },
                      [&](JsonWriter& json) { write_diff_json(json, report, common_.seconds()); }});

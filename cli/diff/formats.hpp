@@ -13,6 +13,9 @@ inline Status status_of(const DiffReport& report) {
                                                                                 : Status::ok;
 }
 
+/// As in "4 shards along axis 1 (inferred)".
+std::string describe(const Assembled& assembled);
+
 void write_diff_json(JsonWriter& json, const DiffReport& report, double seconds);
 void write_diff_table(Table& table, const DiffReport& report);
 /// The last lines of the table: the first divergence or the match, and the totals.

@@ -121,6 +121,17 @@ class DiffJson {
     json_.field("cosine", pair.cosine);
     json_.key("worst_index");
     pair.worst ? json_.value(unravel(*pair.worst, pair.shape)) : json_.null();
+    if (pair.assembled) json_.key("shards").object([&] { write_shards(*pair.assembled); });
+  }
+
+  void write_shards(const Assembled& assembled) {
+    const Sharding& how = assembled.sharding;
+    json_.field("how", name_of(how.kind));
+    json_.field("basis", name_of(assembled.basis));
+    json_.field("count", assembled.shards);
+    if (how.kind != Sharding::Kind::concat) return;
+    json_.field("axis", int{how.axis});
+    json_.field("parts", int{how.parts});
   }
 
   void write_divergence(const Divergence& divergence) {
@@ -132,6 +143,7 @@ class DiffJson {
         divergence.worst_values.value_or(Divergence::Values{kUnknown, kUnknown});
     write_value("ref_value", values.ref, pair);
     write_value("new_value", values.other, pair);
+    if (pair.assembled) json_.field("wrong_ranks", divergence.wrong_ranks);
     json_.field("inputs_agree", divergence.inputs_agree);
     json_.field("weights_agree", divergence.weights_agree);
     json_.key("diagnosis").records(divergence.diagnosis, [&](const Diagnosis& diagnosis) {

@@ -67,6 +67,8 @@ class DiffTable {
       std::string remark(pair.verdict == Verdict::close ? "" : name_of(pair.verdict));
       if (pair.reason != Reason::none && pair.reason != Reason::l2)
         remark += fmt::format("{}({})", remark.empty() ? "" : " ", name_of(pair.reason));
+      if (pair.assembled && table_.all())
+        remark += (remark.empty() ? "" : "; ") + describe(*pair.assembled);
       grid.add(
           {to_text(tensor.batch), to_text(tensor.rank),
            pair.error ? scientific(pair.error->l2, 1) : "-",

@@ -6,6 +6,7 @@
 
 #include <fmt/ranges.h>
 
+#include "cli/scan/ranks.hpp"
 #include "numcheck/text.hpp"
 
 namespace numcheck::cli {
@@ -143,8 +144,10 @@ void write_totals(Table& table, const ScanReport& report) {
   const std::string limits =
       state_limits(report.stopped_early, run.filtered, run.skipped.size(), run.errors.size());
   const std::string tensors = counted(run.tensors.size(), "tensor");
-  if (report.abnormal > 0 || !run.errors.empty()) {
-    return table.line(fmt::format("{} of {} abnormal{}", report.abnormal, tensors, limits),
+  if (report.has_findings() || !run.errors.empty()) {
+    return table.line(report.abnormal == 0 && run.errors.empty()
+                          ? fmt::format("no NaN or Inf in {}{}", tensors, limits)
+                          : fmt::format("{} of {} abnormal{}", report.abnormal, tensors, limits),
                       run.errors.empty() ? Tone::plain : Tone::warning);
   }
   const bool any_allowed =
@@ -178,6 +181,8 @@ void write_answer(Table& table, const ScanReport& report) {
   } else {
     table.gap();
   }
+  write_rank_answer(table, report);
+  write_replica_answer(table, report);
   write_totals(table, report);
 }
 

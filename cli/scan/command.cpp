@@ -27,6 +27,7 @@ class ScanCommand final : public Command {
     common_.check_destination(run.inputs);
     const ScanReport& report =
         keep_until_exit(scan(std::move(run), options_, Progress(common_).compute()));
+    if (!common_.finish_compute()) return Status::ok;
     common_.print_diagnostics(report.run.errors, report.run.skipped);
     common_.present({[&](Table& table) { write_scan_table(table, report); },
                      [&](JsonWriter& json) { write_scan_json(json, report, common_.seconds()); }});
@@ -60,6 +61,8 @@ class ScanCommand final : public Command {
          {"--allow", "GLOB[:KINDS]",
           "List these, but pass them; KINDS from nan,+inf,-inf,overflow,underflow",
           [this](Text v) { options_.allowances.push_back(parse_allowance(v)); }},
+         {"--replicas", "GLOB", "These tensors must be the same on every rank",
+          [this](Text v) { options_.replicas.push_back(v); }},
          {"--batch-axis", "K", "Also give min and max for each sample along axis K",
           [this](Text v) {
             options_.batch_axis = static_cast<int>(to_integer(v, -kAxes, kAxes - 1));

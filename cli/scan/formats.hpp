@@ -11,7 +11,7 @@ namespace numcheck::cli {
 
 inline Status status_of(const ScanReport& report) {
   if (!report.run.errors.empty()) return Status::trouble;
-  return report.abnormal > 0 ? Status::findings : Status::ok;
+  return report.has_findings() ? Status::findings : Status::ok;
 }
 
 void write_scan_json(JsonWriter& json, const ScanReport& report, double seconds);

@@ -31,6 +31,9 @@ class ScanJson {
     json_.key("first_abnormal");
     report_.culprit ? json_.object([&] { write_culprit(*report_.culprit); }) : json_.null();
     if (report_.fits) write_fit();
+    if (report_.replicas) json_.key("replicas").object([&] { write_replicas(*report_.replicas); });
+    json_.field("missing_ranks", report_.missing_ranks);
+    json_.key("ranks").records(report_.ranks, [&](const RankFigures& rank) { write_rank(rank); });
     write_omissions(json_, run.errors, run.skipped, run.notes);
     json_.key("batches").records(report_.batches, [&](const BatchFigures& b) { write_batch(b); });
     json_.key("frames").records(report_.frames, [&](const Frame& frame) { write_frame(frame); });
@@ -110,6 +113,38 @@ class ScanJson {
       json_.field("exponent", scale.exponent);
       json_.field("largest_gradient", tensors_[scale.largest_gradient].name);
       json_.field("keeps_smallest", scale.keeps_smallest);
+    });
+  }
+
+  void write_place(std::size_t i) {
+    json_.field("name", tensors_[i].name);
+    json_.field("batch", tensors_[i].batch);
+    json_.field("call", tensors_[i].call);
+  }
+
+  void write_rank(const RankFigures& rank) {
+    json_.field("rank", rank.rank);
+    json_.field("state", name_of(rank.state));
+    json_.key("first_abnormal");
+    rank.first_abnormal ? json_.object([&] { write_place(*rank.first_abnormal); }) : json_.null();
+    json_.field("bad_batches", rank.bad_batches);
+    json_.field("missing_batches", rank.missing_batches);
+  }
+
+  void write_replicas(const ReplicaCheck& check) {
+    json_.field("compared", check.compared);
+    json_.field("differing", check.differing);
+    json_.key("first");
+    if (!check.first) return json_.null();
+    const ReplicaCheck::Mismatch& first = *check.first;
+    json_.object([&] {
+      write_place(first.tensor);
+      json_.field("minority", first.has_majority() ? first.others : Ranks());
+      json_.field("agreeing", first.agreeing);
+      json_.field("others", first.others);
+      json_.field("max_abs", first.max_abs);
+      json_.key("worst_index");
+      first.worst ? json_.value(unravel(*first.worst, tensors_[first.tensor].shape)) : json_.null();
     });
   }
 

@@ -3,6 +3,7 @@
 
 #include "cli/scan/answer.hpp"
 #include "cli/scan/formats.hpp"
+#include "cli/scan/ranks.hpp"
 #include "numcheck/text.hpp"
 
 namespace numcheck::cli {
@@ -39,6 +40,7 @@ class ScanTable {
     if (tensors_.empty()) return;
     write_tensors();
     write_batches();
+    write_rank_grid(table_, report_);
     write_frames();
     write_samples();
     table_.gap();

@@ -4,7 +4,6 @@
 
 #include <functional>
 #include <memory>
-#include <vector>
 
 #include "numcheck/source.hpp"
 
@@ -16,14 +15,5 @@ using Convert = std::function<void(const std::byte* from, std::size_t count, std
 /// `size` is that of the elements that `convert` makes.
 std::shared_ptr<const Source> converted(std::shared_ptr<const Source> source, std::size_t size,
                                         Convert convert);
-
-struct Chunk {
-  Box box;
-  std::shared_ptr<const Source> source;
-};
-
-/// Throws Error unless the chunks cover `shape` exactly.
-std::shared_ptr<const Source> joined(std::vector<Chunk> chunks, const Shape& shape,
-                                     std::size_t size);
 
 }  // namespace numcheck

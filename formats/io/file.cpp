@@ -130,8 +130,6 @@ void File::map(std::uint64_t offset, std::size_t size, UseBytes use) const {
     use(reinterpret_cast<const std::byte*>(read(offset, size).data()));
     return;
   }
-  // From a cold cache this reads further ahead.
-  madvise(start, lead + size, MADV_SEQUENTIAL);
   const GuardedMapping mapping(start, lead + size);
   use(static_cast<const std::byte*>(start) + lead);
   // A cut within the last page raises no fault, and reads as zeros.

@@ -36,6 +36,7 @@ void describe(const ManifestLine& line, Found& found) {
   tensor.batch = line.batch;
   tensor.rank = line.rank;
   tensor.flaws_expected = line.allow;
+  tensor.sharding = line.sharding;
 }
 
 /// A manifest may name the type of values that their container calls opaque or integers.
@@ -225,6 +226,7 @@ void Manifests::load(Dump& dump, DumpFile& file, ManifestFile manifest, bool may
     for (DumpFile& known : dump.files) files_[tidy(known.path->path)] = &known;
   }
   dump.run.filtered = dump.run.filtered || manifest.partial;
+  if (may_add_files) dump.run.world_size = std::max(dump.run.world_size, manifest.world_size);
   Loaded loaded{&file};
   std::size_t figures_left_out = 0;
   for (ManifestLine& line : manifest.lines) {

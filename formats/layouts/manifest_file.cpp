@@ -19,9 +19,9 @@ using Json = nlohmann::ordered_json;
 
 constexpr int kVersion = 1;
 constexpr std::size_t kMaxErrors = 20;
-constexpr std::array<std::string_view, 14> kKeys = {"file",  "stats", "key",   "offset", "dtype",
+constexpr std::array<std::string_view, 15> kKeys = {"file",  "stats", "key",   "offset", "dtype",
                                                     "shape", "name",  "batch", "rank",   "layer",
-                                                    "class", "call",  "role",  "allow"};
+                                                    "class", "call",  "role",  "allow",  "shard"};
 
 const Json* find_value(const Json& object, const char* key) {
   const auto value = object.find(key);
@@ -85,6 +85,11 @@ ManifestLine read_line(const Json& object) {
     if (!allow->is_boolean()) throw Error(R"("allow" must be true or false)");
     line.allow = allow->get<bool>();
   }
+  if (const Json* shard = find_value(object, "shard")) {
+    line.sharding = parse_sharding(shard->is_string()   ? shard->get<std::string>()
+                                   : shard->is_number() ? shard->dump()
+                                                        : "");
+  }
   if (contains(line.file, {"\0", 1})) throw Error("\"file\" holds a null character");
   if (!line.file.empty()) return line;
   const Json* stats = find_value(object, "stats");
@@ -146,7 +151,11 @@ ManifestFile read_manifest(const std::string& path) {
   bool started = false;
   const auto add = [&](std::string_view text, std::size_t number) {
     const Json object = parse_lenient_json(text);
-    if (!started || object.contains("numcheck_manifest")) return check_header(object);
+    if (!started || object.contains("numcheck_manifest")) {
+      check_header(object);
+      manifest.world_size = read_natural(object, "world_size").value_or(manifest.world_size);
+      return;
+    }
     if (!object.is_object()) throw Error("it must be a JSON object");
     manifest.lines.push_back(read_line(object));
     manifest.lines.back().number = number;

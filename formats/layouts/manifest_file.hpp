@@ -23,6 +23,7 @@ struct ManifestLine {
   Label batch, rank, call;
   std::optional<Role> role;
   bool allow = false;
+  Sharding sharding;
   /// What follows the layer in its name, if it has none: the role, numbered if that repeats.
   std::string ending;
   /// For other tools' files: why it is not to be read, and whether its place in them is a guess.
@@ -38,6 +39,7 @@ struct ManifestFile {
   std::vector<std::string> notes;
   /// Its tool is known to have left tensors out.
   bool partial = false;
+  std::int64_t world_size = 0;
 };
 
 bool is_manifest_name(std::string_view path);

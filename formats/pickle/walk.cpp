@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "formats/layouts/sglang_dims.hpp"
 #include "formats/pickle/arrays.hpp"
 
 namespace numcheck::pickle {
@@ -30,6 +31,9 @@ class Walker {
     from_paddle_ = from_paddle_ || !root.find("StructuredToParameterName@@").is_none();
     from_lightning_ = !root.find("pytorch-lightning_version").is_none();
     visit(root, options_.key, 0);
+    if (!listing_.entries.empty() && listing_.entries.back().key == "value") {
+      listing_.entries.back().sharding = parse_sglang_dims(root.find("meta").find("dims").text());
+    }
     for (const Node& node : pickle.nodes()) {
       const bool holds_values = node.kind == Kind::call &&
                                 (node.callee.text().starts_with("torch._utils._rebuild_tensor") ||

@@ -3,8 +3,8 @@
 #include <map>
 #include <unordered_map>
 
-#include "formats/io/derived.hpp"
 #include "formats/torch/files.hpp"
+#include "numcheck/joined.hpp"
 #include "numcheck/text.hpp"
 
 namespace numcheck {

@@ -9,4 +9,6 @@ namespace numcheck {
 /// They are apart so that numcheck starts without loading their libraries. Throws Error.
 std::string find_companion(std::string_view name);
 
+bool has_companion(std::string_view name);
+
 }  // namespace numcheck

@@ -9,6 +9,7 @@
 
 namespace numcheck {
 
+class Cluster;
 struct Gpu;
 
 /// How values are read. Nothing here changes a verdict.
@@ -16,6 +17,8 @@ struct Compute {
   int threads = 1;
   /// Null to work on the CPU alone.
   std::shared_ptr<Gpu> gpu;
+  /// Null to work in this process alone.
+  Cluster* cluster = nullptr;
   /// Called from any thread, with the bytes done and the bytes in all.
   std::function<void(std::uint64_t, std::uint64_t)> progress;
 };

@@ -62,6 +62,15 @@ enum class Reason : std::uint8_t {
 };
 std::string_view name_of(Reason reason);
 
+/// How a tensor was put together from its ranks.
+struct Assembled {
+  enum class Basis : std::uint8_t { map, metadata, inferred };
+  Sharding sharding;
+  Basis basis = Basis::inferred;
+  std::uint32_t shards = 0;
+};
+std::string_view name_of(Assembled::Basis basis);
+
 struct Pair {
   std::size_t ref = 0;    ///< A position in the REF run's tensors.
   std::size_t other = 0;  ///< The same in NEW's.
@@ -76,6 +85,7 @@ struct Pair {
   Number cosine = kUnknown;
   /// The first disagreement about NaN or Inf, or else the largest difference, in C order.
   std::optional<std::uint64_t> worst;
+  std::optional<Assembled> assembled;
 };
 
 struct Diagnosis {
@@ -108,6 +118,8 @@ struct Divergence {
   std::optional<bool> inputs_agree, weights_agree;
   /// A precision under which it would have passed, if it looks like that one's rounding.
   std::optional<Precision> passes_as;
+  /// Of an assembled tensor. Empty if none stands out.
+  Ranks wrong_ranks;
 };
 
 /// What the values show of how a run computed.
@@ -119,6 +131,7 @@ struct SidePrecision {
 };
 
 struct DiffReport {
+  /// Against a run of one rank, a run of many is here as the whole that its ranks make.
   Run ref, other;
   Rule rule = Rule::automatic;
   Tolerance tolerance;

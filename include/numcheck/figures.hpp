@@ -93,4 +93,15 @@ struct Figures {
   }
 };
 
+/// Whether nothing in the figures tells two tensors apart.
+inline bool look_alike(const Figures& left, const Figures& right) {
+  const auto same = [&](Number Figures::*figure) {
+    return left.*figure == right.*figure || (!is_known(left.*figure) && !is_known(right.*figure));
+  };
+  return left.nan == right.nan && left.pos_inf == right.pos_inf && left.neg_inf == right.neg_inf &&
+         left.zero == right.zero && same(&Figures::min) && same(&Figures::max) &&
+         same(&Figures::abs_min) && same(&Figures::abs_max) && same(&Figures::mean) &&
+         same(&Figures::l2);
+}
+
 }  // namespace numcheck

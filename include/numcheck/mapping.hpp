@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "numcheck/shape.hpp"
+#include "numcheck/tensor.hpp"
 
 namespace numcheck {
 
@@ -50,6 +50,7 @@ struct MapRule {
   std::string origin;  ///< Its file and line.
   std::string regex;
   std::optional<std::string> ref_name;
+  Sharding sharding;  ///< Joins the ranks' tensors, before all that follows.
   AxisOrder permute;
   Slice slice;  ///< Of NEW, once permuted.
   Slice ref_slice;

@@ -24,6 +24,9 @@ struct Omission {
   Label batch;
 };
 
+/// How the error starts when filters leave a run empty.
+inline constexpr std::string_view kNoMatch = "the filters match no tensor";
+
 /// The tensors of one dump in execution order, without their values.
 struct Run {
   std::vector<Tensor> tensors;
@@ -42,9 +45,23 @@ struct Run {
   /// Every file that holds or describes tensors, filtered or not. These must never be written.
   std::vector<std::string> inputs;
 
+  /// How many ranks the job had, if the dump says.
+  std::int64_t world_size = 0;
+  /// The same in two processes only if they see the very same files.
+  std::uint64_t fingerprint = 0;
+
   /// Whether every tensor is known to be in its place.
   [[nodiscard]] bool order_certain() const;
 };
+
+bool has_many_ranks(const Run& run);
+
+/// In rising order.
+using Ranks = std::vector<std::int64_t>;
+/// As in "0-2,5", cut short if there are many ranges.
+std::string to_text(const Ranks& ranks);
+/// As in "rank 2" and "ranks 0-1,3".
+std::string name_ranks(const Ranks& ranks);
 
 /// How many different files hold `tensors`.
 std::size_t count_files(const std::vector<Tensor>& tensors);

@@ -35,6 +35,8 @@ struct ScanOptions {
   std::vector<Allowance> allowances;
   /// Negative counts from the last axis.
   std::optional<int> batch_axis;
+  /// Globs for the tensors that must be the same on every rank.
+  std::vector<std::string> replicas;
 };
 
 /// One tensor's figures, and what they mean under the options.
@@ -77,6 +79,36 @@ struct LossScale {
   bool keeps_smallest = false;       ///< Whether no nonzero gradient then flushes to zero.
 };
 
+/// One rank's part in a bad value.
+struct RankFigures {
+  /// `undecided` ranks show it first in the same place and alike, as after an all-reduce.
+  enum class State : std::uint8_t { clean, made, received, undecided };
+  std::int64_t rank = 0;
+  State state = State::clean;
+  std::optional<std::size_t> first_abnormal;  ///< A position in Run::tensors.
+  std::vector<Label> bad_batches;
+  /// Those that the rest of the dump leads one to expect.
+  std::vector<std::int64_t> missing_batches;
+};
+
+std::string_view name_of(RankFigures::State state);
+
+struct ReplicaCheck {
+  /// The first tensor that is not the same everywhere.
+  struct Mismatch {
+    std::size_t tensor = 0;  ///< A position in Run::tensors.
+    /// The largest set that agrees, and the rest.
+    Ranks agreeing, others;
+    /// Of the first of the others from those that agree, where values of one shape were compared.
+    Number max_abs = kUnknown;
+    std::optional<std::uint64_t> worst;
+
+    [[nodiscard]] bool has_majority() const { return agreeing.size() > others.size(); }
+  };
+  std::size_t compared = 0, differing = 0;
+  std::optional<Mismatch> first;
+};
+
 struct ScanReport {
   /// Holds only the tensors that were read. Its errors and notes include the scan's own.
   Run run;
@@ -90,7 +122,13 @@ struct ScanReport {
   std::optional<DType> fits;
   std::optional<LossScale> loss_scale;
   std::size_t abnormal = 0;
+  /// Empty unless the job had several.
+  std::vector<RankFigures> ranks;
+  Ranks missing_ranks;
+  std::optional<ReplicaCheck> replicas;
 
+  [[nodiscard]] bool has_findings() const { return abnormal > 0 || (replicas && replicas->first); }
+  [[nodiscard]] Ranks ranks_that(RankFigures::State state) const;
   [[nodiscard]] bool complete() const {
     return !stopped_early && !run.filtered && run.errors.empty();
   }
@@ -99,6 +137,7 @@ struct ScanReport {
 /// Makes `open` scan small files as it lists them, unless some might then be read for nothing.
 void scan_while_listing(OpenOptions& open, const ScanOptions& options, const Compute& compute);
 
+/// In a cluster whose processes see different files, only the first gets a report of them all.
 ScanReport scan(Run run, const ScanOptions& options, const Compute& compute);
 
 }  // namespace numcheck

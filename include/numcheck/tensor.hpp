@@ -26,6 +26,24 @@ constexpr bool is_incoming(Role role) { return role == Role::input || role == Ro
 /// A batch or a rank, which a dump need not give.
 using Label = std::optional<std::int64_t>;
 
+/// How the ranks' tensors of one name make up the whole.
+struct Sharding {
+  enum class Kind : std::uint8_t { unknown, concat, sum, replica };
+  Kind kind = Kind::unknown;
+  /// For concat. Negative counts from the last.
+  std::int8_t axis = 0;
+  /// Each shard holds a piece of this many parts of the axis, as of a fused q, k and v.
+  std::uint8_t parts = 1;
+  /// In the last part the ranks come in reverse, as under context parallelism.
+  bool zigzag = false;
+
+  bool operator==(const Sharding&) const = default;
+};
+
+std::string_view name_of(Sharding::Kind kind);
+/// Reads an axis, "sum" or "replica". Throws Error otherwise.
+Sharding parse_sharding(std::string_view text);
+
 struct FilePath {
   std::string path;      ///< As it is opened and reported.
   std::string relative;  ///< Below the run's folder.
@@ -55,6 +73,8 @@ struct Tensor {
   std::uint8_t hint_size = 0;
   /// Tensors with the same nonzero tie could have come in any order.
   std::uint32_t tie = 0;
+  /// What its dump says, if anything.
+  Sharding sharding;
   Shape shape;
 
   // Exactly one of these three is set.

@@ -30,6 +30,8 @@ class Value:
     """A tensor as it was when it was captured, or figures in its place."""
 
     has_values = True
+    # How the ranks' values make up the whole: an axis, "sum" or "replica".
+    shard: int | str | None = None
 
     def __init__(self, dtype: str, shape: list[int]) -> None:
         self.dtype, self.shape = DTYPES[dtype], shape

@@ -127,9 +127,25 @@ class _Borrowed(Value):
         return capture_weight(self._weight, keep_values=True)
 
 
+def _shard_of(tensor: Any) -> int | str | None:
+    """A DTensor's placement, if it is a plain one over all the ranks."""
+    placements = getattr(tensor, "placements", ())
+    if len(placements) != 1 or tensor.device_mesh.size() != torch.distributed.get_world_size():
+        return None
+    [placement] = placements
+    kind = type(placement).__name__
+    if kind == "Shard":
+        return int(placement.dim)
+    if kind == "Partial" and placement.reduce_op == "sum":
+        return "sum"
+    return "replica" if kind == "Replicate" else None
+
+
 def _capture(tensor: torch.Tensor, keep_values: bool, checked: bool) -> Value:
-    tensor = _plain(tensor)
-    return _Copy(tensor, checked) if keep_values or tensor.numel() == 0 else _Figures(tensor)
+    local = _plain(tensor)
+    value = _Copy(local, checked) if keep_values or local.numel() == 0 else _Figures(local)
+    value.shard = _shard_of(tensor)
+    return value
 
 
 def capture(tensor: torch.Tensor, keep_values: bool) -> Value:

@@ -18,9 +18,13 @@ def _stem(rank: int | None) -> str:
     return "numcheck" if rank is None else f"numcheck_rank{rank}"
 
 
+def _world_size() -> int | None:
+    return int(os.environ["WORLD_SIZE"]) if os.environ.get("WORLD_SIZE", "").isdigit() else None
+
+
 def _earlier_files(folder: Path, rank: int | None) -> list[Path]:
     """Those of this rank, and for the first also those that no rank of this job will claim."""
-    world = int(os.environ["WORLD_SIZE"]) if os.environ.get("WORLD_SIZE", "").isdigit() else None
+    world = _world_size()
     files: list[Path] = []
     for path in folder.glob("numcheck*"):
         match = re.fullmatch(r"numcheck(?:_rank(\d+))?(\.jsonl)?", path.name)
@@ -98,7 +102,7 @@ class Writer:
         if not self._begun:
             self._folder.mkdir(parents=True, exist_ok=True)
             # Exclusive, since another run may have begun in this folder meanwhile.
-            self._list([{"numcheck_manifest": 1}], "xb")
+            self._list([{"numcheck_manifest": 1, "world_size": _world_size()}], "xb")
             self._begun = True
         lines: list[dict[str, Any]] = []
         for frame in frames:
@@ -117,6 +121,8 @@ class Writer:
         if item.allowed:
             line["allow"] = True
         value = item.value
+        if value.shard is not None:
+            line["shard"] = value.shard
         if value.has_values:
             return line | {"file": file, "key": item.name}
         return line | {"dtype": value.dtype, "shape": value.shape, "stats": value.stats()}

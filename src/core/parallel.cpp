@@ -1,13 +1,16 @@
 #include "numcheck/parallel.hpp"
 
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <fstream>
 #include <mutex>
 #include <new>
 
+#include "numcheck/cluster.hpp"
 #include "numcheck/compute.hpp"
 
 namespace numcheck {
@@ -50,6 +53,12 @@ int default_threads() {
     if (!group.starts_with('/')) break;
   }
   return static_cast<int>(cores);
+}
+
+std::string host_name() {
+  std::array<char, 256> name = {};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
 }
 
 void parallel_for(std::size_t count, int threads, FunctionRef<void(std::size_t)> work) {

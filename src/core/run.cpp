@@ -2,6 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
+
+#include "numcheck/error.hpp"
+#include "numcheck/text.hpp"
 
 namespace numcheck {
 namespace {
@@ -26,6 +30,45 @@ std::optional<Role> parse_role(std::string_view text) { return look_up<Role>(kRo
 
 std::string_view name_of(Order order) { return kOrders[static_cast<std::size_t>(order)]; }
 std::optional<Order> parse_order(std::string_view text) { return look_up<Order>(kOrders, text); }
+
+std::string_view name_of(Sharding::Kind kind) {
+  constexpr std::array<std::string_view, 4> kKinds = {"", "concat", "sum", "replica"};
+  return kKinds[static_cast<std::size_t>(kind)];
+}
+
+Sharding parse_sharding(std::string_view text) {
+  if (text == "sum") return {Sharding::Kind::sum};
+  if (text == "replica") return {Sharding::Kind::replica};
+  const bool negative = text.starts_with('-');
+  const auto axis = parse_natural(text.substr(negative ? 1 : 0));
+  if (!axis || *axis >= std::int64_t{kMaxRank})
+    throw Error(R"(shard takes an axis, "sum" or "replica")");
+  return {Sharding::Kind::concat, static_cast<std::int8_t>(negative ? -*axis : *axis)};
+}
+
+std::string to_text(const Ranks& ranks) {
+  constexpr std::size_t kMostRanges = 8;
+  std::string text;
+  for (std::size_t i = 0, ranges = 0; i < ranks.size(); ++i) {
+    if (++ranges > kMostRanges) return fmt::format("{} and {} more", text, ranks.size() - i);
+    const std::size_t first = i;
+    while (i + 1 < ranks.size() && ranks[i + 1] - 1 == ranks[i]) ++i;
+    text += fmt::format("{}{}", first > 0 ? "," : "", ranks[first]);
+    if (i > first) text += fmt::format("-{}", ranks[i]);
+  }
+  return text;
+}
+
+std::string name_ranks(const Ranks& ranks) {
+  return (ranks.size() == 1 ? "rank " : "ranks ") + to_text(ranks);
+}
+
+bool has_many_ranks(const Run& run) {
+  Label seen;
+  return std::ranges::any_of(run.tensors, [&](const Tensor& tensor) {
+    return tensor.rank && std::exchange(seen, tensor.rank).value_or(*tensor.rank) != tensor.rank;
+  });
+}
 
 bool Run::order_certain() const {
   return order_trusted && std::ranges::none_of(tensors, &Tensor::place_guessed);

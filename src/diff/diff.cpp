@@ -6,13 +6,16 @@
 
 #include <fmt/format.h>
 
+#include "numcheck/error.hpp"
 #include "numcheck/parallel.hpp"
 #include "numcheck/text.hpp"
 #include "src/diff/diagnosis/diagnose.hpp"
 #include "src/diff/first.hpp"
 #include "src/diff/precision.hpp"
 #include "src/diff/rounding.hpp"
+#include "src/diff/shards/gather.hpp"
 #include "src/diff/suggest.hpp"
+#include "src/engine/hosts.hpp"
 
 namespace numcheck {
 namespace {
@@ -30,7 +33,8 @@ class Differ {
         noise_run_(noise),
         options_(options),
         compute_(compute),
-        pairing_(pair_runs(report.ref, report.other, options)),
+        shards_(report, options),
+        pairing_(pair_and_assemble()),
         judging_{pairing_.follows_other ? report.other : report.ref,
                  pairing_.follows_other ? &Match::other : &Match::ref, pairing_.matches,
                  options.rule} {}
@@ -51,6 +55,12 @@ class Differ {
   }
 
  private:
+  Pairing pair_and_assemble() {
+    Pairing pairing = pair_runs(report_.ref, report_.other, options_);
+    shards_.assemble(pairing, compute_);
+    return pairing;
+  }
+
   void report_unpaired() {
     report_.suggested_flags = suggest_flags(report_.ref, report_.other, pairing_, options_);
     report_.filtered = report_.filtered || pairing_.filtered;
@@ -214,6 +224,7 @@ class Differ {
       if (pair.reason == Reason::tolerance && !pair.by_figures && !is_complex(job.ref.dtype))
         pair.worst = find_worst_violation(job).value_or(*pair.worst);
       diagnose({job, evidence, pair, std::min(rounding, 0.3), noise, judging_.compute}, divergence);
+      divergence.wrong_ranks = shards_.blame(evidence.match, pair);
     } catch (const std::exception& failure) {
       report_.errors.push_back({other.file->path, other.name, explain(failure), other.batch});
     }
@@ -228,6 +239,7 @@ class Differ {
         continue;
       }
       Pair& pair = report_.pairs[i];
+      pair.assembled = shards_.assembled(evidence_[i].match);
       if (evidence_[i].within_tolerance || !evidence_[i].holds_floats ||
           options_.rule == Rule::exact)
         pair.allowed.reset();
@@ -270,6 +282,7 @@ class Differ {
   const std::optional<Run>& noise_run_;
   const DiffOptions& options_;
   const Compute& compute_;
+  Shards shards_;
   Pairing pairing_;
   Judging judging_;
   std::vector<PairEvidence> evidence_, noise_;
@@ -288,6 +301,12 @@ void take_omissions(Run& run, std::string_view side, DiffReport& report) {
 
 DiffReport diff(Run ref, Run other, std::optional<Run> noise, const DiffOptions& options,
                 const Compute& compute) {
+  for (const Run* run : {&ref, &other, noise ? &*noise : &ref}) {
+    if (compute.cluster != nullptr && !all_see_the_same(*run, *compute.cluster)) {
+      throw Error(
+          "--mpi: the processes see different files; diff needs both runs on a shared file system");
+    }
+  }
   DiffReport report{.ref = std::move(ref),
                     .other = std::move(other),
                     .rule = options.rule,

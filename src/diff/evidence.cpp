@@ -11,10 +11,6 @@
 namespace numcheck {
 namespace {
 
-View view_of(const Tensor& tensor) {
-  return {tensor.source, tensor.dtype.value_or(DType::f64), tensor.shape};
-}
-
 double ratio(Number part, Number whole) {
   return part == 0 ? 0 : static_cast<double>(part / whole);
 }
@@ -46,11 +42,6 @@ void read_differences(const CompareJob& job, const Differences& found, PairEvide
   pair.verdict = found.identical() ? Verdict::identical : Verdict::close;
   if (found.mask_mismatches > 0) pair.reason = Reason::mask;
   if (found.non_finite_mismatches > 0) pair.reason = Reason::non_finite;
-}
-
-bool can_be_compared(const CompareJob& job) {
-  return job.ref.shape == job.other.shape &&
-         is_complex(job.ref.dtype) == is_complex(job.other.dtype);
 }
 
 class Gatherer {
@@ -172,6 +163,11 @@ void apply_rule(const MapRule& rule, CompareJob& job) {
 }
 
 }  // namespace
+
+bool can_be_compared(const CompareJob& job) {
+  return job.ref.shape == job.other.shape &&
+         is_complex(job.ref.dtype) == is_complex(job.other.dtype);
+}
 
 CompareJob make_job(const Tensor& ref, const Tensor& other, const MapRule* rule,
                     const DiffOptions& options) {

@@ -40,6 +40,8 @@ struct PairEvidence {
 CompareJob make_job(const Tensor& ref, const Tensor& other, const MapRule* rule,
                     const DiffOptions& options);
 
+bool can_be_compared(const CompareJob& job);
+
 std::vector<PairEvidence> gather_evidence(const Run& ref, const Run& other,
                                           std::span<const Match> matches,
                                           const DiffOptions& options, const Compute& compute);

@@ -64,13 +64,24 @@ void set_key(MapRule& rule, std::string_view key, const toml::node& value) {
     rule.permute = to_permutation(value);
   } else if (key == "slice" || key == "ref_slice") {
     (key == "slice" ? rule.slice : rule.ref_slice) = parse_slice(to_text(value));
+  } else if (key == "shard") {
+    const auto axis = value.value_exact<std::int64_t>();
+    const Sharding given =
+        parse_sharding(axis ? std::to_string(*axis) : value.value_or(std::string()));
+    rule.sharding = {given.kind, given.axis, rule.sharding.parts};
+  } else if (key == "shard_parts") {
+    const std::int64_t parts = value.value_exact<std::int64_t>().value_or(0);
+    if (parts < 1 || parts > 255) throw Error("it takes a whole number from 1 to 255");
+    rule.sharding.parts = static_cast<std::uint8_t>(parts);
   } else if (key == "scale") {
     rule.scale = to_number(value, true);
   } else if (key == "rtol" || key == "atol") {
     if (!rule.tolerance) rule.tolerance.emplace();
     (key == "rtol" ? rule.tolerance->rtol : rule.tolerance->atol) = to_number(value, false);
   } else {
-    throw Error("it is not one of new, ref, permute, slice, ref_slice, scale, rtol and atol");
+    throw Error(
+        "it is not one of new, ref, shard, shard_parts, permute, slice, ref_slice, scale, rtol and "
+        "atol");
   }
 }
 
@@ -92,6 +103,8 @@ MapRule read_rule(const toml::table& table, const std::string& path) {
   }
   at_line(line, "", [&] {
     if (rule.regex.empty()) throw Error("the rule needs new = 'REGEX'");
+    if (rule.sharding.parts > 1 && rule.sharding.kind != Sharding::Kind::concat)
+      throw Error("shard_parts needs shard = AXIS");
     check_regex(rule.regex, rule.ref_name.value_or(""));
   });
   return rule;

@@ -13,6 +13,11 @@ std::string_view pick(Enum value, Names... names) {
 
 }  // namespace
 
+std::string_view name_of(Assembled::Basis basis) {
+  constexpr std::array<std::string_view, 3> kBases = {"map", "metadata", "inferred"};
+  return kBases[static_cast<std::size_t>(basis)];
+}
+
 std::string_view name_of(Rule rule) { return pick(rule, "auto", "noise", "tolerance", "exact"); }
 
 std::string_view name_of(Precision precision) {

@@ -95,6 +95,11 @@ class Pairer {
     }
     for (std::size_t r = 0; r < used.size() && !other_.tensors.empty(); ++r) {
       if (used[r]) continue;
+      if (r >= renames.size() &&
+          mapping.rules[r - renames.size()].sharding.kind != Sharding::Kind::unknown) {
+        pairing_.idle_shard_rules.push_back(&mapping.rules[r - renames.size()]);
+        continue;
+      }
       pairing_.notes.push_back(
           r < renames.size()
               ? fmt::format("the map of '{}' matches no name in NEW", mapping.renames[r].regex)

@@ -19,6 +19,8 @@ struct Pairing {
   bool follows_other = false;
   std::vector<std::size_t> only_in_ref, only_in_new;
   bool filtered = false;
+  /// The rules with a sharding that match no name.
+  std::vector<const MapRule*> idle_shard_rules;
   std::vector<Omission> errors;
   std::vector<std::string> notes;
 };

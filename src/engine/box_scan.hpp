@@ -22,6 +22,8 @@ struct ScanPartial {
   [[nodiscard]] Figures to_figures(DType type, bool fits) const;
 };
 
+void carry(auto& wire, ScanPartial& partial) { wire(partial.stats, partial.samples); }
+
 /// Scans boxes of one tensor as its Reader lends them.
 class BoxScan {
  public:

@@ -24,6 +24,10 @@ struct Compared {
   void merge(const Compared& next);
 };
 
+void carry(auto& wire, Compared& compared) {
+  wire(compared.differences, compared.ref_error, compared.other_error);
+}
+
 std::vector<Compared> compare(std::span<const CompareJob> jobs, const Compute& compute);
 
 }  // namespace numcheck

@@ -4,6 +4,7 @@
 #include <optional>
 #include <utility>
 
+#include "numcheck/error.hpp"
 #include "numcheck/tensor.hpp"
 #include "src/kernels/stats.hpp"
 
@@ -31,6 +32,29 @@ class ScannedSource final : public Source {
   DType dtype_;
   std::optional<DType> fits_;
   Stats stats_;
+};
+
+/// Values on another host's disk, which that host has scanned.
+class ElsewhereSource final : public Source {
+ public:
+  ElsewhereSource(std::size_t axes, Figures figures) : axes_(axes), figures_(std::move(figures)) {}
+
+  [[nodiscard]] Storage storage() const override {
+    return {.order = c_order(axes_), .sequential = true};
+  }
+  [[nodiscard]] std::unique_ptr<Reader> open() const override {
+    throw Error("its values are on another host");
+  }
+
+  /// Null unless `tensor` has such a source.
+  static const Figures* figures_of(const Tensor& tensor) {
+    const auto* source = dynamic_cast<const ElsewhereSource*>(tensor.source.get());
+    return source == nullptr ? nullptr : &source->figures_;
+  }
+
+ private:
+  std::size_t axes_;
+  Figures figures_;
 };
 
 }  // namespace numcheck

@@ -12,6 +12,8 @@
 #include <variant>
 #include <vector>
 
+#include "numcheck/cluster.hpp"
+#include "src/engine/wire.hpp"
 #include "src/engine/workers.hpp"
 
 namespace numcheck {
@@ -46,7 +48,12 @@ class Schedule {
     const auto deliver = [&](std::uint64_t item, Outcome<Partial>&& outcome) {
       schedule.deliver(item, std::move(outcome));
     };
-    Workers<Partial>{run_item, is_wanted, deliver}.work(0, schedule.starts_.back(), compute);
+    const Workers<Partial> workers{run_item, is_wanted, deliver};
+    if (compute.cluster == nullptr) {
+      workers.work(0, schedule.starts_.back(), compute);
+    } else {
+      for (std::uint64_t item = 0; is_wanted(item);) item = schedule.share_round(item, workers);
+    }
     return schedule.wanted_;
   }
 
@@ -62,6 +69,52 @@ class Schedule {
 
   [[nodiscard]] std::size_t job_of(std::uint64_t item) const {
     return std::ranges::upper_bound(starts_, item) - starts_.begin() - 1;
+  }
+
+  /// Opening a file takes about as long as reading this much.
+  [[nodiscard]] std::uint64_t cost_of(std::uint64_t item) const {
+    constexpr std::uint64_t kOpening = 64 << 10;
+    const JobSize& size = jobs_[job_of(item)];
+    return size.bytes / size.pieces + kOpening;
+  }
+
+  /// Divides some pieces among the processes by bytes, and then delivers all of them in each.
+  /// Rounds bound the results in flight, and what is read past a stop. Returns where it ended.
+  std::uint64_t share_round(std::uint64_t begin, Workers<Partial> workers) {
+    constexpr std::uint64_t kMostPieces = 1 << 17;
+    constexpr std::uint64_t kBytesEach = std::uint64_t{16} << 30;
+    Cluster& cluster = *compute_.cluster;
+    const auto processes = static_cast<std::uint64_t>(cluster.size());
+    std::vector<std::uint64_t> before = {0};
+    while (begin + before.size() <= starts_.back() && before.size() <= kMostPieces &&
+           before.back() < processes * kBytesEach) {
+      before.push_back(before.back() + cost_of(begin + before.size() - 1));
+    }
+    const auto start_of = [&](std::uint64_t process) -> std::uint64_t {
+      return begin + (std::ranges::lower_bound(before, before.back() * process / processes) -
+                      before.begin());
+    };
+    const std::uint64_t first = start_of(cluster.rank());
+    std::vector<Outcome<Partial>> own(start_of(cluster.rank() + 1) - first);
+    const auto keep = [&](std::uint64_t item, Outcome<Partial>&& outcome) {
+      own[item - first] = std::move(outcome);
+    };
+    const auto all = [](std::uint64_t /*item*/) { return true; };
+    Workers<Partial>{workers.run, all, keep}.work(first, first + own.size(), compute_);
+
+    Packer packer;
+    for (Outcome<Partial>& outcome : own) carry_outcome(packer, outcome);
+    std::uint64_t item = begin;
+    for (const std::string& packed : cluster.exchange(packer.packed())) {
+      for (Unpacker unpacker(packed); !unpacker.at_end(); ++item) {
+        Outcome<Partial> outcome;
+        carry_outcome(unpacker, outcome);
+        if (workers.is_wanted(item)) deliver(item, std::move(outcome));
+      }
+    }
+    if (item != start_of(processes))
+      throw Error("the processes divided the work differently; give each the same flags");
+    return item;
   }
 
   void deliver(std::uint64_t item, std::optional<Outcome<Partial>> outcome) {

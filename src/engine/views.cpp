@@ -142,6 +142,10 @@ View View::reshaped(const Shape& to) const {
           to};
 }
 
+View view_of(const Tensor& tensor) {
+  return {tensor.source, tensor.dtype.value_or(DType::f64), tensor.shape};
+}
+
 Shape without_unit_axes(Shape shape) {
   std::erase(shape, 1);
   return shape;

@@ -2,8 +2,7 @@
 
 #include <memory>
 
-#include "numcheck/dtype.hpp"
-#include "numcheck/source.hpp"
+#include "numcheck/tensor.hpp"
 
 namespace numcheck {
 
@@ -18,6 +17,8 @@ struct View {
   /// `to` must differ from the shape only by axes of length 1, unless the shape has one axis.
   [[nodiscard]] View reshaped(const Shape& to) const;
 };
+
+View view_of(const Tensor& tensor);
 
 Shape without_unit_axes(Shape shape);
 

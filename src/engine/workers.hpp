@@ -18,6 +18,14 @@ namespace numcheck {
 template <class Partial>
 using Outcome = std::variant<Partial, std::string>;
 
+template <class Partial>
+void carry_outcome(auto& wire, Outcome<Partial>& outcome) {
+  bool failed = std::holds_alternative<std::string>(outcome);
+  wire(failed);
+  if (failed && outcome.index() == 0) outcome = std::string();
+  std::visit(wire, outcome);
+}
+
 /// Works through numbered items, roughly in order, on all threads and on the GPU if there is one.
 template <class Partial>
 struct Workers {

@@ -138,20 +138,6 @@ Cause find_cause(const Evidence& evidence, const Culprit& culprit) {
   return tensor.role == Role::input ? Cause::input : Cause::unknown;
 }
 
-std::vector<std::size_t> find_history(const Evidence& evidence, std::size_t culprit) {
-  constexpr std::size_t kBatchesShown = 6;
-  const Tensor& tensor = evidence.run.tensors[culprit];
-  std::vector<std::size_t> history;
-  for (std::size_t i = culprit; i-- > 0 && history.size() < kBatchesShown;) {
-    const Tensor& other = evidence.run.tensors[i];
-    if (other.batch && other.batch != tensor.batch && other.rank == tensor.rank &&
-        other.call == tensor.call && other.name == tensor.name && !other.error) {
-      history.insert(history.begin(), i);
-    }
-  }
-  return history;
-}
-
 /// Layers that run beside a sibling, not after it, and so stay clean when the sibling is bad.
 bool is_parallel_branch(std::string_view layer) {
   constexpr std::array<std::string_view, 18> kBranches = {"k",
@@ -184,10 +170,7 @@ std::string_view name_of(Cause cause) {
   return kNames[static_cast<std::size_t>(cause)];
 }
 
-std::optional<Answer> find_culprit(const Evidence& evidence) {
-  const auto found = std::ranges::find_if(evidence.checked, &Checked::abnormal);
-  if (found == evidence.checked.end()) return std::nullopt;
-  const auto first = static_cast<std::size_t>(found - evidence.checked.begin());
+Answer find_culprit(const Evidence& evidence, std::size_t first) {
   const std::vector<Tensor>& tensors = evidence.run.tensors;
 
   const std::vector<std::size_t> candidates = find_candidates(evidence, first);
@@ -204,8 +187,21 @@ std::optional<Answer> find_culprit(const Evidence& evidence) {
   }
   answer.culprit.previous = find_previous(evidence, answer.culprit.tensor);
   answer.culprit.cause = find_cause(evidence, answer.culprit);
-  answer.culprit.history = find_history(evidence, answer.culprit.tensor);
   return answer;
+}
+
+std::vector<std::size_t> find_history(const Evidence& evidence, std::size_t culprit) {
+  constexpr std::size_t kBatchesShown = 6;
+  const Tensor& tensor = evidence.run.tensors[culprit];
+  std::vector<std::size_t> history;
+  for (std::size_t i = culprit; i-- > 0 && history.size() < kBatchesShown;) {
+    const Tensor& other = evidence.run.tensors[i];
+    if (other.batch && other.batch != tensor.batch && other.rank == tensor.rank &&
+        other.call == tensor.call && other.name == tensor.name && !other.error) {
+      history.insert(history.begin(), i);
+    }
+  }
+  return history;
 }
 
 std::string doubt_about(const Evidence& evidence, const Culprit& culprit) {

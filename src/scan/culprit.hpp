@@ -21,8 +21,12 @@ struct Answer {
   bool certain = false;
 };
 
-/// Picks the first abnormal tensor and says how it came about.
-std::optional<Answer> find_culprit(const Evidence& evidence);
+/// Picks one rank's first abnormal tensor, given the first that it lists, and says how it came
+/// about.
+Answer find_culprit(const Evidence& evidence, std::size_t first);
+
+/// The same tensor in the batches leading up to it.
+std::vector<std::size_t> find_history(const Evidence& evidence, std::size_t culprit);
 
 /// Why a culprit is uncertain although the run's order is trusted.
 std::string doubt_about(const Evidence& evidence, const Culprit& culprit);

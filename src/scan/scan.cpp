@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <utility>
 
+#include "src/engine/hosts.hpp"
 #include "src/engine/measure.hpp"
-#include "src/scan/culprit.hpp"
 #include "src/scan/judge.hpp"
 #include "src/scan/notes.hpp"
+#include "src/scan/origin.hpp"
+#include "src/scan/ranks.hpp"
+#include "src/scan/replicas.hpp"
 #include "src/scan/summaries.hpp"
 
 namespace numcheck {
@@ -37,6 +40,13 @@ void read_tensors(ScanReport& report, const ScanOptions& options, const Compute&
   std::vector<Tensor>& tensors = report.run.tensors;
   std::optional<Frames> frames;
   if (options.fail_fast) frames.emplace(tensors);
+  // The rank that made the value need not be listed first.
+  const bool whole_batch = options.fail_fast && has_many_ranks(report.run);
+  const auto last_wanted = [&](std::size_t i) -> std::size_t {
+    if (!whole_batch) return frames->of(i).back();
+    return std::ranges::upper_bound(tensors, tensors[i].batch, {}, &Tensor::batch) -
+           tensors.begin() - 1;
+  };
   report.checked.resize(tensors.size());
   const std::size_t wanted = measure(
       tensors, {options.fits, options.batch_axis}, compute,
@@ -46,7 +56,7 @@ void read_tensors(ScanReport& report, const ScanOptions& options, const Compute&
           return std::nullopt;
         }
         report.checked[i] = judge(tensors[i], std::get<Figures>(std::move(outcome)), options);
-        if (frames && report.checked[i].abnormal()) return frames->of(i).back();
+        if (frames && report.checked[i].abnormal()) return last_wanted(i);
         return std::nullopt;
       });
   report.checked.resize(wanted);
@@ -64,14 +74,21 @@ void name_culprit(ScanReport& report) {
   if (report.abnormal == 0) return;
   const Frames frames(report.run.tensors);
   const Evidence evidence{report.run, report.checked, frames};
-  const std::optional<Answer> answer = find_culprit(evidence);
-  report.culprit = answer->culprit;
-  report.order_certain = answer->certain;
-  if (!answer->certain && (report.run.order_trusted || report.run.order_doubt.empty())) {
-    report.run.order_doubt = doubt_about(evidence, answer->culprit);
+  const Origin origin = find_origin(evidence);
+  const Answer& answer = origin.answer;
+  report.culprit = answer.culprit;
+  report.order_certain = answer.certain;
+  if (!answer.certain && (report.run.order_trusted || report.run.order_doubt.empty())) {
+    report.run.order_doubt = doubt_about(evidence, answer.culprit);
   }
-  if (auto warning = overwrite_warning(evidence, answer->culprit)) {
+  if (auto warning = overwrite_warning(evidence, answer.culprit)) {
     report.run.notes.push_back(std::move(*warning));
+  }
+  for (RankFigures& rank : report.ranks) {
+    const auto part = origin.parts.find(rank.rank);
+    if (part == origin.parts.end()) continue;
+    rank.state = part->second.state;
+    rank.first_abnormal = part->second.first_abnormal;
   }
 }
 
@@ -94,6 +111,9 @@ void remove_unread(ScanReport& report) {
   }
   tensors.resize(kept);
   report.checked.resize(kept);
+  for (RankFigures& rank : report.ranks) {
+    if (rank.first_abnormal) rank.first_abnormal = new_place[*rank.first_abnormal];
+  }
   if (!report.culprit) return;
   Culprit& culprit = *report.culprit;
   culprit.tensor = new_place[culprit.tensor];
@@ -108,19 +128,26 @@ void scan_while_listing(OpenOptions& open, const ScanOptions& options, const Com
   const bool reads_all = selection.include.empty() && selection.exclude.empty() &&
                          selection.batches.empty() && selection.ranks.empty() &&
                          !options.fail_fast && !options.abort_after_batch;
-  if (!reads_all || options.batch_axis || compute.gpu) return;
+  if (!reads_all || options.batch_axis || compute.gpu || compute.cluster != nullptr) return;
   open.while_open = [fits = options.fits](DType dtype, const Shape& shape, auto& source) {
     measure_early(dtype, shape, fits, source);
   };
 }
 
 ScanReport scan(Run run, const ScanOptions& options, const Compute& compute) {
+  if (compute.cluster != nullptr && !all_see_the_same(run, *compute.cluster)) {
+    return scan(gather_hosts(run, {options.fits, options.batch_axis}, compute), options,
+                {.threads = compute.threads});
+  }
   ScanReport report{.run = std::move(run), .fits = options.fits};
   report.order_certain = report.run.order_certain();
   if (options.abort_after_batch) abort_after(report, options.abort_after_batch);
   read_tensors(report, options, compute);
+  summarize_ranks(report);
   name_culprit(report);
   remove_unread(report);
+  if (!options.replicas.empty())
+    report.replicas = check_replicas(report, options.replicas, compute);
   report.frames = frames_to_show(report, options);
   report.batches = summarize_batches(report);
   if (options.fits) report.loss_scale = suggest_loss_scale(report, *options.fits);

@@ -48,7 +48,7 @@ def culprit(found):
     return first["batch"], first["layer"], first["role"], first["cause"]
 
 
-def test_sglang_dumper(tmp_path):
+def sglang_dumper_module():
     unused = [
         "zmq",
         *(f"sglang.srt.{name}" for name in ("managers.io_struct", "runtime_context", "utils")),
@@ -59,7 +59,33 @@ def test_sglang_dumper(tmp_path):
         {name: mock.Mock() for name in unused} | {"sglang.srt": None},
     )
     module._plugins.clear()
-    dumper, net = module.dumper, Net()
+    return module
+
+
+def test_sglang_dims_say_how_to_join(tmp_path):
+    module, whole = sglang_dumper_module(), torch.randn(8, 6)
+    ways = {
+        "t h[tp]": whole.chunk(2, 1),
+        "t[cp:zigzag] h": (whole[[0, 1, 6, 7]], whole[2:6]),
+        "t h[tp:partial]": (whole / 4, whole * 0.75),
+        "t h # tp:replicated": (whole, whole),
+    }
+    for side, ranks in (("ref", [0]), ("new", [0, 1])):
+        module.dumper.configure(
+            enable=True, dir=str(tmp_path), exp_name=side, enable_output_console=False
+        )
+        for rank in ranks:
+            with mock.patch.object(module, "_get_rank", return_value=rank):
+                for i, (dims, shards) in enumerate(ways.items()):
+                    module.dumper.dump(f"x{i}", whole if side == "ref" else shards[rank], dims=dims)
+    pairs = diff(tmp_path / "ref", tmp_path / "new")["pairs"]
+    assert [(pair["shards"]["how"], pair["shards"]["basis"]) for pair in pairs] == [
+        (how, "metadata") for how in ("concat", "concat", "sum", "replica")
+    ]
+
+
+def test_sglang_dumper(tmp_path):
+    dumper, net = sglang_dumper_module().dumper, Net()
     dumper.configure(
         enable=True,
         dir=str(tmp_path),

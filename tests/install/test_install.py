@@ -38,7 +38,17 @@ def work(tmp_path):
 def wheels(tmp_path_factory):
     """What pip builds from the last commit's git URL, and the same with its libraries bundled."""
     built, bundled = (tmp_path_factory.mktemp(name) for name in ("built", "bundled"))
-    call(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", built, f"git+file://{ROOT}")
+    call(
+        sys.executable,
+        "-m",
+        "pip",
+        "wheel",
+        "--config-settings=setup-args=-Dmpi=disabled",
+        "--no-deps",
+        "-w",
+        built,
+        f"git+file://{ROOT}",
+    )
     [wheel] = built.iterdir()
     call(sys.executable, "-m", "auditwheel", "repair", "-w", bundled, wheel)
     return {"git": wheel, "wheel": next(bundled.iterdir())}

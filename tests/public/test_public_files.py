@@ -10,7 +10,7 @@ from pathlib import Path
 import h5py
 import pytest
 
-from tests.support import scan
+from tests.support import flight, scan
 
 FOLDER = Path(os.environ["NUMCHECK_PUBLIC_FILES"])
 EXPECTED = json.loads((FOLDER / "expected.json").read_text())
@@ -40,3 +40,23 @@ def test_figures(name):
         assert figures(own) == figures(EXPECTED[name])
     else:
         assert found["tensors"] or found["errors"]
+
+
+FLIGHT = {
+    "healthy": None,
+    "healthy_all_ops": None,
+    "skipped_collective": "missing",
+    "size_mismatch": "size",
+    "dtype_mismatch": "dtype",
+}
+
+
+@pytest.mark.parametrize("case", FLIGHT)
+@pytest.mark.parametrize("encoding", ["pickle", "json"])
+def test_flight_recorder_dumps_beside_that_folder(case, encoding):
+    folder = FOLDER.parent / "flight" / case / encoding
+    if not folder.exists():
+        pytest.skip("they are not there")
+    findings = flight(folder, status=None)["findings"]
+    expected = [(3, FLIGHT[case], [2])] if FLIGHT[case] else []
+    assert [(f["sequence"], f["kind"], f["culprits"]) for f in findings] == expected

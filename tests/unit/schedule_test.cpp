@@ -18,6 +18,8 @@ struct Trail {
   }
 };
 
+void carry(auto& wire, Trail& trail) { wire(trail.pieces); }
+
 }  // namespace
 
 TEST_CASE("pieces merge in order, and a failure stays with its job") {

@@ -1,0 +1,154 @@
+#include <algorithm>
+#include <set>
+#include <unordered_map>
+
+#include "formats/flight/rank_dump.hpp"
+#include "formats/walk.hpp"
+#include "numcheck/text.hpp"
+
+namespace numcheck::flight {
+namespace {
+
+/// A larger number in a name is not a rank.
+constexpr std::int64_t kLargestWorld = 1 << 20;
+
+struct Candidate {
+  std::string path, prefix;
+  Label rank;
+  Encoding encoding = Encoding::neither;
+  std::string error;
+};
+
+/// The rank is only in the name, at its end.
+Candidate consider(const DumpFile& file) {
+  Candidate candidate{.path = file.path->path, .error = file.error};
+  std::string_view name = base_name(candidate.path);
+  for (const std::string_view extension : {".json", ".pkl", ".pickle"}) {
+    if (name.ends_with(extension)) name.remove_suffix(extension.size());
+  }
+  const std::size_t digits = name.find_last_not_of("0123456789") + 1;
+  candidate.prefix = name.substr(0, digits);
+  candidate.rank = parse_natural(name.substr(digits));
+  if (candidate.rank >= kLargestWorld) candidate.rank.reset();
+  try {
+    if (candidate.rank && candidate.error.empty()) candidate.encoding = encoding_of(candidate.path);
+  } catch (const Error& failure) {
+    candidate.error = failure.what();
+  }
+  return candidate;
+}
+
+class JobBuilder {
+ public:
+  Job build(const std::vector<std::string>& paths, int threads) {
+    Dump dump{.threads = threads};
+    walk(paths, dump);
+    job_.errors = std::move(dump.run.errors);
+    job_.skipped = std::move(dump.run.skipped);
+    std::vector<Candidate> all(dump.files.size());
+    parallel_for(all.size(), threads, [&](std::size_t i) { all[i] = consider(dump.files[i]); });
+    std::vector<Candidate> chosen = choose(std::move(all));
+    // In waves, since a file's own tables are larger than what is kept of it.
+    const auto wave = 8 * static_cast<std::size_t>(threads);
+    for (std::size_t start = 0; start < chosen.size(); start += wave) {
+      std::vector<RankDump> files(std::min(wave, chosen.size() - start));
+      parallel_for(files.size(), threads,
+                   [&](std::size_t i) { files[i] = read(chosen[start + i]); });
+      for (std::size_t i = 0; i < files.size(); ++i) add(chosen[start + i], std::move(files[i]));
+    }
+    for (std::int64_t rank = 0; rank <= last_rank_; ++rank) job_.world.push_back(rank);
+    if (chosen.empty() && job_.errors.empty()) {
+      job_.errors.push_back({.file = paths.front(),
+                             .reason = "no Flight Recorder dumps found; their names end in the "
+                                       "rank, as in comm_lib_trace_rank_0"});
+    }
+    return std::move(job_);
+  }
+
+ private:
+  std::vector<Candidate> choose(std::vector<Candidate> all) {
+    std::set<std::string> prefixes;
+    for (const Candidate& file : all) {
+      if (file.encoding != Encoding::neither) prefixes.insert(file.prefix);
+    }
+    // A pickle is preferred to the same rank's JSON, which has no stacks.
+    std::ranges::stable_sort(
+        all, {}, [](const Candidate& file) { return std::pair(file.rank, file.encoding); });
+    std::vector<Candidate> chosen;
+    for (Candidate& file : all) {
+      if (!file.rank || (file.error.empty() && !prefixes.contains(file.prefix))) {
+        job_.skipped.push_back(
+            {.file = file.path,
+             .reason = file.rank ? "not a Flight Recorder dump" : "its name ends in no rank"});
+        continue;
+      }
+      job_.inputs.push_back(file.path);
+      if (chosen.empty() || chosen.back().rank != file.rank) {
+        chosen.push_back(std::move(file));
+      } else if (chosen.back().encoding != file.encoding) {
+        job_.skipped.push_back(
+            {.file = file.path, .reason = "that rank is read from " + chosen.back().path});
+      } else {
+        job_.errors.push_back(
+            {.file = file.path,
+             .reason = fmt::format("{} is of the same rank; give the dumps of one job",
+                                   chosen.back().path)});
+      }
+    }
+    return chosen;
+  }
+
+  static RankDump read(Candidate& file) {
+    try {
+      if (file.error.empty() && file.encoding == Encoding::neither) {
+        throw Error(
+            "it is empty or not a Flight Recorder dump; its rank may have died while writing it");
+      }
+      if (file.error.empty()) return read_dump(file.path);
+    } catch (const std::exception& failure) {
+      file.error = explain(failure);
+    }
+    return {};
+  }
+
+  void add(const Candidate& file, RankDump dump) {
+    last_rank_ = std::max(last_rank_, *file.rank);
+    if (!file.error.empty()) {
+      job_.errors.push_back({.file = file.path, .reason = file.error});
+      return job_.unreadable.push_back(*file.rank);
+    }
+    for (const std::int64_t rank : dump.known_ranks) {
+      if (rank < kLargestWorld) last_rank_ = std::max(last_rank_, rank);
+    }
+    std::vector<std::uint32_t> groups, calls;
+    for (Group& group : dump.groups) {
+      // A split gives one name to several groups.
+      const auto known = groups_.try_emplace({group.name, group.members}, job_.groups.size());
+      if (known.second) job_.groups.push_back(std::move(group));
+      groups.push_back(known.first->second);
+    }
+    for (Call& call : dump.calls) {
+      const auto known = calls_.try_emplace(key_of(call), job_.calls.size());
+      if (known.second) job_.calls.push_back(std::move(call));
+      calls.push_back(known.first->second);
+    }
+    for (Entry& entry : dump.entries) {
+      entry.group = groups[entry.group];
+      entry.call = calls[entry.call];
+    }
+    job_.traces[*file.rank] = {file.path, std::move(dump.entries)};
+  }
+
+  Job job_;
+  std::int64_t last_rank_ = -1;
+  std::map<std::pair<std::string, Ranks>, std::uint32_t> groups_;
+  std::unordered_map<std::string, std::uint32_t> calls_;
+};
+
+}  // namespace
+
+Job open_job(const std::vector<std::string>& paths, int threads) {
+  return JobBuilder().build(paths, threads);
+}
+
+}  // namespace numcheck::flight

@@ -1,0 +1,118 @@
+#pragma once
+
+// PyTorch's Flight Recorder: each rank's last collectives and point-to-point calls.
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "numcheck/run.hpp"
+
+namespace numcheck::flight {
+
+/// What was called. Most entries repeat a few of these, so they share them.
+struct Call {
+  /// Without its back end, as in "all_reduce" or "send".
+  std::string op;
+  /// For send and recv, ranks within the group. A recv from anyone has no `from`.
+  Label from, to;
+  /// As in "[3, 4], [5]" and "Float".
+  std::string input_sizes, output_sizes, input_dtypes, output_dtypes;
+  std::uint64_t input_count = 0, output_count = 0;
+
+  [[nodiscard]] bool is_point_to_point() const { return op == "send" || op == "recv"; }
+};
+
+enum class State : std::uint8_t { scheduled, started, completed };
+std::string_view name_of(State state);
+
+struct Entry {
+  std::int64_t record = 0;    ///< Counts the process's entries from 0.
+  std::int64_t sequence = 0;  ///< Counts its group's collectives, or its point-to-point calls.
+  std::int64_t time_ns = 0;
+  std::uint32_t group = 0, call = 0;  ///< Positions in Job::groups and Job::calls.
+  State state = State::scheduled;
+  /// Its back end is done with it. All that gloo tells, since its state never changes.
+  bool retired = false;
+};
+
+struct Trace {
+  std::string file;
+  std::vector<Entry> entries;  ///< The oldest first.
+
+  /// Whether its ring has dropped entries.
+  [[nodiscard]] bool wrapped() const { return !entries.empty() && entries.front().record > 0; }
+};
+
+struct Group {
+  std::string name, description;
+  /// Empty if the dumps do not say.
+  Ranks members;
+};
+
+struct Job {
+  std::map<std::int64_t, Trace> traces;  ///< By rank.
+  std::vector<Group> groups;
+  std::vector<Call> calls;
+  /// Every rank that is known to have been in the job, and those whose file could not be read.
+  Ranks world, unreadable;
+  std::vector<Omission> errors, skipped;
+  std::vector<std::string> inputs;
+};
+
+/// Trouble with a file becomes one of the job's errors.
+Job open_job(const std::vector<std::string>& paths, int threads);
+
+struct StackFrame {
+  std::string name, file;
+  std::int64_t line = 0;
+};
+
+/// The innermost first. Stacks are most of a dump, so they are read only when wanted. Empty if it
+/// has none.
+std::vector<StackFrame> read_stack(const Trace& trace, std::size_t entry);
+
+/// A position in a rank's Trace::entries.
+struct Witness {
+  std::int64_t rank = 0;
+  std::size_t entry = 0;
+};
+
+struct Finding {
+  enum class Kind : std::uint8_t { missing, op, size, dtype, state };
+  /// Ranks that did the same.
+  struct Side {
+    Ranks ranks;
+    std::string did;
+    std::optional<Witness> witness;  ///< Absent for those that made no call.
+  };
+  std::uint32_t group = 0;
+  std::int64_t sequence = 0;
+  std::string op;
+  Kind kind = Kind::missing;
+  /// Empty where the sides are even.
+  Ranks culprits;
+  std::vector<Side> sides;  ///< The largest first.
+  std::string message;
+};
+std::string_view name_of(Finding::Kind kind);
+
+struct Report {
+  /// Its groups' members are filled in where they had to be inferred.
+  Job job;
+  /// At most one for each group or pair of ranks, the earliest cause first.
+  std::vector<Finding> findings;
+  Ranks missing_ranks;
+  std::uint64_t collectives = 0;
+  std::vector<std::string> notes;
+};
+
+Report analyze(Job job);
+
+/// As in "all_reduce [8] Float".
+std::string describe(const Call& call);
+
+}  // namespace numcheck::flight

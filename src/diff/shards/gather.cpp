@@ -1,0 +1,246 @@
+#include "src/diff/shards/gather.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <tuple>
+
+#include <fmt/ranges.h>
+
+#include "numcheck/error.hpp"
+#include "numcheck/text.hpp"
+#include "src/diff/shards/join.hpp"
+
+namespace numcheck {
+namespace {
+
+using Kind = Sharding::Kind;
+using Basis = Assembled::Basis;
+
+/// Below this, a tensor is plainly the one that it is compared with, though it may be wrong.
+constexpr double kResembles = 0.1;
+
+/// 2 if nothing could be compared, which is worse than any two tensors of one size.
+double misfit(const Differences& found) {
+  if (found.compared == 0) return found.identical() ? 0 : 2;
+  return found.dd == 0 ? 0
+                       : static_cast<double>(std::sqrt(found.dd / std::max(found.aa, found.bb)));
+}
+
+auto badness(const Differences& found) {
+  return std::tuple(found.non_finite_mismatches + found.mask_mismatches, found.violates_tolerance,
+                    found.dd, found.masks_differ);
+}
+
+}  // namespace
+
+class Shards::Assembler {
+ public:
+  Assembler(Shards& owner, const Compute& compute) : owner_(owner), compute_(compute) {}
+
+  void add(const Match& match) {
+    Set& set = owner_.sets_[match.*owner_.side_];
+    const bool has_rule = match.rule != nullptr && match.rule->sharding.kind != Kind::unknown;
+    const Tensor& facing = owner_.side_ == &Match::other
+                               ? owner_.report_.ref.tensors[match.ref]
+                               : owner_.report_.other.tensors[match.other];
+    if (set.shards.size() < 2 || facing.error ||
+        std::ranges::any_of(set.shards, [](const Tensor& t) { return t.error != nullptr; }))
+      return;
+    Task& task = tasks_.try_emplace(match.*owner_.side_, Task{match, &set}).first->second;
+    if (has_rule) task.match = match;
+    task.has_values = facing.source != nullptr;
+  }
+
+  void run() {
+    for (auto& entry : tasks_) propose(entry.second);
+    // Most tensors are settled by their first guess, so the others are read only if it fits badly.
+    try_proposals(true);
+    try_proposals(false);
+    for (auto& [place, task] : tasks_) {
+      if (task.proposals.empty()) continue;
+      const Proposal& best = choose(task);
+      task.set->assembled = {best.how, task.basis,
+                             static_cast<std::uint32_t>(task.set->shards.size())};
+      Tensor& whole = owner_.many_->tensors[place] = best.whole;
+      if (best.how.kind == Kind::replica) {
+        task.set->differences = best.results;
+        whole = task.set->shards[std::ranges::max_element(best.results, {}, badness) -
+                                 best.results.begin()];
+      }
+      whole.rank.reset();
+      if (!task.failure.empty()) whole.error = std::make_shared<const std::string>(task.failure);
+    }
+  }
+
+  [[nodiscard]] bool failed(const Match& match) const {
+    const auto task = tasks_.find(match.*owner_.side_);
+    return task != tasks_.end() && task->second.proposals.empty();
+  }
+
+ private:
+  struct Proposal {
+    Sharding how;
+    Tensor whole;
+    /// One for each replica, or else one. Empty until it is tried.
+    std::vector<Differences> results;
+
+    [[nodiscard]] double least_misfit() const {
+      return results.empty() ? INFINITY : misfit(*std::ranges::min_element(results, {}, misfit));
+    }
+  };
+  struct Task {
+    Match match;
+    Set* set;
+    bool has_values = false;
+    Basis basis = Basis::inferred;
+    std::vector<Proposal> proposals;
+    std::string failure;
+  };
+
+  [[nodiscard]] bool fits(const Task& task, const Tensor& whole) const {
+    try {
+      return can_be_compared(owner_.job_with(task.match, whole));
+    } catch (const Error&) {
+      return false;
+    }
+  }
+
+  void propose(Task& task) const {
+    const std::vector<Tensor>& shards = task.set->shards;
+    if (!std::ranges::all_of(shards, [](const Tensor& shard) { return shard.source != nullptr; }))
+      return;
+    std::vector<Sharding> ways;
+    if (task.match.rule != nullptr && task.match.rule->sharding.kind != Kind::unknown) {
+      task.basis = Basis::map;
+      ways = {task.match.rule->sharding};
+    } else if (shards[0].sharding.kind != Kind::unknown) {
+      task.basis = Basis::metadata;
+      ways = {shards[0].sharding};
+    } else {
+      if (task.has_values) ways = {{Kind::replica}, {Kind::sum}};
+      for (std::uint8_t parts = 1; parts <= (task.has_values ? 3 : 1); ++parts) {
+        for (std::size_t axis = 0; axis < shards[0].shape.size(); ++axis)
+          ways.push_back({Kind::concat, static_cast<std::int8_t>(axis), parts});
+      }
+    }
+    for (const Sharding& how : ways) {
+      std::optional<Tensor> whole = join(shards, how);
+      // A stated way that gives another shape is a divergence, but replicas must be compared here.
+      const bool may_misfit = task.basis != Basis::inferred && how.kind != Kind::replica;
+      if (!whole || (how.kind == Kind::replica && !task.has_values)) continue;
+      if (may_misfit || fits(task, *whole)) task.proposals.push_back({how, std::move(*whole)});
+    }
+  }
+
+  void try_proposals(bool first) {
+    std::vector<CompareJob> jobs;
+    std::vector<std::pair<Task*, Proposal*>> owners;
+    for (auto& [place, task] : tasks_) {
+      std::vector<Proposal>& proposals = task.proposals;
+      if (proposals.empty() || !task.has_values ||
+          (proposals.size() == 1 && proposals[0].how.kind != Kind::replica))
+        continue;
+      if (!first && proposals[0].least_misfit() < kResembles) continue;
+      for (Proposal& proposal :
+           first ? std::span(proposals).first(1) : std::span(proposals).subspan(1)) {
+        const bool each = proposal.how.kind == Kind::replica;
+        for (const Tensor& tensor :
+             each ? std::span(task.set->shards) : std::span(&proposal.whole, 1)) {
+          jobs.push_back(owner_.job_with(task.match, tensor));
+          owners.emplace_back(&task, &proposal);
+        }
+      }
+    }
+    const std::vector<Compared> results = compare(jobs, compute_);
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      owners[i].second->results.push_back(results[i].differences);
+      std::string& failure = owners[i].first->failure;
+      if (failure.empty()) failure = results[i].ref_error + results[i].other_error;
+    }
+  }
+
+  /// After a divergence nothing fits well. Replicas are then still alike, and terms are not.
+  static const Proposal& choose(const Task& task) {
+    const Proposal& first = task.proposals[0];
+    const Proposal& best = *std::ranges::min_element(task.proposals, {}, &Proposal::least_misfit);
+    if (best.least_misfit() < 2 * kResembles || task.proposals.size() == 1) return best;
+    if (first.how.kind != Kind::replica)
+      return best.least_misfit() < 0.75 * first.least_misfit() ? best : first;
+    const bool alike =
+        std::ranges::count(first.results, first.results[0].dd, &Differences::dd) > 1 ||
+        std::ranges::count(first.results, first.results.back().dd, &Differences::dd) > 1;
+    return alike ? first : task.proposals[1];
+  }
+
+  Shards& owner_;
+  const Compute& compute_;
+  std::map<std::size_t, Task> tasks_;
+};
+
+Shards::Shards(DiffReport& report, const DiffOptions& options)
+    : report_(report), options_(options) {
+  const bool in_ref = has_many_ranks(report.ref);
+  if (in_ref == has_many_ranks(report.other)) return;
+  many_ = in_ref ? &report.ref : &report.other;
+  // The one rank of the other run must not be taken for the place of a finding.
+  for (Tensor& tensor : (in_ref ? report.other : report.ref).tensors) tensor.rank.reset();
+  side_ = in_ref ? &Match::ref : &Match::other;
+  std::map<std::tuple<Label, std::string, std::uint32_t>, std::size_t> places;
+  for (Tensor& tensor : std::exchange(many_->tensors, {})) {
+    const auto place = places.try_emplace({tensor.batch, tensor.name, tensor.call}, sets_.size());
+    if (place.second) sets_.emplace_back();
+    sets_[place.first->second].shards.push_back(std::move(tensor));
+  }
+  for (Set& set : sets_) {
+    std::ranges::stable_sort(set.shards, {}, &Tensor::rank);
+    const auto unread =
+        std::ranges::find_if(set.shards, [](const Tensor& t) { return t.error != nullptr; });
+    many_->tensors.push_back(unread == set.shards.end() ? set.shards.front() : *unread);
+    many_->tensors.back().rank.reset();
+  }
+}
+
+CompareJob Shards::job_with(const Match& match, const Tensor& standing_in) const {
+  return make_job(side_ == &Match::ref ? standing_in : report_.ref.tensors[match.ref],
+                  side_ == &Match::other ? standing_in : report_.other.tensors[match.other],
+                  match.rule, options_);
+}
+
+void Shards::assemble(Pairing& pairing, const Compute& compute) {
+  std::vector<std::string> faults;
+  faults.reserve(pairing.idle_shard_rules.size());
+  for (const MapRule* rule : pairing.idle_shard_rules) {
+    faults.push_back(fmt::format("no tensor of NEW matches '{}' ({})", rule->regex, rule->origin));
+  }
+  if (many_ != nullptr) {
+    Assembler assembler(*this, compute);
+    for (const Match& match : pairing.matches) assembler.add(match);
+    assembler.run();
+    std::set<std::string_view> named;
+    std::erase_if(pairing.matches, [&](const Match& match) {
+      if (!assembler.failed(match)) return false;
+      const std::vector<Tensor>& shards = sets_[match.*side_].shards;
+      const Tensor& facing = side_ == &Match::other ? report_.ref.tensors[match.ref]
+                                                    : report_.other.tensors[match.other];
+      if (named.insert(shards[0].name).second) {
+        faults.push_back(fmt::format(
+            "no rule joins the {} of {}, such as {}, into {}{}", counted(shards.size(), "shard"),
+            shards[0].name, to_string(shards[0].shape), to_string(facing.shape),
+            shards[0].source && facing.source ? "" : " from figures alone"));
+      }
+      return true;
+    });
+  }
+  if (faults.empty()) return;
+  report_.errors.push_back(
+      {.reason = fmt::format("{}; check that every rank's dump is there, give shard rules with "
+                             "--map-file, or leave these out with --exclude",
+                             fmt::join(faults, "; "))});
+}
+
+std::optional<Assembled> Shards::assembled(const Match& match) const {
+  return many_ == nullptr ? std::nullopt : sets_[match.*side_].assembled;
+}
+
+}  // namespace numcheck

@@ -1,0 +1,143 @@
+// Positions say little across ranks: rings start at different frames, and pipeline stages share no
+// layer. So ranks are compared by which of each other's first bad tensors they still had clean.
+
+#include "src/scan/origin.hpp"
+
+#include <algorithm>
+#include <tuple>
+
+namespace numcheck {
+namespace {
+
+using State = RankFigures::State;
+/// A place in a pass, which ranks share.
+using Point = std::tuple<Label, std::string_view, std::uint32_t>;
+
+Point point_of(const Tensor& tensor) { return {tensor.batch, tensor.name, tensor.call}; }
+
+/// Ranks that went bad in the same way.
+struct Party {
+  Answer answer;  ///< Of its first rank.
+  std::vector<Label> ranks;
+  std::size_t abnormal = 0;
+};
+
+class OriginFinder {
+ public:
+  explicit OriginFinder(const Evidence& evidence)
+      : evidence_(evidence), tensors_(evidence.run.tensors) {
+    form_parties();
+    for (const Party& party : parties_) twins_[point(party)];
+    for (std::size_t i = 0; i < tensors_.size(); ++i) {
+      const auto twins = twins_.find(point_of(tensors_[i]));
+      if (twins != twins_.end() && !tensors_[i].error) twins->second.emplace(tensors_[i].rank, i);
+    }
+  }
+
+  [[nodiscard]] Origin find() const {
+    const Party& first = *std::ranges::min_element(
+        parties_, {}, [&](const Party& party) { return lateness(party); });
+    Origin origin{first.answer};
+    origin.answer.culprit.history = find_history(evidence_, first.answer.culprit.tensor);
+    for (const Party& party : parties_) {
+      State state = made_its_own(party, first) ? State::made : State::received;
+      if (&party == &first) state = could_be_one_copy(party) ? State::undecided : State::made;
+      for (const Label rank : party.ranks) {
+        origin.parts[rank] = {state, twin(party, rank).value_or(party.answer.culprit.tensor)};
+      }
+    }
+    return origin;
+  }
+
+ private:
+  /// In a trusted order the first bad tensor tells the way. Otherwise it takes all of that batch's.
+  void form_parties() {
+    struct Onset {
+      std::size_t first = 0, count = 0, signature = 0;
+    };
+    std::map<Label, Onset> onsets;
+    for (std::size_t i = 0; i < tensors_.size(); ++i) {
+      if (!evidence_.checked[i].abnormal()) continue;
+      Onset& onset = onsets.try_emplace(tensors_[i].rank, Onset{i}).first->second;
+      if (tensors_[i].batch != tensors_[onset.first].batch) continue;
+      ++onset.count;
+      // A frame's output may be listed before the input that spoiled it.
+      if (!evidence_.run.order_trusted ||
+          evidence_.frames.number_of(i) == evidence_.frames.number_of(onset.first)) {
+        onset.signature += std::hash<std::string>()(tensors_[i].name);
+      }
+    }
+    std::map<std::pair<Point, std::size_t>, std::size_t> known;
+    for (const auto& [rank, onset] : onsets) {
+      const auto place =
+          known.try_emplace({point_of(tensors_[onset.first]), onset.signature}, parties_.size());
+      if (place.second) parties_.push_back({find_culprit(evidence_, onset.first), {}, onset.count});
+      parties_[place.first->second].ranks.push_back(rank);
+    }
+  }
+
+  [[nodiscard]] const Tensor& culprit(const Party& party) const {
+    return tensors_[party.answer.culprit.tensor];
+  }
+  [[nodiscard]] Point point(const Party& party) const { return point_of(culprit(party)); }
+
+  /// The party's first bad tensor, as `rank` has it.
+  [[nodiscard]] std::optional<std::size_t> twin(const Party& party, Label rank) const {
+    const auto& twins = twins_.at(point(party));
+    const auto found = twins.find(rank);
+    return found == twins.end() ? std::nullopt : std::optional(found->second);
+  }
+
+  [[nodiscard]] bool passed(const Party& walker, const Party& place) const {
+    const auto own = twin(place, walker.ranks.front());
+    return own && !evidence_.checked[*own].abnormal();
+  }
+
+  [[nodiscard]] bool follows(const Party& later, const Party& earlier) const {
+    if (culprit(later).batch != culprit(earlier).batch) return false;
+    if (point(later) == point(earlier)) return later.abnormal < earlier.abnormal;
+    return passed(later, earlier) && !passed(earlier, later);
+  }
+
+  /// Failing direct evidence: a collective spoils many ranks at once, and a pipeline's next stage
+  /// gets the value as its input.
+  [[nodiscard]] std::tuple<Label, bool, bool, std::size_t, bool, std::size_t> lateness(
+      const Party& party) const {
+    return {
+        culprit(party).batch,
+        std::ranges::any_of(parties_, [&](const Party& other) { return follows(party, other); }),
+        is_gradient(culprit(party).role),
+        party.ranks.size(),
+        is_incoming(culprit(party).role),
+        party.answer.culprit.tensor};
+  }
+
+  [[nodiscard]] bool has_alike(const Party& party, Label rank) const {
+    const auto own = twin(party, rank);
+    return own && look_alike(evidence_.checked[*own].figures,
+                             evidence_.checked[party.answer.culprit.tensor].figures);
+  }
+
+  [[nodiscard]] bool could_be_one_copy(const Party& party) const {
+    return party.ranks.size() > 1 &&
+           std::ranges::all_of(party.ranks, [&](Label rank) { return has_alike(party, rank); });
+  }
+
+  /// A layer with a collective inside also seems to create the value, but then on several ranks.
+  [[nodiscard]] bool made_its_own(const Party& party, const Party& first) const {
+    const Label maker = first.ranks.front();
+    return party.answer.culprit.cause == Cause::created && party.ranks.size() == 1 &&
+           twin(party, maker) && !has_alike(party, maker);
+  }
+
+  const Evidence& evidence_;
+  const std::vector<Tensor>& tensors_;
+  std::vector<Party> parties_;
+  std::map<Point, std::map<Label, std::size_t>> twins_;
+};
+
+}  // namespace
+
+Origin find_origin(const Evidence& evidence) { return OriginFinder(evidence).find(); }
+
+}  // namespace numcheck

@@ -1,0 +1,73 @@
+#include "src/scan/ranks.hpp"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <numeric>
+#include <set>
+
+namespace numcheck {
+namespace {
+
+/// A larger number in a name is not a rank among all those below it.
+constexpr std::int64_t kLargestWorld = 1 << 20;
+
+/// Fills the gaps in a series that is regular but for a few.
+std::vector<std::int64_t> expected_batches(const std::set<std::int64_t>& seen) {
+  std::vector<std::int64_t> batches(seen.begin(), seen.end());
+  std::int64_t stride = 0;
+  for (const std::int64_t batch : batches) stride = std::gcd(stride, batch - batches.front());
+  if (stride == 0) return batches;
+  const std::int64_t steps = (batches.back() - batches.front()) / stride;
+  if (steps >= std::ssize(batches) * 3 / 2) return batches;
+  batches.resize(static_cast<std::size_t>(steps) + 1);
+  for (std::size_t i = 1; i < batches.size(); ++i) batches[i] = batches[i - 1] + stride;
+  return batches;
+}
+
+}  // namespace
+
+std::string_view name_of(RankFigures::State state) {
+  constexpr std::array<std::string_view, 4> kNames = {"clean", "made", "received", "undecided"};
+  return kNames[static_cast<std::size_t>(state)];
+}
+
+Ranks ScanReport::ranks_that(RankFigures::State state) const {
+  Ranks found;
+  for (const RankFigures& rank : ranks) {
+    if (rank.state == state) found.push_back(rank.rank);
+  }
+  return found;
+}
+
+void summarize_ranks(ScanReport& report) {
+  const Run& run = report.run;
+  if (!has_many_ranks(run) && run.world_size < 2) return;
+  // For each rank and batch, whether it is bad.
+  std::map<std::int64_t, std::map<Label, bool>> passes;
+  std::set<std::int64_t> seen;
+  for (std::size_t i = 0; i < run.tensors.size(); ++i) {
+    const Tensor& tensor = run.tensors[i];
+    if (!tensor.rank) continue;
+    passes[*tensor.rank][tensor.batch] |= report.checked[i].abnormal();
+    if (tensor.batch) seen.insert(*tensor.batch);
+  }
+  if (passes.empty()) return;
+  const std::vector<std::int64_t> expected =
+      run.filtered ? std::vector<std::int64_t>() : expected_batches(seen);
+  for (const auto& entry : passes) {
+    RankFigures& figures = report.ranks.emplace_back(RankFigures{entry.first});
+    for (const auto& [batch, is_bad] : entry.second) {
+      if (is_bad) figures.bad_batches.push_back(batch);
+    }
+    std::ranges::copy_if(expected, std::back_inserter(figures.missing_batches),
+                         [&](std::int64_t batch) { return !entry.second.contains(batch); });
+  }
+  const std::int64_t last = std::max(run.world_size - 1, passes.rbegin()->first);
+  if (run.filtered || report.stopped_early || last >= kLargestWorld) return;
+  for (std::int64_t rank = 0; rank <= last; ++rank) {
+    if (!passes.contains(rank)) report.missing_ranks.push_back(rank);
+  }
+}
+
+}  // namespace numcheck

@@ -1,0 +1,175 @@
+#include "src/scan/replicas.hpp"
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+#include <fmt/format.h>
+
+#include "src/engine/compare.hpp"
+#include "src/engine/scanned_source.hpp"
+
+namespace numcheck {
+namespace {
+
+using Places = std::vector<std::size_t>;
+
+/// One tensor on all its ranks, while they are being sorted into sets that agree.
+struct Copies {
+  Places all, unsorted, largest_set;
+
+  /// Whether those still unsorted could make a larger set.
+  [[nodiscard]] bool is_open() const { return unsorted.size() > largest_set.size(); }
+};
+
+class ReplicaChecker {
+ public:
+  ReplicaChecker(ScanReport& report, const Compute& compute)
+      : report_(report), tensors_(report.run.tensors), compute_(compute) {}
+
+  ReplicaCheck run(const std::vector<std::string>& globs) {
+    // Each round tries the likeliest set that is left. With more sets than this none is a majority,
+    // short of ranks that differ in no figure.
+    constexpr int kMostRounds = 4;
+    std::vector<Copies> all = find_copies(globs);
+    for (int round = 0; round < kMostRounds; ++round) sort_once(all);
+    ReplicaCheck check{.compared = all.size()};
+    for (const Copies& copies : all) {
+      if (copies.largest_set.size() < copies.all.size() && check.differing++ == 0)
+        check.first = describe(copies);
+    }
+    if (by_figures_) {
+      report_.run.notes.emplace_back(
+          "--replicas: where values were not at hand, only their statistics were compared");
+    }
+    return check;
+  }
+
+ private:
+  std::vector<Copies> find_copies(const std::vector<std::string>& globs) {
+    std::map<std::tuple<Label, std::string_view, std::uint32_t>, std::size_t> places;
+    std::vector<Copies> all;
+    for (std::size_t i = 0; i < tensors_.size(); ++i) {
+      const Tensor& tensor = tensors_[i];
+      if (!tensor.rank ||
+          std::ranges::none_of(globs, [&](const std::string& glob) { return matches(glob, i); }))
+        continue;
+      const auto place = places.try_emplace({tensor.batch, tensor.name, tensor.call}, all.size());
+      if (place.second) all.emplace_back();
+      all[place.first->second].all.push_back(i);
+    }
+    std::erase_if(all, [](const Copies& copies) { return copies.all.size() < 2; });
+    for (Copies& copies : all) copies.unsorted = copies.all;
+    for (const std::string& glob : globs) {
+      if (report_.stopped_early || std::ranges::any_of(all, [&](const Copies& copies) {
+            return matches(glob, copies.all[0]);
+          }))
+        continue;
+      report_.run.errors.push_back(
+          {.reason = fmt::format("--replicas '{}' matches no tensor that two ranks have; numcheck "
+                                 "ls shows the names and ranks",
+                                 glob)});
+    }
+    return all;
+  }
+
+  [[nodiscard]] bool matches(const std::string& glob, std::size_t i) const {
+    return glob_matches(glob, tensors_[i].name) || glob_matches(glob, *tensors_[i].file);
+  }
+
+  [[nodiscard]] std::size_t most_typical(const Places& places) const {
+    std::map<std::string, Places> by_figures;
+    for (const std::size_t i : places) {
+      const Figures& figures = report_.checked[i].figures;
+      by_figures[fmt::format("{:a} {:a} {:a}", figures.min, figures.max, figures.l2)].push_back(i);
+    }
+    return std::ranges::max_element(by_figures, {},
+                                    [](const auto& set) { return set.second.size(); })
+        ->second.front();
+  }
+
+  [[nodiscard]] bool are_alike_in_form(std::size_t a, std::size_t b) const {
+    return tensors_[a].shape == tensors_[b].shape && tensors_[a].dtype == tensors_[b].dtype;
+  }
+
+  [[nodiscard]] std::optional<CompareJob> job_for(std::size_t a, std::size_t b) const {
+    const auto has_values = [&](std::size_t i) {
+      return tensors_[i].source && ElsewhereSource::figures_of(tensors_[i]) == nullptr;
+    };
+    if (!are_alike_in_form(a, b) || !has_values(a) || !has_values(b)) return std::nullopt;
+    return CompareJob{view_of(tensors_[a]), view_of(tensors_[b])};
+  }
+
+  void sort_once(std::vector<Copies>& all) {
+    struct Trial {
+      std::size_t copies, tensor;
+    };
+    std::vector<Places> sets(all.size());
+    std::vector<CompareJob> jobs;
+    std::vector<Trial> trials;
+    for (std::size_t k = 0; k < all.size(); ++k) {
+      if (!all[k].is_open()) continue;
+      const std::size_t model = most_typical(all[k].unsorted);
+      for (const std::size_t i : all[k].unsorted) {
+        if (i == model) {
+          sets[k].push_back(i);
+        } else if (std::optional<CompareJob> job = job_for(model, i)) {
+          jobs.push_back(std::move(*job));
+          trials.push_back({k, i});
+        } else if (are_alike_in_form(model, i)) {
+          by_figures_ = true;
+          if (look_alike(report_.checked[model].figures, report_.checked[i].figures))
+            sets[k].push_back(i);
+        }
+      }
+    }
+    const std::vector<Compared> results = compare(jobs, compute_);
+    for (std::size_t i = 0; i < trials.size(); ++i) {
+      const Tensor& tensor = tensors_[trials[i].tensor];
+      const std::string failure = results[i].ref_error + results[i].other_error;
+      if (!failure.empty())
+        report_.run.errors.push_back({tensor.file->path, tensor.name, failure, tensor.batch});
+      if (results[i].differences.identical()) sets[trials[i].copies].push_back(trials[i].tensor);
+    }
+    for (std::size_t k = 0; k < all.size(); ++k) {
+      std::ranges::sort(sets[k]);
+      std::erase_if(all[k].unsorted,
+                    [&](std::size_t i) { return std::ranges::binary_search(sets[k], i); });
+      if (sets[k].size() > all[k].largest_set.size()) all[k].largest_set = std::move(sets[k]);
+    }
+  }
+
+  [[nodiscard]] ReplicaCheck::Mismatch describe(const Copies& copies) const {
+    ReplicaCheck::Mismatch mismatch;
+    for (const std::size_t i : copies.all) {
+      const bool agrees = std::ranges::binary_search(copies.largest_set, i);
+      if (!agrees && mismatch.others.empty()) mismatch.tensor = i;
+      (agrees ? mismatch.agreeing : mismatch.others).push_back(*tensors_[i].rank);
+    }
+    std::ranges::sort(mismatch.agreeing);
+    std::ranges::sort(mismatch.others);
+    if (const std::optional<CompareJob> job =
+            job_for(copies.largest_set.front(), mismatch.tensor)) {
+      const Differences found = compare({&*job, 1}, compute_).front().differences;
+      if (found.first_mismatch == kNowhere) mismatch.max_abs = found.max_abs;
+      const std::uint64_t worst =
+          found.first_mismatch == kNowhere ? found.worst : found.first_mismatch;
+      if (worst != kNowhere) mismatch.worst = worst;
+    }
+    return mismatch;
+  }
+
+  ScanReport& report_;
+  const std::vector<Tensor>& tensors_;
+  const Compute& compute_;
+  bool by_figures_ = false;
+};
+
+}  // namespace
+
+ReplicaCheck check_replicas(ScanReport& report, const std::vector<std::string>& globs,
+                            const Compute& compute) {
+  return ReplicaChecker(report, compute).run(globs);
+}
+
+}  // namespace numcheck

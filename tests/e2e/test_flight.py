@@ -1,0 +1,109 @@
+import pytest
+
+from tests.flight_dumps import call, write_job
+from tests.support import flight, messages, run
+
+WARM = [call(), call("broadcast")]
+PAIRS = {"0": range(4), "a": [0, 1], "b": [2, 3]}
+
+
+def first(folder):
+    finding = flight(folder, status=1)["findings"][0]
+    return finding["group"], finding["sequence"], finding["kind"], finding["culprits"]
+
+
+@pytest.mark.parametrize("as_json", [False, True])
+@pytest.mark.parametrize("ring", [2, 2000])
+@pytest.mark.parametrize(
+    ("kind", "odd"),
+    [
+        ("missing", []),
+        ("op", [call("broadcast", state="started")]),
+        ("size", [call(size=16, state="started")]),
+        ("dtype", [call(dtype="Int", state="started")]),
+        ("state", [call(state="scheduled")]),
+    ],
+)
+def test_the_minority_is_blamed_even_if_it_is_first(tmp_path, kind, odd, ring, as_json):
+    programs = [WARM + odd, *[[*WARM, call(state="started")]] * 3]
+    assert first(write_job(tmp_path, programs, ring=ring, as_json=as_json)) == ("0", 3, kind, [0])
+
+
+def test_no_majority_and_a_call_too_many(tmp_path):
+    write_job(tmp_path, [[call(size=8 + rank // 2)] for rank in range(4)])
+    assert first(tmp_path) == ("0", 1, "size", [])
+    assert "no majority" in run("flight", tmp_path).stdout
+    assert first(write_job(tmp_path, [WARM, [*WARM, call()], WARM, WARM])) == (
+        "0",
+        3,
+        "missing",
+        [1],
+    )
+
+
+@pytest.mark.parametrize("groups", [PAIRS, {}], ids=["configured", "inferred"])
+def test_a_skip_in_a_subgroup_comes_before_the_hang_that_it_causes(tmp_path, groups):
+    a, b, world = call(group="a"), call(group="b"), call()
+    programs = [[a, world] * 2, [a, world] * 2, [b, world, world], [b, world, b]]
+    assert first(write_job(tmp_path, programs, groups)) == ("b", 2, "missing", [2])
+
+
+def test_rings_that_hold_different_parts_of_a_healthy_job(tmp_path):
+    busy, idle = [call(group="a")] * 9 + [call()], [call(group="b"), call()]
+    flight(write_job(tmp_path, [busy * 9, busy * 9, idle * 9, idle * 9], PAIRS, ring=25))
+
+
+def test_a_rank_that_left_no_file(tmp_path):
+    a, b = call(group="a"), call(group="b", state="started")
+    write_job(tmp_path, [[a, call(state="started")]] * 2 + [[b], None], PAIRS)
+    assert first(tmp_path) == ("b", 1, "missing", [3])
+    assert flight(tmp_path, status=1)["missing_ranks"] == [3]
+
+
+def test_a_long_list_of_members(tmp_path):
+    write_job(tmp_path, [WARM] * 2, {"0": range(600)})
+    assert flight(tmp_path, status=1)["missing_ranks"] == list(range(2, 600))
+
+
+@pytest.mark.parametrize("ring", [3, 2000])
+def test_point_to_point_by_ranks_within_the_group(tmp_path, ring):
+    sends, recvs = [call("send 0->1", "b")] * 5, [call("recv 1<-0", "b")] * 5
+    waiting = call("send 0->1", "b", state="started")
+
+    def write(sender, receiver):
+        return write_job(tmp_path, [[], [], sends + sender, recvs + receiver], PAIRS, ring=ring)
+
+    flight(write([], []))
+    assert first(write([waiting], [])) == ("b", 6, "missing", [3])
+    assert first(write([waiting], [call("recv 1<-0", "b", 4, state="started")]))[2] == "size"
+
+
+def test_all_to_all_may_be_uneven_but_must_balance(tmp_path):
+    flight(write_job(tmp_path, [[call("all_to_all", size=n, out=10 - n)] for n in (3, 7)]))
+    assert first(write_job(tmp_path, [[call("all_to_all", out=n)] for n in (8, 9, 8)]))[2:] == (
+        "size",
+        [1],
+    )
+
+
+def test_the_table_has_the_entries_and_the_stack(tmp_path):
+    table = run("flight", write_job(tmp_path, [WARM, WARM, WARM[:1]])).stdout
+    assert all(
+        text in table for text in ("last entries of rank 2", "train/step3.py:3", "culprit: rank 2")
+    )
+
+
+@pytest.mark.parametrize("as_json", [False, True])
+def test_a_cut_file_is_an_error_and_not_a_culprit(tmp_path, as_json):
+    write_job(tmp_path, [WARM] * 3, as_json=as_json)
+    path = next(tmp_path.glob("trace_1*"))
+    whole = path.read_bytes()
+    for size in range(0, len(whole), 97):
+        path.write_bytes(whole[:size])
+        assert flight(tmp_path, status=2)["findings"] == []
+
+
+def test_nothing_to_check(tmp_path):
+    (tmp_path / "notes.txt").write_text("hello")
+    assert "no Flight Recorder dumps" in messages(flight(tmp_path, status=2))
+    assert "TORCH_FR_BUFFER_SIZE" in messages(flight(write_job(tmp_path, [[], []]), status=2))
