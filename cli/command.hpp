@@ -8,6 +8,9 @@
 #include <string_view>
 #include <vector>
 
+#include "numcheck/mapping.hpp"
+#include "numcheck/scan.hpp"
+
 namespace numcheck::cli {
 
 enum class Status : std::uint8_t { ok = 0, findings = 1, trouble = 2 };
@@ -23,6 +26,22 @@ struct Flag {
   std::string variable;
   /// The values to offer when completing it. Without any, a FILE or a RUN is completed as a path.
   std::vector<std::string_view> choices;
+  /// Other flags whose settings in a config this one replaces.
+  std::vector<std::string_view> rivals;
+
+  /// As in "output".
+  [[nodiscard]] std::string_view long_name() const {
+    return std::string_view(names).substr(names.find("--") + 2);
+  }
+  [[nodiscard]] bool takes_path() const { return value == "FILE" || value == "RUN"; }
+};
+
+/// A config's settings for the tensors that match a glob.
+struct NameRule {
+  std::string glob;
+  std::optional<Allowance> allowance;
+  bool exclude = false, replicas = false;
+  std::optional<Tolerance> tolerance;
 };
 
 /// A flag whose value is one of `choices`. `set` is given its position among them.
@@ -56,9 +75,11 @@ class Command {
  public:
   virtual ~Command() = default;
   virtual Usage usage() = 0;
+  /// Takes what concerns it from a rule.
+  virtual void apply(const NameRule& /*rule*/) {}
   /// Throws Error if it cannot start.
   virtual Status run(const std::vector<std::string>& operands) = 0;
-  /// Writes the JSON report of a command that could not start, if JSON was asked for.
+  /// Writes the report of a command that could not start, if one for a program was asked for.
   virtual void report_failure(const std::string& message,
                               const std::vector<std::string>& operands) = 0;
 };
@@ -66,6 +87,7 @@ class Command {
 std::unique_ptr<Command> make_scan_command();
 std::unique_ptr<Command> make_diff_command();
 std::unique_ptr<Command> make_ls_command();
+std::unique_ptr<Command> make_show_command();
 std::unique_ptr<Command> make_flight_command();
 std::unique_ptr<Command> make_completions_command(
     const std::vector<std::unique_ptr<Command>>& commands);

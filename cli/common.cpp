@@ -2,10 +2,12 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
 
+#include "cli/html/page.hpp"
 #include "cli/json_report.hpp"
 #include "cli/mpi.hpp"
 #include "numcheck/text.hpp"
@@ -18,18 +20,20 @@ std::string_view variable(const char* name) {
   return value == nullptr ? "" : value;
 }
 
-std::string describe(const Omission& omission) {
-  std::string text;
-  for (const std::string* part : {&omission.file, &omission.name}) {
-    if (!part->empty()) text.append(*part).append(": ");
-  }
-  return text + omission.reason;
-}
-
-bool holds_a_report(const std::string& path) {
-  std::string start(kReportStart.size(), '\0');
-  std::ifstream(path).read(start.data(), std::ssize(start));
-  return start == kReportStart;
+/// Whether `path` can be replaced without loss: it holds nothing, or what only a report starts
+/// with.
+bool holds_no_input(const std::string& path, const std::vector<std::string>& operands) {
+  std::error_code ignored;
+  if (!std::filesystem::is_regular_file(path, ignored) ||
+      std::filesystem::file_size(path, ignored) == 0)
+    return true;
+  std::string head(128, '\0');
+  std::ifstream(path).read(head.data(), std::ssize(head));
+  const std::initializer_list<std::string_view> starts = {kReportStart, kJunitStart, kPageStart,
+                                                          "::error ", "::notice "};
+  return !is_among(path, operands) && std::ranges::any_of(starts, [&](std::string_view start) {
+    return head.starts_with(start);
+  });
 }
 
 }  // namespace
@@ -51,14 +55,21 @@ bool Common::finish_compute() const {
 }
 
 void Common::check_destination(const std::vector<std::string>& inputs) const {
-  if (is_among(destination_, inputs)) {
-    throw Error("-o {}: that is one of the inputs, which are never written; choose another name",
-                destination_);
-  }
   std::error_code ignored;
-  // Opening a FIFO just to try it would end its reader.
-  if (speaks() && !std::filesystem::is_fifo(destination_, ignored))
-    const Output trial(destination_);
+  const auto tidy = [&](const std::string& path) {
+    return std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored), ignored);
+  };
+  if (wants_page() && !destination_.empty() && tidy(page_) == tidy(destination_)) {
+    throw Error("-o and --html name the same file; choose another for one");
+  }
+  for (const std::string* path : {&destination_, &page_}) {
+    if (is_among(*path, inputs) || is_among(*path, {config_})) {
+      throw Error("{} {}: that is one of the inputs, which are never written; choose another name",
+                  path == &page_ ? "--html" : "-o", *path);
+    }
+    // Opening a FIFO just to try it would end its reader.
+    if (speaks() && !std::filesystem::is_fifo(*path, ignored)) const Output trial(*path);
+  }
 }
 
 bool Common::wants_progress() const {
@@ -87,12 +98,15 @@ void Common::print_diagnostics(const std::vector<Omission>& errors,
   }
 }
 
-void Common::present(const Presentation& presentation) const {
-  if (format_ == Format::table && quiet_ && destination_.empty()) return;
-  Output out(destination_);
+void Common::write_report(const std::string& destination, const Presentation& presentation) const {
+  Output out(destination);
   if (format_ == Format::json) {
     JsonWriter json(out, open.threads);
     presentation.json(json);
+  } else if (format_ == Format::junit) {
+    write_junit(out, presentation.verdicts(), seconds());
+  } else if (format_ == Format::github) {
+    write_github(out, presentation.verdicts());
   } else {
     const bool suits =
         out.is_terminal() && variable("NO_COLOR").empty() && variable("TERM") != "dumb";
@@ -102,18 +116,21 @@ void Common::present(const Presentation& presentation) const {
   out.commit();
 }
 
-void Common::present_failure(FunctionRef<void(JsonWriter&)> json,
+void Common::present(const Presentation& presentation) const {
+  // The page is first, so that no report says "ok" before a failure to write it.
+  if (wants_page()) write_page(page_, presentation.verdicts(), presentation.page, open.threads);
+  if (format_ != Format::table || !quiet_ || !destination_.empty())
+    write_report(destination_, presentation);
+}
+
+void Common::present_failure(const Presentation& presentation,
                              const std::vector<std::string>& operands) const {
-  if (format_ != Format::json) return;
   // An earlier report must not be left to pass for this one. Any other file may be an input.
-  std::error_code ignored;
-  const bool safe = !std::filesystem::is_regular_file(destination_, ignored) ||
-                    std::filesystem::file_size(destination_, ignored) == 0 ||
-                    (holds_a_report(destination_) && !is_among(destination_, operands));
-  Output out(safe ? destination_ : "");
-  JsonWriter writer(out);
-  json(writer);
-  out.commit();
+  if (format_ != Format::table)
+    write_report(holds_no_input(destination_, operands) ? destination_ : "", presentation);
+  if (wants_page() && page_ != destination_ && holds_no_input(page_, operands)) {
+    write_page(page_, presentation.verdicts(), presentation.page, open.threads);
+  }
 }
 
 }  // namespace numcheck::cli

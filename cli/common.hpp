@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/ci_formats.hpp"
 #include "cli/command.hpp"
 #include "cli/json_writer.hpp"
 #include "cli/table.hpp"
@@ -13,13 +14,16 @@
 
 namespace numcheck::cli {
 
-enum class Format : std::uint8_t { table, json };
+enum class Format : std::uint8_t { table, json, junit, github };
 enum class When : std::uint8_t { automatic, always, never };
 
 /// A command's result, ready for any format.
 struct Presentation {
-  FunctionRef<void(Table&)> table;
-  FunctionRef<void(JsonWriter&)> json;
+  std::function<void(Table&)> table;
+  std::function<void(JsonWriter&)> json;
+  std::function<Verdicts()> verdicts;
+  /// The fields of the page's data, for the commands that have --html.
+  std::function<void(JsonWriter&)> page;
 };
 
 /// Freeing a large report piece by piece would take a twentieth of the whole run.
@@ -36,6 +40,7 @@ class Common {
   OpenOptions open{.threads = default_threads()};
 
   FlagGroup report_flags();
+  FlagGroup report_flags_with_html();
   FlagGroup selection_flags();
   FlagGroup reading_flags();
   FlagGroup thread_flags();
@@ -51,6 +56,8 @@ class Common {
   /// Throws Error if the report would replace one of `inputs`, and WriteError if it cannot be
   /// written. For before the work, which may be long.
   void check_destination(const std::vector<std::string>& inputs) const;
+  [[nodiscard]] bool wants_page() const { return !page_.empty(); }
+  [[nodiscard]] bool is_quiet() const { return quiet_; }
   [[nodiscard]] bool wants_progress() const;
   [[nodiscard]] double seconds() const;
 
@@ -59,15 +66,20 @@ class Common {
                          const std::vector<Omission>& skipped) const;
   void present(const Presentation& presentation) const;
   /// For a command that did not get as far as knowing its inputs.
-  void present_failure(FunctionRef<void(JsonWriter&)> json,
+  void present_failure(const Presentation& presentation,
                        const std::vector<std::string>& operands) const;
+  void apply(const NameRule& rule) {
+    if (rule.exclude) open.selection.exclude.push_back(rule.glob);
+  }
 
  private:
+  void write_report(const std::string& destination, const Presentation& presentation) const;
+
   Compute compute_;
   std::optional<int> gpu_number_;
   std::uint64_t gpu_memory_mb_ = 64;
   Format format_ = Format::table;
-  std::string destination_;
+  std::string destination_, page_, config_;
   When color_ = When::automatic;
   bool all_ = false;
   bool quiet_ = false;

@@ -20,12 +20,21 @@ std::optional<int> to_gpu_number(std::string_view device) {
 }  // namespace
 
 FlagGroup Common::report_flags() {
-  return {
+  FlagGroup group = {
       "Report",
-      {choice_flag("--format", "FORMAT", "table or json", {"table", "json"},
+      {choice_flag("--format", "FORMAT", "table, json, junit or github",
+                   {"table", "json", "junit", "github"},
                    [this](std::size_t i) { format_ = static_cast<Format>(i); }),
-       {"--json", "", "Short for --format json", [this](Text) { format_ = Format::json; }},
+       {"--json",
+        "",
+        "Short for --format json",
+        [this](Text) { format_ = Format::json; },
+        "",
+        {},
+        {"format"}},
        {"-o,--output", "FILE", "Write the report to FILE", [this](Text v) { destination_ = v; }},
+       {"--config", "FILE", "Settings and per-name rules in TOML; flags override it",
+        [this](Text v) { config_ = v; }},
        {"--all", "", "List every tensor in the table", [this](Text) { all_ = true; }},
        choice_flag(
            "--color", "WHEN", "auto, always or never", {"auto", "always", "never"},
@@ -34,6 +43,19 @@ FlagGroup Common::report_flags() {
         [this](Text) { quiet_ = true; }},
        {"-v,--verbose", "", "Print every error and all that was skipped",
         [this](Text) { verbose_ = true; }}}};
+  group.flags.front().rivals = {"json"};
+  return group;
+}
+
+FlagGroup Common::report_flags_with_html() {
+  FlagGroup group = report_flags();
+  group.flags.insert(
+      group.flags.begin() + 3,
+      {"--html", "FILE", "Also write the report as one self-contained page", [this](Text v) {
+         if (v.empty() || v == "-") throw Error("it needs a file's name");
+         page_ = v;
+       }});
+  return group;
 }
 
 FlagGroup Common::selection_flags() {

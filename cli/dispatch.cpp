@@ -8,6 +8,7 @@
 #include <CLI/CLI.hpp>
 
 #include "cli/command.hpp"
+#include "cli/config.hpp"
 #include "cli/mpi.hpp"
 #include "cli/output.hpp"
 #include "cli/version.hpp"
@@ -56,23 +57,49 @@ struct Bound {
   }
 
   /// Sets every flag that can be set, so that a report of the first mistake goes where it should.
-  [[nodiscard]] std::string set_flags() const {
+  /// The command line beats the environment, which beats the config.
+  [[nodiscard]] std::string set_flags(const std::vector<Usage>& usages) const {
     std::string mistake;
+    const auto set = [&](const Flag& flag, const std::vector<std::string>& values,
+                         const std::string& origin) {
+      try {
+        for (const std::string& value : values) flag.set(value);
+      } catch (const Error& failure) {
+        if (mistake.empty()) mistake = fmt::format("{}: {}", origin, failure.what());
+      }
+    };
+    Config config;
+    try {
+      config = config_for_the_rest(usages);
+    } catch (const Error& failure) {
+      mistake = failure.what();
+    }
     for (const auto& [flag, option] : flags) {
-      std::vector<std::string> values = option->results();
       const char* inherited =
           flag->variable.empty() ? nullptr : std::getenv(flag->variable.c_str());
-      const bool from_environment = values.empty() && inherited != nullptr && *inherited != '\0';
-      if (from_environment) values.emplace_back(inherited);
-      try {
-        for (const std::string& value : values) flag->set(value);
-      } catch (const Error& failure) {
-        if (!mistake.empty()) continue;
-        mistake = fmt::format("{}: {}", from_environment ? flag->variable : option->get_name(),
-                              failure.what());
+      const auto setting = config.settings.find(flag->long_name());
+      if (option->count() > 0) {
+        set(*flag, option->results(), option->get_name());
+      } else if (inherited != nullptr && *inherited != '\0') {
+        set(*flag, {inherited}, flag->variable);
+      } else if (setting != config.settings.end()) {
+        set(*flag, setting->second.values, setting->second.origin);
       }
     }
+    for (const NameRule& rule : config.rules) command->apply(rule);
     return mistake;
+  }
+
+  [[nodiscard]] Config config_for_the_rest(const std::vector<Usage>& usages) const {
+    const CLI::Option* given = app->get_option_no_throw("--config");
+    if (given == nullptr || given->results().empty()) return {};
+    if (given->results().size() > 1) throw Error("--config: give only one");
+    Config config = read_config(given->results().front(), usage.name, usages);
+    for (const auto& [flag, option] : flags) {
+      if (option->count() == 0) continue;
+      for (const std::string_view rival : flag->rivals) config.settings.erase(std::string(rival));
+    }
+    return config;
   }
 };
 
@@ -96,8 +123,8 @@ Status print(const std::string& text) {
   return Status::ok;
 }
 
-Status run(const Bound& bound, std::string mistake) {
-  const std::string flag_mistake = bound.set_flags();
+Status run(const Bound& bound, const std::vector<Usage>& usages, std::string mistake) {
+  const std::string flag_mistake = bound.set_flags(usages);
   if (mistake.empty()) mistake = flag_mistake;
   bool can_report = true;
   try {
@@ -128,8 +155,10 @@ Status dispatch(const std::vector<std::unique_ptr<Command>>& commands, int argc,
   const CLI::Option* version =
       root.add_flag("-V,--version")->description("Print the version, formats and back ends");
   std::list<Bound> all;
+  std::vector<Usage> usages;
   for (const auto& command : commands) {
     all.emplace_back(Bound{command.get(), command->usage()}).bind_to(root);
+    usages.push_back(all.back().usage);
   }
   std::string mistake;
   try {
@@ -141,9 +170,10 @@ Status dispatch(const std::vector<std::unique_ptr<Command>>& commands, int argc,
   }
   for (const Bound& bound : all) {
     if (!bound.app->parsed()) continue;
-    return run(bound, mistake.empty()
-                          ? ""
-                          : fmt::format("{}; see numcheck {} --help", mistake, bound.usage.name));
+    return run(bound, usages,
+               mistake.empty()
+                   ? ""
+                   : fmt::format("{}; see numcheck {} --help", mistake, bound.usage.name));
   }
   if (mistake.empty() && version->count() > 0) return print(describe_version());
   complain(fmt::format("{}; see numcheck --help",

@@ -37,8 +37,9 @@ JsonWriter& JsonWriter::key(std::string_view name) {
 void JsonWriter::value(std::string_view text) {
   token("\"");
   while (!text.empty()) {
-    const auto* special = std::ranges::find_if(
-        text, [](unsigned char c) { return c < 0x20 || c >= 0x7F || c == '"' || c == '\\'; });
+    const auto* special = std::ranges::find_if(text, [](unsigned char c) {
+      return c < 0x20 || c >= 0x7F || c == '"' || c == '\\' || c == '<';
+    });
     line_.append(text.begin(), special);
     text = {special, text.end()};
     if (text.empty()) break;

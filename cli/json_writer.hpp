@@ -23,7 +23,7 @@ class JsonWriter {
   JsonWriter& key(std::string_view name);
   void null() { token("null"); }
   void value(bool flag) { token(flag ? "true" : "false"); }
-  /// Bytes that are not UTF-8 become the text \xNN.
+  /// Bytes that are not UTF-8 become the text \xNN. "<" is escaped, so that it is safe in a page.
   void value(std::string_view text);
   void value(const char* text) { value(std::string_view(text)); }
   void value(const std::string& text) { value(std::string_view(text)); }

@@ -64,6 +64,13 @@ void write_table(Table& table, const Run& run) {
                          run.errors.empty() ? "" : "; " + counted(run.errors.size(), "error")));
 }
 
+Verdicts verdicts_of(const Run& run) {
+  Verdicts verdicts{
+      "ls", {{counted(run.tensors.size(), "tensor") + " listed"}}, {}, run.errors, run.notes};
+  for (const Tensor& tensor : run.tensors) verdicts.cases.push_back(case_of(tensor, ""));
+  return verdicts;
+}
+
 class LsCommand final : public Command {
  public:
   Usage usage() override {
@@ -83,18 +90,24 @@ class LsCommand final : public Command {
     }
     std::erase_if(run.tensors, [](const Tensor& tensor) { return tensor.error != nullptr; });
     common_.print_diagnostics(run.errors, {});
-    common_.present({[&](Table& table) { write_table(table, run); },
-                     [&](JsonWriter& json) { write_json(json, run, common_.seconds()); }});
+    common_.present(presentation_of(run));
     return status_of(run);
   }
 
   void report_failure(const std::string& message, const std::vector<std::string>& paths) override {
     const Run run{.errors = {{.reason = message}}};
-    common_.present_failure([&](JsonWriter& json) { write_json(json, run, common_.seconds()); },
-                            paths);
+    common_.present_failure(presentation_of(run), paths);
   }
 
+  void apply(const NameRule& rule) override { common_.apply(rule); }
+
  private:
+  Presentation presentation_of(const Run& run) const {
+    return {[&](Table& table) { write_table(table, run); },
+            [&](JsonWriter& json) { write_json(json, run, common_.seconds()); },
+            [&] { return verdicts_of(run); }};
+  }
+
   Common common_;
 };
 

@@ -15,6 +15,7 @@ int main(int argc, char** argv) {
     commands.push_back(make_scan_command());
     commands.push_back(make_diff_command());
     commands.push_back(make_ls_command());
+    commands.push_back(make_show_command());
     commands.push_back(make_flight_command());
     commands.push_back(make_completions_command(commands));
     return static_cast<int>(run_where_asked(argv, [&] { return dispatch(commands, argc, argv); }));

@@ -16,11 +16,12 @@
 namespace numcheck::cli {
 namespace {
 
-/// C0 and C1 controls, line separators, and the marks that reorder text.
+/// C0 and C1 controls, line separators, the marks that reorder text, and the two that XML forbids.
 bool is_control(std::string_view character) {
   const auto byte = [&](std::size_t i) { return static_cast<unsigned char>(character[i]); };
   if (character.size() == 1) return byte(0) < 0x20 || byte(0) == 0x7F;
   if (character.size() == 2) return byte(0) == 0xC2 && byte(1) < 0xA0;
+  if (byte(0) == 0xEF) return byte(1) == 0xBF && byte(2) >= 0xBE;
   return byte(0) == 0xE2 && ((byte(1) == 0x80 && byte(2) >= 0xA8 && byte(2) <= 0xAE) ||
                              (byte(1) == 0x81 && byte(2) >= 0xA6 && byte(2) <= 0xA9));
 }
@@ -89,10 +90,9 @@ bool Output::is_terminal() const { return isatty(descriptor_) != 0; }
 
 void Output::throw_failure() const {
   const int error = errno;
-  throw WriteError(
-      "{}: cannot write the report: {}; {}", path_.empty() ? "standard output" : path_,
-      std::generic_category().message(error),
-      error == ENOSPC || error == EDQUOT ? "free some space" : "choose another place with -o");
+  throw WriteError("{}: cannot write the report: {}; {}", path_.empty() ? "standard output" : path_,
+                   std::generic_category().message(error),
+                   error == ENOSPC || error == EDQUOT ? "free some space" : "choose another place");
 }
 
 bool is_among(const std::string& path, const std::vector<std::string>& files) {
@@ -114,7 +114,8 @@ std::string inert(std::string_view text) {
   while (!text.empty()) {
     const std::size_t size = utf8_character_size(text);
     const std::string_view character = text.substr(0, std::max<std::size_t>(size, 1));
-    if (size > 0 && !is_control(character)) {
+    // A GitHub runner takes "##[" for a command anywhere in a line.
+    if (size > 0 && !is_control(character) && !(character == "[" && safe.ends_with("##"))) {
       safe += character;
     } else {
       for (const char c : character)

@@ -28,12 +28,13 @@ std::string_view order_remedy(const Run& run) {
 
 void Table::line(std::string_view text, Tone tone) {
   constexpr std::array<std::string_view, 6> kCodes = {"", "1", "2", "1;32", "33", "1;31"};
-  if (std::exchange(gap_, false)) out_.write("\n");
+  if (kept_ != nullptr) return kept_->push_back({inert(text), tone});
+  if (std::exchange(gap_, false)) out_->write("\n");
   started_ = true;
   if (color_ && tone != Tone::plain) {
-    out_.print("\x1B[{}m{}\x1B[0m\n", kCodes.at(static_cast<std::size_t>(tone)), inert(text));
+    out_->print("\x1B[{}m{}\x1B[0m\n", kCodes.at(static_cast<std::size_t>(tone)), inert(text));
   } else {
-    out_.print("{}\n", inert(text));
+    out_->print("{}\n", inert(text));
   }
 }
 

@@ -27,10 +27,17 @@ struct Grid {
   }
 };
 
+struct Line {
+  std::string text;
+  Tone tone;
+};
+
 /// Text for people. All of it passes through `inert`, so callers need not think about names.
 class Table {
  public:
-  Table(Output& out, bool color, bool all) : out_(out), color_(color), all_(all) {}
+  Table(Output& out, bool color, bool all) : out_(&out), color_(color), all_(all) {}
+  /// Keeps its lines, for another format to quote.
+  explicit Table(std::vector<Line>& kept) : kept_(&kept) {}
 
   /// Whether --all was given.
   [[nodiscard]] bool all() const { return all_; }
@@ -43,9 +50,10 @@ class Table {
   void notes(const std::vector<std::string>& notes);
 
  private:
-  Output& out_;
-  bool color_;
-  bool all_;
+  Output* out_ = nullptr;
+  std::vector<Line>* kept_ = nullptr;
+  bool color_ = false;
+  bool all_ = false;
   bool started_ = false;
   bool gap_ = false;
 };

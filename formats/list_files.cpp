@@ -12,6 +12,23 @@
 namespace numcheck {
 namespace {
 
+/// Views and shared references let a small file name any amount. HDF5 files and checkpoints'
+/// metadata may rightly do so, since their values can lie in other files.
+void limit_expansion(DumpFile& file) {
+  if (file.container == &kHdf5 || file.path->path.ends_with(".metadata")) return;
+  Number left = std::max(0x1p36L, Number{2048} * file.size);
+  for (Entry& entry : file.listing.entries) {
+    if (!entry.source) continue;
+    left -= static_cast<Number>(element_count(entry.shape)) *
+            (entry.dtype ? size_of(*entry.dtype) : entry.opaque_size);
+    if (left >= 0) continue;
+    entry.source = nullptr;
+    entry.error =
+        "the file's views are above the limit of 64 GiB and 2,048 times its size; save fewer of "
+        "them";
+  }
+}
+
 void probe_and_list(DumpFile& listed) {
   const std::shared_ptr<const File> shared = File::shared(listed.path);
   const File& file = *shared;
@@ -71,6 +88,7 @@ void list_file(DumpFile& file, const WhileOpen& while_open) {
   if (!file.error.empty()) return;
   try {
     probe_and_list(file);
+    limit_expansion(file);
     constexpr std::uint64_t kSmallFile = 256 << 10;
     if (!while_open || file.size > kSmallFile) return;
     for (Entry& entry : file.listing.entries) {

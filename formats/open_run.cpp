@@ -5,6 +5,7 @@
 #include <map>
 #include <utility>
 
+#include "formats/hdf5/helper_pool.hpp"
 #include "formats/layouts/conventions.hpp"
 #include "formats/layouts/manifest.hpp"
 #include "formats/layouts/pattern.hpp"
@@ -120,6 +121,11 @@ Run open_run(const std::vector<std::string>& paths, const OpenOptions& options) 
     run.errors.push_back(explain_emptiness(paths.front(), run));
   }
   return run;
+}
+
+Run reopen_run(const std::vector<std::string>& paths, const OpenOptions& options) {
+  hdf5::retire_idle_helpers();
+  return open_run(paths, options);
 }
 
 std::vector<Run> open_runs(const std::vector<std::string>& paths, const OpenOptions& options) {

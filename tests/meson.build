@@ -20,6 +20,21 @@ unit_tests = executable(
 )
 test('unit', unit_tests, timeout: 600)
 
+if cxx.get_id() == 'clang' and get_option('b_sanitize') != 'none'
+  executable(
+    'fuzz',
+    'fuzz/fuzz.cpp',
+    '../cli/hand_over.cpp',
+    '../formats/hdf5/helper/filters.cpp',
+    dependencies: [cli, hdf5, isal, lz4, lzf, zstd],
+    link_args: '-fsanitize=fuzzer',
+    build_by_default: false,
+  )
+else
+  # So that it has a compile command, which clang-tidy needs.
+  static_library('fuzz', 'fuzz/fuzz.cpp', dependencies: [cli, hdf5], build_by_default: false)
+endif
+
 executable('floor', 'bench/floor.cpp', dependencies: [core, highway, openmp], build_by_default: false)
 
 test_python = import('python').find_installation(

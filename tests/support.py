@@ -30,6 +30,7 @@ DTYPES = {
     "c64": np.complex64,
     "c128": np.complex128,
 }
+HOSTILE = '</script><img src=x onerror="document.title=1">]]>&\'%0A\n::error::\x1b[2J\uffff<!--'
 FINE = np.array([[1, -2], [3, 4]], np.float32)
 NAN = np.array([[1, -2], [np.nan, 4]], np.float32)
 INF = np.array([[1, np.inf], [3, 4]], np.float32)

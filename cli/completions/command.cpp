@@ -13,8 +13,6 @@
 namespace numcheck::cli {
 namespace {
 
-bool takes_path(const Flag& flag) { return flag.value == "FILE" || flag.value == "RUN"; }
-
 std::vector<Flag> flags_of(const Usage& usage) {
   std::vector<Flag> flags = {{"-h,--help", "", "Print the flags"}};
   for (const FlagGroup& group : usage.groups) {
@@ -82,7 +80,7 @@ void write_zsh(Output& out, const std::vector<Usage>& usages) {
         const bool joins = !flag.value.empty() && name.starts_with("--");
         out.print("      '*{}{}[{}]", name, joins ? "=" : "", escaped(flag.help, "[]\\"));
         if (!flag.value.empty()) {
-          out.print(":{}:{}", escaped(flag.value, ":"), action(flag.choices, takes_path(flag)));
+          out.print(":{}:{}", escaped(flag.value, ":"), action(flag.choices, flag.takes_path()));
         }
         out.write("' \\\n");
       }
@@ -107,7 +105,7 @@ void write_fish(Output& out, const std::vector<Usage>& usages) {
         out.print(" {} {}", name.starts_with("--") ? "-l" : "-s",
                   name.substr(name.find_first_not_of('-')));
       }
-      if (!flag.value.empty()) out.write(takes_path(flag) ? " -r" : " -x");
+      if (!flag.value.empty()) out.write(flag.takes_path() ? " -r" : " -x");
       if (!flag.choices.empty()) out.print(" -a '{}'", fmt::join(flag.choices, " "));
       out.print(" -d '{}'\n", escaped(flag.help, "\\"));
     }

@@ -32,27 +32,6 @@ void write_rule(Table& table, const DiffReport& report) {
                          describe_precision(report.other_precision)));
 }
 
-std::string state_reason(const Pair& pair) {
-  const auto over = [&](std::string_view what, double Measures::*measure) {
-    return fmt::format("{} {}{:.2e} where rounding explains {:.2e}", what,
-                       pair.by_figures ? "at least " : "", *pair.error.*measure,
-                       *pair.allowed.*measure);
-  };
-  switch (pair.reason) {
-    case Reason::shape: return "the shapes differ";
-    case Reason::non_finite: return "NaN or Inf on one side";
-    case Reason::mask: return "the masks differ";
-    case Reason::integer: return "the integers differ";
-    case Reason::exact: return "the values differ";
-    case Reason::tolerance: return "outside the tolerance";
-    case Reason::zeros: return "only one side is zero";
-    case Reason::l1: return over("relative L1 error", &Measures::l1);
-    case Reason::bias: return over("magnitudes off by", &Measures::bias);
-    case Reason::peak: return over("worst element off by", &Measures::peak);
-    default: return over("relative error", &Measures::l2);
-  }
-}
-
 /// With the fewest digits that tell it from `other`.
 std::string precise(Number value, Number other) {
   if (value == std::trunc(value) && std::abs(value) < 0x1p64L) return fmt::format("{:.0f}", value);
@@ -157,6 +136,27 @@ std::string state_totals(const DiffReport& report) {
 }
 
 }  // namespace
+
+std::string state_reason(const Pair& pair) {
+  const auto over = [&](std::string_view what, double Measures::*measure) {
+    return fmt::format("{} {}{:.2e} where rounding explains {:.2e}", what,
+                       pair.by_figures ? "at least " : "", *pair.error.*measure,
+                       *pair.allowed.*measure);
+  };
+  switch (pair.reason) {
+    case Reason::shape: return "the shapes differ";
+    case Reason::non_finite: return "NaN or Inf on one side";
+    case Reason::mask: return "the masks differ";
+    case Reason::integer: return "the integers differ";
+    case Reason::exact: return "the values differ";
+    case Reason::tolerance: return "outside the tolerance";
+    case Reason::zeros: return "only one side is zero";
+    case Reason::l1: return over("relative L1 error", &Measures::l1);
+    case Reason::bias: return over("magnitudes off by", &Measures::bias);
+    case Reason::peak: return over("worst element off by", &Measures::peak);
+    default: return over("relative error", &Measures::l2);
+  }
+}
 
 std::string describe(const Assembled& assembled) {
   const Sharding& how = assembled.sharding;

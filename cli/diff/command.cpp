@@ -1,5 +1,7 @@
 #include "cli/common.hpp"
 #include "cli/diff/formats.hpp"
+#include "cli/html/page.hpp"
+#include "cli/mpi.hpp"
 #include "cli/progress.hpp"
 #include "cli/values.hpp"
 
@@ -21,8 +23,8 @@ class DiffCommand final : public Command {
             "Name the first layer in which two runs differ by more than rounding",
             {{"REF", "The trusted run: a file, a folder, or a saved scan --json"},
              {"NEW", "The run to check"}},
-            {rule_flags(), pairing_flags(), common_.report_flags(), common_.selection_flags(),
-             common_.reading_flags(), common_.compute_flags()},
+            {rule_flags(), pairing_flags(), common_.report_flags_with_html(),
+             common_.selection_flags(), common_.reading_flags(), common_.compute_flags()},
             "Examples:\n"
             "  numcheck diff torch_dump my_kernel_dump\n"
             "  numcheck diff ref new --map '^model\\.=' --precision tf32\n"
@@ -33,6 +35,7 @@ class DiffCommand final : public Command {
     if (is_among(noise_, {paths[1]}))
       throw Error("--noise: that is NEW itself; give a second healthy run");
     common_.start_compute();
+    if (common_.wants_page() && speaks()) options_.map_size = kPageMap;
     OpenOptions open = common_.open;
     options_.include = open.selection.include;
     options_.exclude = open.selection.exclude;
@@ -47,8 +50,7 @@ class DiffCommand final : public Command {
                                    options_, Progress(common_).compute());
     if (!common_.finish_compute()) return Status::ok;
     common_.print_diagnostics(report.errors, report.skipped);
-    common_.present({[&](Table& table) { write_diff_table(table, report); },
-                     [&](JsonWriter& json) { write_diff_json(json, report, common_.seconds()); }});
+    common_.present(presentation_of(report));
     return status_of(report);
   }
 
@@ -56,11 +58,22 @@ class DiffCommand final : public Command {
     const DiffReport report{.rule = options_.rule, .errors = {{.reason = message}}};
     std::vector<std::string> inputs = paths;
     inputs.push_back(noise_);
-    common_.present_failure(
-        [&](JsonWriter& json) { write_diff_json(json, report, common_.seconds()); }, inputs);
+    common_.present_failure(presentation_of(report), inputs);
+  }
+
+  void apply(const NameRule& rule) override {
+    common_.apply(rule);
+    if (rule.tolerance) options_.tolerances.emplace_back(rule.glob, *rule.tolerance);
   }
 
  private:
+  Presentation presentation_of(const DiffReport& report) const {
+    return {[&](Table& table) { write_diff_table(table, report); },
+            [&](JsonWriter& json) { write_diff_json(json, report, common_.seconds()); },
+            [&] { return verdicts_of(report); },
+            [&](JsonWriter& json) { write_diff_page(json, report); }};
+  }
+
   void choose(Rule rule) {
     if (options_.rule != Rule::automatic && options_.rule != rule) {
       throw Error("give only one of --noise, --exact, and --rtol or --atol");
@@ -79,16 +92,38 @@ class DiffCommand final : public Command {
             {{"--precision", "DTYPE",
               "The coarsest compute precision, such as bf16 or tf32, if it is not inferred",
               [this](Text v) { options_.precision = to_precision(v); }, "", dtype_choices(true)},
-             {"--noise", "RUN", "A second healthy run, whose difference from REF is the noise",
+             {"--noise",
+              "RUN",
+              "A second healthy run, whose difference from REF is the noise",
               [this](Text v) {
                 choose(Rule::noise);
                 if (v.empty()) throw Error("it needs a path");
                 noise_ = v;
-              }},
-             {"--rtol", "R", "Instead, demand abs(new - ref) <= atol + rtol * abs(ref)",
-              tolerance(&Tolerance::rtol)},
-             {"--atol", "A", "The same; whichever is left out is 0", tolerance(&Tolerance::atol)},
-             {"--exact", "", "Instead, demand equal values", [this](Text) { choose(Rule::exact); }},
+              },
+              "",
+              {},
+              {"exact", "rtol", "atol"}},
+             {"--rtol",
+              "R",
+              "Instead, demand abs(new - ref) <= atol + rtol * abs(ref)",
+              tolerance(&Tolerance::rtol),
+              "",
+              {},
+              {"exact", "noise"}},
+             {"--atol",
+              "A",
+              "The same; whichever is left out is 0",
+              tolerance(&Tolerance::atol),
+              "",
+              {},
+              {"exact", "noise"}},
+             {"--exact",
+              "",
+              "Instead, demand equal values",
+              [this](Text) { choose(Rule::exact); },
+              "",
+              {},
+              {"noise", "rtol", "atol"}},
              {"--loss-scale", "S", "Divide NEW's gradients by S",
               [this](Text v) { options_.loss_scale = to_real(v, 1e-30); }},
              {"--fail-fast", "", "Stop at the first divergence",

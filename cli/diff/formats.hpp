@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cli/ci_formats.hpp"
 #include "cli/command.hpp"
 #include "cli/json_writer.hpp"
 #include "cli/table.hpp"
@@ -16,6 +17,11 @@ inline Status status_of(const DiffReport& report) {
 /// As in "4 shards along axis 1 (inferred)".
 std::string describe(const Assembled& assembled);
 
+/// Why a pair diverged.
+std::string state_reason(const Pair& pair);
+
+Verdicts verdicts_of(const DiffReport& report);
+void write_diff_page(JsonWriter& json, const DiffReport& report);
 void write_diff_json(JsonWriter& json, const DiffReport& report, double seconds);
 void write_diff_table(Table& table, const DiffReport& report);
 /// The last lines of the table: the first divergence or the match, and the totals.

@@ -19,19 +19,22 @@ class FlightCommand final : public Command {
     common_.check_destination(job.inputs);
     const flight::Report report = flight::analyze(std::move(job));
     common_.print_diagnostics(report.job.errors, report.job.skipped);
-    common_.present(
-        {[&](Table& table) { write_flight_table(table, report); },
-         [&](JsonWriter& json) { write_flight_json(json, report, common_.seconds()); }});
+    common_.present(presentation_of(report));
     return status_of(report);
   }
 
   void report_failure(const std::string& message, const std::vector<std::string>& paths) override {
     const flight::Report report{.job = {.errors = {{.reason = message}}}};
-    common_.present_failure(
-        [&](JsonWriter& json) { write_flight_json(json, report, common_.seconds()); }, paths);
+    common_.present_failure(presentation_of(report), paths);
   }
 
  private:
+  Presentation presentation_of(const flight::Report& report) const {
+    return {[&](Table& table) { write_flight_table(table, report); },
+            [&](JsonWriter& json) { write_flight_json(json, report, common_.seconds()); },
+            [&] { return verdicts_of(report); }};
+  }
+
   Common common_;
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cli/ci_formats.hpp"
 #include "cli/command.hpp"
 #include "cli/json_writer.hpp"
 #include "cli/table.hpp"
@@ -17,6 +18,7 @@ std::optional<flight::Witness> main_witness(const flight::Finding& finding);
 
 std::uint64_t count_entries(const flight::Job& job);
 
+Verdicts verdicts_of(const flight::Report& report);
 void write_flight_json(JsonWriter& json, const flight::Report& report, double seconds);
 void write_flight_table(Table& table, const flight::Report& report);
 

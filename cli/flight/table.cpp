@@ -84,6 +84,19 @@ std::uint64_t count_entries(const flight::Job& job) {
   return entries;
 }
 
+Verdicts verdicts_of(const flight::Report& report) {
+  const flight::Job& job = report.job;
+  Verdicts verdicts{.command = "flight", .errors = job.errors};
+  Table table(verdicts.answer);
+  write_flight_table(table, report);
+  for (const Finding& finding : report.findings) {
+    verdicts.cases.push_back({fmt::format("{} #{}", finding.op, finding.sequence),
+                              "group " + job.groups[finding.group].name, "", finding.message});
+  }
+  if (report.findings.empty() && !job.traces.empty()) verdicts.cases.push_back({"the ranks agree"});
+  return verdicts;
+}
+
 void write_flight_table(Table& table, const flight::Report& report) {
   const flight::Job& job = report.job;
   if (job.traces.empty()) return;

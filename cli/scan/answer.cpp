@@ -175,6 +175,15 @@ std::string count_flaws(const Figures& figures, FlawSet flaws) {
   return text;
 }
 
+std::string remarks_on(const Checked& checked) {
+  std::string text = count_flaws(checked.figures, checked.findings);
+  const auto add = [&](const std::string& remark) { text += (text.empty() ? "" : ", ") + remark; };
+  if (checked.allowed.any()) add(count_flaws(checked.figures, checked.allowed) + " (allowed)");
+  if (checked.figures.saturated > 0U) add(fmt::format("{} saturated", *checked.figures.saturated));
+  if (checked.mask) add("mask");
+  return text;
+}
+
 void write_answer(Table& table, const ScanReport& report) {
   if (report.culprit) {
     write_culprit(table, report, *report.culprit);

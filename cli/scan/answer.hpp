@@ -13,4 +13,7 @@ void write_answer(Table& table, const ScanReport& report);
 /// As in "3 NaN, 12 +Inf".
 std::string count_flaws(const Figures& figures, FlawSet flaws);
 
+/// Its findings, and what else there is to say of it.
+std::string remarks_on(const Checked& checked);
+
 }  // namespace numcheck::cli

@@ -1,7 +1,10 @@
+#include <csignal>
+
 #include "cli/common.hpp"
 #include "cli/progress.hpp"
 #include "cli/scan/formats.hpp"
 #include "cli/values.hpp"
+#include "numcheck/follow.hpp"
 
 namespace numcheck::cli {
 namespace {
@@ -12,7 +15,7 @@ class ScanCommand final : public Command {
     return {"scan",
             "Find NaN and Inf, and name the layer that made the first",
             {{"PATH", "Files, or folders to search", true}},
-            {own_flags(), common_.report_flags(), common_.selection_flags(),
+            {own_flags(), common_.report_flags_with_html(), common_.selection_flags(),
              common_.reading_flags(), common_.compute_flags()},
             "Examples:\n"
             "  numcheck scan dump\n"
@@ -22,25 +25,62 @@ class ScanCommand final : public Command {
 
   Status run(const std::vector<std::string>& paths) override {
     common_.start_compute();
-    scan_while_listing(common_.open, options_, common_.compute());
-    Run run = open_run(paths, common_.open);
-    common_.check_destination(run.inputs);
-    const ScanReport& report =
-        keep_until_exit(scan(std::move(run), options_, Progress(common_).compute()));
+    const ScanReport& report = keep_until_exit(follows_ ? follow_job(paths) : scan_once(paths));
     if (!common_.finish_compute()) return Status::ok;
     common_.print_diagnostics(report.run.errors, report.run.skipped);
-    common_.present({[&](Table& table) { write_scan_table(table, report); },
-                     [&](JsonWriter& json) { write_scan_json(json, report, common_.seconds()); }});
+    common_.present(presentation_of(report));
     return status_of(report);
+  }
+
+  void apply(const NameRule& rule) override {
+    common_.apply(rule);
+    if (rule.allowance) options_.allowances.push_back(*rule.allowance);
+    if (rule.replicas) options_.replicas.push_back(rule.glob);
   }
 
   void report_failure(const std::string& message, const std::vector<std::string>& paths) override {
     const ScanReport report{.run = {.errors = {{.reason = message}}}};
-    common_.present_failure(
-        [&](JsonWriter& json) { write_scan_json(json, report, common_.seconds()); }, paths);
+    common_.present_failure(presentation_of(report), paths);
   }
 
  private:
+  Presentation presentation_of(const ScanReport& report) const {
+    return {[&](Table& table) { write_scan_table(table, report); },
+            [&](JsonWriter& json) { write_scan_json(json, report, common_.seconds()); },
+            [&] { return verdicts_of(report); },
+            [&](JsonWriter& json) { write_scan_page(json, report, common_.open.threads); }};
+  }
+
+  ScanReport scan_once(const std::vector<std::string>& paths) {
+    if (following_.idle_limit) throw Error("--idle-timeout is for --follow; give both");
+    scan_while_listing(common_.open, options_, common_.compute());
+    Run run = open_run(paths, common_.open);
+    common_.check_destination(run.inputs);
+    return scan(std::move(run), options_, Progress(common_).compute());
+  }
+
+  ScanReport follow_job(const std::vector<std::string>& paths) {
+    if (common_.compute().cluster != nullptr)
+      throw Error("--follow and --mpi do not go together; follow on each host");
+    common_.check_destination({});
+    static volatile std::sig_atomic_t told_to_stop = 0;
+    struct sigaction action = {};
+    action.sa_handler = [](int) { told_to_stop = 1; };
+    // A second signal ends the program at once.
+    action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+    for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
+    if (common_.wants_progress()) complain("following; Ctrl-C ends with the report");
+    following_.open = [&] { return reopen_run(paths, common_.open); };
+    following_.is_told_to_stop = [] { return told_to_stop != 0; };
+    following_.on_findings = [&](const ScanReport& report) {
+      if (common_.is_quiet()) return;
+      for (const Line& line : verdicts_of(report).answer) complain(line.text);
+    };
+    ScanReport report = follow(following_, options_, common_.compute());
+    common_.check_destination(report.run.inputs);
+    return report;
+  }
+
   FlagGroup own_flags() {
     using Text = const std::string&;
     constexpr auto kAxes = static_cast<std::int64_t>(kMaxRank);
@@ -54,6 +94,10 @@ class ScanCommand final : public Command {
           [this](Text v) { options_.abort_after_batch = to_integer(v, 0); }},
          {"--fail-fast", "", "Stop after the first abnormal frame",
           [this](Text) { options_.fail_fast = true; }},
+         {"--follow", "", "Keep reading as a running job writes, until interrupted",
+          [this](Text) { follows_ = true; }},
+         {"--idle-timeout", "SECONDS", "End --follow when nothing has changed for so long",
+          [this](Text v) { following_.idle_limit.emplace(to_real(v, 0, 1e9)); }},
          {"--fits", "DTYPE", "Count what would overflow or flush to zero on a cast to DTYPE",
           [this](Text v) { options_.fits = to_float_type(v); }, "", dtype_choices(true)},
          {"--max-underflow", "SHARE", "The share of nonzero values that may flush to zero (0.5)",
@@ -71,6 +115,8 @@ class ScanCommand final : public Command {
 
   Common common_;
   ScanOptions options_;
+  bool follows_ = false;
+  FollowOptions following_;
 };
 
 }  // namespace

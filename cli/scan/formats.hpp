@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "cli/ci_formats.hpp"
 #include "cli/command.hpp"
 #include "cli/json_writer.hpp"
 #include "cli/table.hpp"
@@ -16,5 +17,10 @@ inline Status status_of(const ScanReport& report) {
 
 void write_scan_json(JsonWriter& json, const ScanReport& report, double seconds);
 void write_scan_table(Table& table, const ScanReport& report);
+
+/// The fields of one of its tensors.
+void write_scanned_tensor(JsonWriter& json, const ScanReport& report, std::size_t tensor);
+void write_scan_page(JsonWriter& json, const ScanReport& report, int threads);
+Verdicts verdicts_of(const ScanReport& report);
 
 }  // namespace numcheck::cli

@@ -38,11 +38,10 @@ class ScanJson {
     json_.key("batches").records(report_.batches, [&](const BatchFigures& b) { write_batch(b); });
     json_.key("frames").records(report_.frames, [&](const Frame& frame) { write_frame(frame); });
     json_.key("tensors").many_records(tensors_.size(), [&](JsonWriter& json, std::size_t i) {
-      ScanJson(json, report_).write_tensor(i);
+      write_scanned_tensor(json, report_, i);
     });
   }
 
- private:
   /// An integer tensor's extremes keep all 64 bits.
   void write_extreme(std::string_view field, Number figure, bool integral) {
     json_.key(field);
@@ -82,6 +81,7 @@ class ScanJson {
     if (!figures.samples.empty()) write_samples(figures.samples, integral);
   }
 
+ private:
   void write_samples(const std::vector<SampleFigures>& samples, bool integral) {
     std::size_t index = 0;
     std::vector<std::size_t> bad;
@@ -174,6 +174,10 @@ class ScanJson {
 };
 
 }  // namespace
+
+void write_scanned_tensor(JsonWriter& json, const ScanReport& report, std::size_t tensor) {
+  ScanJson(json, report).write_tensor(tensor);
+}
 
 void write_scan_json(JsonWriter& json, const ScanReport& report, double seconds) {
   json.object([&] { ScanJson(json, report).write(seconds); });

@@ -61,7 +61,7 @@ void write_missing(Table& table, const ScanReport& report) {
       return table.line("other ranks lack batches too; --all lists them", Tone::faint);
     table.line(
         fmt::format("missing from the dump: {} {} of {}", batches.size() == 1 ? "batch" : "batches",
-                    numcheck::to_text(batches), name_ranks(ranks)),
+                    as_ranges(batches), name_ranks(ranks)),
         Tone::warning);
   }
 }
@@ -84,7 +84,7 @@ void write_rank_grid(Table& table, const ScanReport& report) {
   for (const auto& [row, ranks] : rows) {
     if (grid.rows.size() == kMostRows && !table.all()) break;
     std::vector<std::string> cells = row.second;
-    cells.insert(cells.begin(), numcheck::to_text(ranks));
+    cells.insert(cells.begin(), as_ranges(ranks));
     grid.add(std::move(cells), row.first == 0 ? Tone::bad : Tone::plain);
   }
   table.gap();

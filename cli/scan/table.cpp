@@ -17,15 +17,6 @@ std::string abs_max_of(const Figures& figures) {
   return figures.inf() > 0 ? "inf" : scientific(figures.abs_max);
 }
 
-std::string remarks_on(const Checked& checked) {
-  std::string text = count_flaws(checked.figures, checked.findings);
-  const auto add = [&](const std::string& remark) { text += (text.empty() ? "" : ", ") + remark; };
-  if (checked.allowed.any()) add(count_flaws(checked.figures, checked.allowed) + " (allowed)");
-  if (checked.figures.saturated > 0U) add(fmt::format("{} saturated", *checked.figures.saturated));
-  if (checked.mask) add("mask");
-  return text;
-}
-
 Tone tone_of(const Checked& checked) {
   if (checked.abnormal()) return Tone::bad;
   return checked.allowed.any() ? Tone::warning : Tone::plain;

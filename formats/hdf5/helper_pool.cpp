@@ -106,6 +106,11 @@ std::unique_ptr<Helper> take_idle_helper() {
 
 }  // namespace
 
+void retire_idle_helpers() {
+  const std::lock_guard lock(pool().mutex);
+  pool().idle.clear();
+}
+
 Request::Request(const Message& request) : helper_(take_idle_helper()) {
   if (helper_ && request.send(helper_->socket())) return;
   helper_ = std::make_unique<Helper>();

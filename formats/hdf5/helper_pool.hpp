@@ -27,4 +27,7 @@ class Request {
   bool succeeded_ = false;
 };
 
+/// They keep files open, and would not see what has been written since.
+void retire_idle_helpers();
+
 }  // namespace numcheck::hdf5

@@ -8,6 +8,7 @@
 
 #include "numcheck/compute.hpp"
 #include "numcheck/mapping.hpp"
+#include "numcheck/portrait.hpp"
 #include "numcheck/run.hpp"
 
 namespace numcheck {
@@ -31,6 +32,10 @@ struct DiffOptions {
   bool fail_fast = false;
   /// Applied to pairs, by the name on either side, so that it does not leave tensors unpaired.
   std::vector<std::string> include, exclude;
+  /// For the pairs whose name on either side matches the glob. The last that matches holds.
+  std::vector<std::pair<std::string, Tolerance>> tolerances;
+  /// Whether, and how finely, to map the first divergence.
+  std::optional<MapSize> map_size;
 };
 
 /// Four views of the difference d = new - ref, each relative to the size of ref.
@@ -120,6 +125,8 @@ struct Divergence {
   std::optional<Precision> passes_as;
   /// Of an assembled tensor. Empty if none stands out.
   Ranks wrong_ranks;
+  /// Of NEW less REF, if it was asked for.
+  std::optional<Portrait> portrait;
 };
 
 /// What the values show of how a run computed.

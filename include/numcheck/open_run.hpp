@@ -38,6 +38,9 @@ struct OpenOptions {
 /// Run::errors or a tensor's own error; only unusable options throw Error.
 Run open_run(const std::vector<std::string>& paths, const OpenOptions& options);
 
+/// The same, for files that may have changed since this process last read them.
+Run reopen_run(const std::vector<std::string>& paths, const OpenOptions& options);
+
 /// A run for each path. A pattern or an order need fit only one of them.
 std::vector<Run> open_runs(const std::vector<std::string>& paths, const OpenOptions& options);
 

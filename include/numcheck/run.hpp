@@ -59,7 +59,7 @@ bool has_many_ranks(const Run& run);
 /// In rising order.
 using Ranks = std::vector<std::int64_t>;
 /// As in "0-2,5", cut short if there are many ranges.
-std::string to_text(const Ranks& ranks);
+std::string as_ranges(const Ranks& ranks);
 /// As in "rank 2" and "ranks 0-1,3".
 std::string name_ranks(const Ranks& ranks);
 

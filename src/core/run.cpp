@@ -46,7 +46,7 @@ Sharding parse_sharding(std::string_view text) {
   return {Sharding::Kind::concat, static_cast<std::int8_t>(negative ? -*axis : *axis)};
 }
 
-std::string to_text(const Ranks& ranks) {
+std::string as_ranges(const Ranks& ranks) {
   constexpr std::size_t kMostRanges = 8;
   std::string text;
   for (std::size_t i = 0, ranges = 0; i < ranks.size(); ++i) {
@@ -60,7 +60,7 @@ std::string to_text(const Ranks& ranks) {
 }
 
 std::string name_ranks(const Ranks& ranks) {
-  return (ranks.size() == 1 ? "rank " : "ranks ") + to_text(ranks);
+  return (ranks.size() == 1 ? "rank " : "ranks ") + as_ranges(ranks);
 }
 
 bool has_many_ranks(const Run& run) {
@@ -80,7 +80,7 @@ std::size_t count_files(const std::vector<Tensor>& tensors) {
     if (files.empty() || files.back() != tensor.file.get()) files.push_back(tensor.file.get());
   }
   std::ranges::sort(files);
-  return files.size() - std::ranges::unique(files).size();
+  return std::unique(files.begin(), files.end()) - files.begin();
 }
 
 std::uint64_t count_bytes(const std::vector<Tensor>& tensors) {

@@ -8,6 +8,7 @@
 
 #include "numcheck/error.hpp"
 #include "numcheck/parallel.hpp"
+#include "numcheck/selection.hpp"
 #include "numcheck/text.hpp"
 #include "src/diff/diagnosis/diagnose.hpp"
 #include "src/diff/first.hpp"
@@ -16,6 +17,7 @@
 #include "src/diff/shards/gather.hpp"
 #include "src/diff/suggest.hpp"
 #include "src/engine/hosts.hpp"
+#include "src/show/painter.hpp"
 
 namespace numcheck {
 namespace {
@@ -224,6 +226,8 @@ class Differ {
       if (pair.reason == Reason::tolerance && !pair.by_figures && !is_complex(job.ref.dtype))
         pair.worst = find_worst_violation(job).value_or(*pair.worst);
       diagnose({job, evidence, pair, std::min(rounding, 0.3), noise, judging_.compute}, divergence);
+      if (options_.map_size && !pair.by_figures && pair.reason != Reason::shape)
+        divergence.portrait = portray_difference(job, *options_.map_size);
       divergence.wrong_ranks = shards_.blame(evidence.match, pair);
     } catch (const std::exception& failure) {
       report_.errors.push_back({other.file->path, other.name, explain(failure), other.batch});
@@ -260,6 +264,15 @@ class Differ {
           "{} compared by statistics alone, which are weaker evidence than values: they miss "
           "transposed, shifted and small local errors",
           counted(count, "pair")));
+    }
+    for (const auto& entry : options_.tolerances) {
+      const auto matches = [&](const Tensor& tensor) {
+        return glob_matches(entry.first, tensor.name);
+      };
+      if (std::ranges::none_of(report_.ref.tensors, matches) &&
+          std::ranges::none_of(report_.other.tensors, matches)) {
+        report_.notes.push_back(fmt::format("the rule for '{}' matches no tensor", entry.first));
+      }
     }
     const auto has_gradient = [](const PairEvidence& evidence) {
       return is_gradient(evidence.role);

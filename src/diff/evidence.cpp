@@ -174,6 +174,10 @@ CompareJob make_job(const Tensor& ref, const Tensor& other, const MapRule* rule,
   CompareJob job{view_of(ref), view_of(other)};
   if (is_gradient(ref.role) || is_gradient(other.role)) job.options.scale = 1 / options.loss_scale;
   if (options.rule == Rule::tolerance) job.options.tolerance = options.tolerance;
+  for (const auto& [glob, tolerance] : options.tolerances) {
+    if (glob_matches(glob, ref.name) || glob_matches(glob, other.name))
+      job.options.tolerance = tolerance;
+  }
   const auto same_count = [&] {
     return element_count(job.ref.shape) == element_count(job.other.shape);
   };

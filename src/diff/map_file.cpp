@@ -1,34 +1,15 @@
 #include <algorithm>
 #include <cmath>
-#include <filesystem>
-#include <fstream>
-#include <sstream>
 
 #include <toml++/toml.h>
 
 #include "numcheck/error.hpp"
 #include "numcheck/mapping.hpp"
 #include "numcheck/text.hpp"
+#include "numcheck/text_file.hpp"
 
 namespace numcheck {
 namespace {
-
-/// With "\n" for line endings, and no byte order mark.
-std::string read_text(const std::string& path) {
-  constexpr std::size_t kLargest = 16 << 20;
-  std::error_code ignored;
-  std::ifstream file(path, std::ios::binary);
-  if (!file || std::filesystem::is_directory(path, ignored))
-    throw Error("cannot be read; check the path");
-  std::string text;
-  bool after_return = false;
-  for (char c = 0; file.get(c); after_return = c == '\r') {
-    if (c != '\n' || !after_return) text += c == '\r' ? '\n' : c;
-    if (text.size() > kLargest) throw Error("it is above the limit of 16 MiB");
-  }
-  if (contains(text, {"\0", 1})) throw Error("it is not UTF-8 text; save it as UTF-8");
-  return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text;
-}
 
 std::string to_text(const toml::node& node) {
   if (!node.is_string()) throw Error("it takes text in quotes");
@@ -131,7 +112,7 @@ void read_rules(const std::string& text, const std::string& path, Mapping& mappi
 
 void read_map_file(const std::string& path, Mapping& mapping) {
   try {
-    const std::string text = read_text(path);
+    const std::string text = read_text_file(path);
     const std::vector<std::string_view> lines = split(text, '\n');
     const auto is_heading = [](std::string_view line) {
       return trim(line).starts_with("[[") && !trim(line).starts_with("[[:");

@@ -111,7 +111,7 @@ class Merger {
     if (!earlier.second && figures != nullptr) {
       const Tensor& twin = placed_[earlier.first->second].second;
       const Figures* theirs =
-          twin.recorded ? twin.recorded.get() : ElsewhereSource::figures_of(twin);
+          twin.recorded ? twin.recorded.get() : MeasuredSource::figures_of(twin);
       if (twin.file == file && theirs != nullptr && look_alike(*theirs, *figures)) return;
       run_.errors.push_back({file->path, tensor.name,
                              fmt::format("{} holds a second tensor of this name, batch, rank and "
@@ -124,7 +124,7 @@ class Merger {
           fmt::format("{} (on {})", std::get<std::string>(measured.outcome), host));
     } else if (measured.has_values) {
       tensor.source =
-          std::make_shared<const ElsewhereSource>(tensor.shape.size(), std::move(*figures));
+          std::make_shared<const MeasuredSource>(nullptr, tensor.shape.size(), std::move(*figures));
     } else {
       tensor.recorded = std::make_shared<const Figures>(std::move(*figures));
     }

@@ -72,14 +72,14 @@ std::size_t measure(const std::vector<Tensor>& tensors, const MeasureOptions& op
       jobs, compute,
       [&](std::size_t job, std::uint64_t piece, gpu::Batcher* batcher, ScanPartial& into) {
         const Tensor& tensor = tensors[job];
-        if (!tensor.source || ElsewhereSource::figures_of(tensor) != nullptr) return;
+        if (!tensor.source || MeasuredSource::figures_of(tensor) != nullptr) return;
         scan_piece(tensor, piece, options, batcher, into);
       },
       [&](std::size_t job, Outcome<ScanPartial>&& outcome) {
         const Tensor& tensor = tensors[job];
         if (tensor.error) return on_measured(job, *tensor.error);
         if (tensor.recorded) return on_measured(job, *tensor.recorded);
-        if (const Figures* figures = ElsewhereSource::figures_of(tensor))
+        if (const Figures* figures = MeasuredSource::figures_of(tensor))
           return on_measured(job, *figures);
         if (auto* failure = std::get_if<std::string>(&outcome)) {
           return on_measured(job, std::move(*failure));

@@ -34,25 +34,34 @@ class ScannedSource final : public Source {
   Stats stats_;
 };
 
-/// Values on another host's disk, which that host has scanned.
-class ElsewhereSource final : public Source {
+/// Values whose figures are known: from an earlier look, or from the host on whose disk they lie.
+class MeasuredSource final : public Source {
  public:
-  ElsewhereSource(std::size_t axes, Figures figures) : axes_(axes), figures_(std::move(figures)) {}
+  /// `inner` is null for another host's.
+  MeasuredSource(std::shared_ptr<const Source> inner, std::size_t axes, Figures figures)
+      : inner_(std::move(inner)), axes_(axes), figures_(std::move(figures)) {}
 
   [[nodiscard]] Storage storage() const override {
-    return {.order = c_order(axes_), .sequential = true};
+    return inner_ ? inner_->storage() : Storage{.order = c_order(axes_), .sequential = true};
   }
   [[nodiscard]] std::unique_ptr<Reader> open() const override {
-    throw Error("its values are on another host");
+    if (!inner_) throw Error("its values are on another host");
+    return inner_->open();
+  }
+
+  static bool has_values(const Tensor& tensor) {
+    const auto* source = dynamic_cast<const MeasuredSource*>(tensor.source.get());
+    return source == nullptr ? tensor.source != nullptr : source->inner_ != nullptr;
   }
 
   /// Null unless `tensor` has such a source.
   static const Figures* figures_of(const Tensor& tensor) {
-    const auto* source = dynamic_cast<const ElsewhereSource*>(tensor.source.get());
+    const auto* source = dynamic_cast<const MeasuredSource*>(tensor.source.get());
     return source == nullptr ? nullptr : &source->figures_;
   }
 
  private:
+  std::shared_ptr<const Source> inner_;
   std::size_t axes_;
   Figures figures_;
 };

@@ -93,9 +93,7 @@ class ReplicaChecker {
   }
 
   [[nodiscard]] std::optional<CompareJob> job_for(std::size_t a, std::size_t b) const {
-    const auto has_values = [&](std::size_t i) {
-      return tensors_[i].source && ElsewhereSource::figures_of(tensors_[i]) == nullptr;
-    };
+    const auto has_values = [&](std::size_t i) { return MeasuredSource::has_values(tensors_[i]); };
     if (!are_alike_in_form(a, b) || !has_values(a) || !has_values(b)) return std::nullopt;
     return CompareJob{view_of(tensors_[a]), view_of(tensors_[b])};
   }

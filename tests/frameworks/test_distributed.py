@@ -1,9 +1,10 @@
+import re
 from pathlib import Path
 
 import pytest
 
 from tests.frameworks.jobs import torchrun
-from tests.support import diff, flight, ranks_that, scan
+from tests.support import ROOT, diff, flight, ranks_that, run, scan
 
 
 @pytest.fixture(scope="module")
@@ -60,3 +61,10 @@ def test_flight_recorder(dumps, kind):
     first = flight(dumps / "skipped" / kind, status=1)["findings"][0]
     assert (first["kind"], first["sequence"], first["culprits"]) == ("missing", 4, [2])
     assert ("hang" in [frame["name"] for frame in first["stack"]]) == (kind == "pickle")
+
+
+def test_the_walk_through(tmp_path):
+    torchrun(4, ROOT / "samples/four_ranks.py", tmp_path, env={"TORCH_FR_BUFFER_SIZE": "2000"})
+    printed = run("flight", tmp_path / "flight").stdout + run("scan", tmp_path / "tensors").stdout
+    quotes = re.findall(r"\n\n```\n(.*?)```", (ROOT / "docs/ranks.md").read_text(), re.S)
+    assert [quote in printed for quote in quotes] == [True, True]

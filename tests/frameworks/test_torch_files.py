@@ -12,7 +12,17 @@ import torch.distributed.checkpoint as dcp
 from safetensors.torch import save_file
 from transformers import AutoModel, GPT2Config, GPT2Model
 
-from tests.support import DTYPES, assert_figures, by_name, diff, messages, names, random_array, scan
+from tests.support import (
+    DTYPES,
+    assert_figures,
+    by_name,
+    diff,
+    ls,
+    messages,
+    names,
+    random_array,
+    scan,
+)
 
 FORMATS = {
     "zip": {},
@@ -213,3 +223,8 @@ def test_a_model_output_has_each_field_once(tmp_path):
 
     torch.save(BaseModelOutput(torch.ones(4), hidden_states=(torch.ones(2),)), tmp_path / "a.pt")
     assert names(scan(tmp_path)) == ["last_hidden_state", "hidden_states.0"]
+
+
+def test_many_views_cannot_make_a_small_file_endless(tmp_path):
+    torch.save([torch.ones(1).expand(1 << 31) for _ in range(1000)], tmp_path / "a.pt")
+    assert ls(tmp_path, status=2)["summary"]["bytes"] == 64 << 30

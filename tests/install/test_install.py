@@ -37,13 +37,14 @@ def work(tmp_path):
 @pytest.fixture(scope="module")
 def wheels(tmp_path_factory):
     """What pip builds from the last commit's git URL, and the same with its libraries bundled."""
+    options = ["-Dmpi=disabled", *os.environ.get("NUMCHECK_MESON_OPTIONS", "").split()]
     built, bundled = (tmp_path_factory.mktemp(name) for name in ("built", "bundled"))
     call(
         sys.executable,
         "-m",
         "pip",
         "wheel",
-        "--config-settings=setup-args=-Dmpi=disabled",
+        *(f"--config-settings=setup-args={option}" for option in options),
         "--no-deps",
         "-w",
         built,

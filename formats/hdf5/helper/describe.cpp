@@ -23,8 +23,10 @@ std::string file_name_of(hid_t object) {
 }
 
 /// libhdf5 reads a missing source of a virtual dataset as the fill value, which would look clean.
-void require_virtual_sources(hid_t dataset, hid_t creation) {
+/// Returns how many bytes the sources store.
+std::uint64_t require_virtual_sources(hid_t dataset, hid_t creation) {
   const std::filesystem::path own = file_name_of(dataset);
+  std::uint64_t stored = 0;
   std::size_t count = 0;
   check(H5Pget_virtual_count(creation, &count));
   for (std::size_t i = 0; i < count; ++i) {
@@ -34,10 +36,15 @@ void require_virtual_sources(hid_t dataset, hid_t creation) {
     const std::string name = get_text([&](char* text, std::size_t size) {
       return H5Pget_virtual_dsetname(creation, i, text, size);
     });
-    if (contains(file.string() + name, "%b")) continue;  // As many sources as happen to exist.
+    // It then has as many sources as happen to exist, which are given the benefit of the doubt.
+    if (contains(file.string() + name, "%b")) {
+      stored = std::max<std::uint64_t>(stored, 1 << 26);
+      continue;
+    }
     const auto has_source = [&](const std::filesystem::path& path) {
       try {
-        return Handle(H5Oopen(open_file(path), name.c_str(), H5P_DEFAULT)) >= 0;
+        stored += H5Dget_storage_size(Handle(H5Oopen(open_file(path), name.c_str(), H5P_DEFAULT)));
+        return true;
       } catch (const Error&) {
         return false;
       }
@@ -51,23 +58,27 @@ void require_virtual_sources(hid_t dataset, hid_t creation) {
         "it is a virtual dataset whose source, {} in {}, is missing; put that file beside this one",
         name, file.string());
   }
+  return stored;
 }
 
-/// A dataset that was mostly never written costs no disk, but would take hours to read.
-void require_plausible_size(std::uint64_t declared, std::uint64_t stored) {
-  constexpr std::uint64_t kAlwaysRead = std::uint64_t{16} << 30;
+/// Datasets that were mostly never written cost no disk, but would take hours to read.
+void require_plausible_size(std::uint64_t declared, std::uint64_t stored,
+                            std::uint64_t& unbacked_left) {
   constexpr std::uint64_t kBestRatio = 50'000;
-  if (declared > kAlwaysRead && declared / kBestRatio > stored) {
+  if (declared / kBestRatio <= stored) return;
+  if (declared > unbacked_left) {
     throw Error(
         "it declares {} bytes but stores {}, so nearly all of it was never written; resize "
         "it to what was, or leave it out with --exclude",
         declared, stored);
   }
+  unbacked_left -= declared;
 }
 
 }  // namespace
 
-void describe_dataset(hid_t dataset, const Place& place, Reply reply) {
+void describe_dataset(hid_t dataset, const Place& place, std::uint64_t& unbacked_left,
+                      Reply reply) {
   const Handle space(H5Dget_space(dataset));
   if (H5Sget_simple_extent_type(space) == H5S_NULL) {
     return reply(Message(Kind::skipped).put(place.path).put("a dataset without a shape or values"));
@@ -85,9 +96,9 @@ void describe_dataset(hid_t dataset, const Place& place, Reply reply) {
   const std::uint64_t declared = checked_product(element_count(result.shape), H5Tget_size(type));
   const std::uint64_t stored = H5Dget_storage_size(dataset);
   if (layout == H5D_VIRTUAL) {
-    require_virtual_sources(dataset, creation);
+    require_plausible_size(declared, require_virtual_sources(dataset, creation), unbacked_left);
   } else {
-    require_plausible_size(declared, stored);
+    require_plausible_size(declared, stored, unbacked_left);
     if (declared > 0 && stored == 0) {
       reply(Message(Kind::note).put("datasets that were never written read as their fill value"));
     }

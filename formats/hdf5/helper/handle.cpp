@@ -1,9 +1,11 @@
 #include "formats/hdf5/helper/handle.hpp"
 
+#include <fcntl.h>
 #include <sys/sysmacros.h>
 #include <sys/time.h>
 
 #include <array>
+#include <csignal>
 #include <fstream>
 #include <sstream>
 
@@ -13,7 +15,17 @@
 namespace numcheck::hdf5 {
 namespace {
 
-/// Looks rather than tries, since even a moment's lock could make a trainer's own open fail.
+/// A read lease is granted only while nobody has the file open for writing. Asking is instant, but
+/// only its owner may.
+bool surely_has_no_writer(const std::string& path) {
+  // A writer that comes in this moment is announced by the signal, and waits for the close.
+  std::signal(SIGIO, SIG_IGN);
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  return file && fcntl(file.get(), F_SETLEASE, F_RDLCK) == 0;
+}
+
+/// The kernel takes 20 ms to list its locks. This looks rather than tries, since even a moment's
+/// lock could make a trainer's own open fail.
 bool has_write_lock(const struct stat& status) {
   static const std::string locks =
       (std::ostringstream() << std::ifstream("/proc/locks").rdbuf()).str();
@@ -72,7 +84,8 @@ bool is_open_for_writing(const std::string& path, hid_t file) {
   const File bytes(path);
   // Byte 8 of the superblock is its version, and from version 3 byte 11 has the writer's flags.
   const std::string superblock = bytes.read(user_block, 12);
-  return (superblock[8] >= 3 && (superblock[11] & 5) != 0) || has_write_lock(bytes.status());
+  return (superblock[8] >= 3 && (superblock[11] & 5) != 0) ||
+         (!surely_has_no_writer(path) && has_write_lock(bytes.status()));
 }
 
 Shape shape_of(hid_t space) {

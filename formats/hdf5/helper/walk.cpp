@@ -112,7 +112,7 @@ class Walk {
     if (H5Iget_type(object) == H5I_DATASET) {
       place.header_address = identity.address;
       place.linked = identity.file != own_file_;
-      describe_dataset(object, place, reply_);
+      describe_dataset(object, place, unbacked_left_, reply_);
     }
   }
 
@@ -148,6 +148,7 @@ class Walk {
   Reply reply_;
   unsigned long own_file_ = 0;
   std::uint64_t groups_ = 0;
+  std::uint64_t unbacked_left_ = std::uint64_t{16} << 30;
   bool noted_alias_ = false;
   std::set<Identity> seen_;
   std::set<unsigned long> linked_numbers_;

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "cli/command.hpp"
+
+namespace numcheck::cli {
+
+/// What a config says to one command.
+struct Config {
+  struct Setting {
+    /// As on the command line: one for each use of the flag.
+    std::vector<std::string> values;
+    std::string origin;  ///< Its file, line and key.
+  };
+  std::map<std::string, Setting, std::less<>> settings;  ///< By the flag's long name.
+  std::vector<NameRule> rules;
+};
+
+/// The keys of every command in `usages` are checked. Throws Error, with the line, on a mistake.
+Config read_config(const std::string& path, const std::string& command,
+                   const std::vector<Usage>& usages);
+
+}  // namespace numcheck::cli

@@ -1,0 +1,71 @@
+#include "cli/common.hpp"
+#include "cli/progress.hpp"
+#include "cli/scan/formats.hpp"
+#include "cli/show/formats.hpp"
+#include "cli/values.hpp"
+
+namespace numcheck::cli {
+namespace {
+
+class ShowCommand final : public Command {
+ public:
+  Usage usage() override {
+    using Text = const std::string&;
+    return {"show",
+            "Look at one tensor: its magnitudes, where its bad values lie, and a slice",
+            {{"PATH", "A file, or a folder to search"},
+             {.name = "NAME",
+              .help = "Its name or a glob; by default the first abnormal tensor",
+              .optional = true}},
+            {{"Tensor",
+              {{"--slice", "SLICE", "The values to print, as in '0, 7, 200:208'",
+                [this](Text v) { options_.slice = parse_slice(v); }},
+               {"--call", "N", "Which call of its layer, from 0",
+                [this](Text v) { options_.call = to_integer(v, 0); }}}},
+             common_.report_flags(),
+             common_.selection_flags(),
+             common_.reading_flags(),
+             common_.thread_flags()},
+            "Examples:\n"
+            "  numcheck show dump\n"
+            "  numcheck show dump h.1.mlp.c_proj.output --batches 3 --slice '0, :4, 10:18'"};
+  }
+
+  Status run(const std::vector<std::string>& operands) override {
+    common_.start_compute();
+    if (operands.size() > 1) options_.name = operands[1];
+    Run run = open_run({operands[0]}, common_.open);
+    common_.check_destination(run.inputs);
+    const ShowReport report = show(std::move(run), options_, Progress(common_).compute());
+    common_.print_diagnostics(report.scan.run.errors, report.scan.run.skipped);
+    common_.present(presentation_of(report));
+    return status_of(report.scan);
+  }
+
+  void apply(const NameRule& rule) override { common_.apply(rule); }
+
+  void report_failure(const std::string& message, const std::vector<std::string>& paths) override {
+    const ShowReport report{.scan = {.run = {.errors = {{.reason = message}}}}};
+    common_.present_failure(presentation_of(report), paths);
+  }
+
+ private:
+  static Presentation presentation_of(const ShowReport& report) {
+    return {[&](Table& table) { write_show_table(table, report); },
+            [&](JsonWriter& json) { write_show_json(json, report); },
+            [&] {
+              Verdicts verdicts = verdicts_of(report.scan);
+              verdicts.command = "show";
+              return verdicts;
+            }};
+  }
+
+  Common common_;
+  ShowOptions options_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_show_command() { return std::make_unique<ShowCommand>(); }
+
+}  // namespace numcheck::cli

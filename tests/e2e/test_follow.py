@@ -1,0 +1,82 @@
+import io
+import json
+import signal
+import subprocess
+import time
+
+import h5py
+import numpy as np
+import pytest
+
+from tests.support import FINE, NAN, PROGRAM, messages, names, save, scan
+
+
+@pytest.fixture
+def follow():
+    jobs = []
+
+    def start(*arguments):
+        command = [PROGRAM, "scan", "--follow", "--json", *map(str, arguments)]
+        jobs.append(
+            subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+        )
+        return jobs[-1]
+
+    yield start
+    for job in jobs:
+        job.kill()
+
+
+def finish(job):
+    output = job.communicate(timeout=120)[0]
+    return job.returncode, json.loads(output)
+
+
+def test_it_waits_for_the_folder_and_for_half_a_file_and_then_fails_fast(tmp_path, follow):
+    dump, content = tmp_path / "dump", io.BytesIO()
+    np.save(content, NAN)
+    job = follow(dump, "--fail-fast")
+    save(dump, {"0_a": FINE})
+    with open(dump / "1_b.npy", "wb", buffering=0) as file:
+        file.write(content.getvalue()[:-4])
+        time.sleep(0.7)
+        assert job.poll() is None
+        (dump / "later.npz").touch()
+        file.write(content.getvalue()[-4:])
+    status, report = finish(job)
+    assert (status, report["first_abnormal"]["name"], report["complete"]) == (1, "b", False)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_it_tells_at_once_and_reports_when_it_is_stopped(tmp_path, follow, stop):
+    job = follow(save(tmp_path, {"0_a": FINE, "1_b": NAN}))
+    assert "first abnormal: b" in job.stderr.readline()
+    save(tmp_path, {"2_c": FINE})
+    job.send_signal(stop)
+    status, report = finish(job)
+    assert (status, names(report)) == (1, ["a", "b", "c"])
+
+
+def test_files_that_change_are_read_again(tmp_path, follow):
+    with h5py.File(save(tmp_path, {"x": FINE}) / "a.h5", "w") as file:
+        dataset = file.create_dataset("y", data=FINE, maxshape=(None, 2), compression="gzip")
+        file.flush()
+        job = follow(tmp_path)
+        time.sleep(1.6)
+        dataset.resize(4, 0)
+        dataset[2:] = NAN
+    assert "first abnormal" in "".join(job.stderr.readline() for _ in range(3))
+    np.save(tmp_path / "x.npy", NAN)
+    job.terminate()
+    assert finish(job)[1]["summary"]["abnormal"] == 2
+
+
+def test_what_stays_unreadable_is_an_error_at_the_end(tmp_path):
+    assert scan(save(tmp_path, {"a": FINE}), "--follow", "--idle-timeout", 0.3)["complete"]
+    (tmp_path / "b.npy").touch()
+    assert "empty" in messages(scan(tmp_path, "--follow", "--idle-timeout", 0.3, status=2))
+
+
+def test_it_ends_after_the_last_batch_that_is_wanted(tmp_path):
+    save(tmp_path, {"step0/a": FINE, "step1/a": NAN})
+    assert len(scan(tmp_path, "--follow", "--abort-after-batch-num", 0)["tensors"]) == 1
