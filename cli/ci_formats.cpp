@@ -77,9 +77,15 @@ void write_github(Output& out, const Verdicts& verdicts) {
   // A step shows ten of each level, and drops the rest.
   constexpr std::size_t kMostErrors = 9, kMostNotes = 10;
   const bool failed = std::ranges::any_of(verdicts.cases, has_failed);
-  if (!verdicts.answer.empty())
+  // Only its first line may be seen.
+  std::vector<Line> lines = verdicts.answer;
+  const auto lead = std::ranges::find_if(lines, [](const Line& line) {
+    return line.tone == Tone::bad && line.text.starts_with("first");
+  });
+  if (lead != lines.end()) std::rotate(lines.begin(), lead, lines.end());
+  if (!lines.empty())
     annotate(out, failed ? "error" : "notice", verdicts, failed ? verdicts.cases[0].file : "",
-             verdicts.answer);
+             lines);
   for (std::size_t i = 0; i < std::min(verdicts.errors.size(), kMostErrors); ++i) {
     annotate(out, "error", verdicts, verdicts.errors[i].file, {{describe(verdicts.errors[i])}});
   }

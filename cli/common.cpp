@@ -10,6 +10,7 @@
 #include "cli/html/page.hpp"
 #include "cli/json_report.hpp"
 #include "cli/mpi.hpp"
+#include "numcheck/tensor_files.hpp"
 #include "numcheck/text.hpp"
 
 namespace numcheck::cli {
@@ -66,6 +67,12 @@ void Common::check_destination(const std::vector<std::string>& inputs) const {
     if (is_among(*path, inputs) || is_among(*path, {config_})) {
       throw Error("{} {}: that is one of the inputs, which are never written; choose another name",
                   path == &page_ ? "--html" : "-o", *path);
+    }
+    if (is_tensor_file(*path)) {
+      throw Error(
+          "{} {}: that file holds tensors, which are never written over; give the report a name of "
+          "its own",
+          path == &page_ ? "--html" : "-o", *path);
     }
     // Opening a FIFO just to try it would end its reader.
     if (speaks() && !std::filesystem::is_fifo(*path, ignored)) const Output trial(*path);
@@ -126,10 +133,21 @@ void Common::present(const Presentation& presentation) const {
 void Common::present_failure(const Presentation& presentation,
                              const std::vector<std::string>& operands) const {
   // An earlier report must not be left to pass for this one. Any other file may be an input.
-  if (format_ != Format::table)
-    write_report(holds_no_input(destination_, operands) ? destination_ : "", presentation);
+  const auto if_possible = [](const auto& write) {
+    try {
+      write();
+    } catch (const WriteError&) {
+      // It may be the very failure that has just been told.
+    }
+  };
+  if (format_ != Format::table) {
+    if_possible([&] {
+      write_report(holds_no_input(destination_, operands) ? destination_ : "", presentation);
+    });
+  }
   if (wants_page() && page_ != destination_ && holds_no_input(page_, operands)) {
-    write_page(page_, presentation.verdicts(), presentation.page, open.threads);
+    if_possible(
+        [&] { write_page(page_, presentation.verdicts(), presentation.page, open.threads); });
   }
 }
 

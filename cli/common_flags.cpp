@@ -35,7 +35,7 @@ FlagGroup Common::report_flags() {
        {"-o,--output", "FILE", "Write the report to FILE", [this](Text v) { destination_ = v; }},
        {"--config", "FILE", "Settings and per-name rules in TOML; flags override it",
         [this](Text v) { config_ = v; }},
-       {"--all", "", "List every tensor in the table", [this](Text) { all_ = true; }},
+       {"--all", "", "Leave nothing out of the table", [this](Text) { all_ = true; }},
        choice_flag(
            "--color", "WHEN", "auto, always or never", {"auto", "always", "never"},
            [this](std::size_t i) { color_ = static_cast<When>(i); }, "NUMCHECK_COLOR"),

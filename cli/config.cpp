@@ -100,11 +100,11 @@ class ConfigReader {
   }
 
   template <class Work>
-  void at(std::string_view key, const toml::node& node, const Work& work) const {
+  void at(std::string_view key, const toml::node& node, const Work& work) {
     try {
       work();
     } catch (const Error& failure) {
-      throw Error("{}: {}", origin(key, node), failure.what());
+      if (config_.mistake.empty()) config_.mistake = origin(key, node) + ": " + failure.what();
     }
   }
 
@@ -120,7 +120,7 @@ class ConfigReader {
            [&] { read_setting(entry.first.str(), entry.second, {*usage}); });
       }
     } else {
-      throw Error("{}: a section is a command, as in [scan], or [[rule]]", origin(key, node));
+      at(key, node, [] { throw Error("a section is a command, as in [scan], or [[rule]]"); });
     }
   }
 
@@ -152,7 +152,7 @@ class ConfigReader {
       at(entry.first.str(), entry.second,
          [&] { set_rule_key(rule, entry.first.str(), entry.second); });
     }
-    if (rule.glob.empty()) throw Error("{}: it needs name = 'GLOB'", origin("rule", table));
+    if (rule.glob.empty()) at("rule", table, [] { throw Error("it needs name = 'GLOB'"); });
     if (rule.allowance) rule.allowance->glob = rule.glob;
   }
 

@@ -17,9 +17,11 @@ struct Config {
   };
   std::map<std::string, Setting, std::less<>> settings;  ///< By the flag's long name.
   std::vector<NameRule> rules;
+  /// The first, with its line. The rest is still read, since it may say where to report this.
+  std::string mistake;
 };
 
-/// The keys of every command in `usages` are checked. Throws Error, with the line, on a mistake.
+/// The keys of every command in `usages` are checked. Throws Error if it is not TOML.
 Config read_config(const std::string& path, const std::string& command,
                    const std::vector<Usage>& usages);
 

@@ -71,6 +71,7 @@ struct Bound {
     Config config;
     try {
       config = config_for_the_rest(usages);
+      mistake = config.mistake;
     } catch (const Error& failure) {
       mistake = failure.what();
     }
@@ -126,19 +127,15 @@ Status print(const std::string& text) {
 Status run(const Bound& bound, const std::vector<Usage>& usages, std::string mistake) {
   const std::string flag_mistake = bound.set_flags(usages);
   if (mistake.empty()) mistake = flag_mistake;
-  bool can_report = true;
   try {
     if (mistake.empty()) return bound.command->run(bound.operand_values());
-  } catch (const WriteError& failure) {
-    mistake = failure.what();
-    can_report = false;
   } catch (const std::exception& failure) {
     mistake = explain(failure);
   }
   if (Cluster* cluster = own_cluster()) cluster->give_up(mistake);
   if (!speaks()) return Status::trouble;
   complain(mistake);
-  if (can_report) bound.command->report_failure(mistake, bound.operand_values());
+  bound.command->report_failure(mistake, bound.operand_values());
   return Status::trouble;
 }
 

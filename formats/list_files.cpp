@@ -7,6 +7,7 @@
 
 #include "formats/file_kinds.hpp"
 #include "formats/raw.hpp"
+#include "numcheck/tensor_files.hpp"
 #include "numcheck/text.hpp"
 
 namespace numcheck {
@@ -97,6 +98,14 @@ void list_file(DumpFile& file, const WhileOpen& while_open) {
   } catch (const std::exception& failure) {
     file.error = explain(failure);
   }
+}
+
+bool is_tensor_file(const std::string& path) {
+  std::error_code ignored;
+  if (!std::filesystem::is_regular_file(path, ignored)) return false;
+  DumpFile file{.path = std::make_shared<const FilePath>(FilePath{path})};
+  list_file(file, nullptr);
+  return file.container != nullptr || (!file.is_document && suggests_tensors(path));
 }
 
 void gather_entries(Dump& dump) {

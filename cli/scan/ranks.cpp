@@ -113,7 +113,7 @@ void write_replica_answer(Table& table, const ScanReport& report) {
   if (!report.replicas || report.replicas->compared == 0) return;
   const ReplicaCheck& check = *report.replicas;
   const std::string compared = counted(check.compared, "replicated tensor");
-  if (!check.first) return table.line(compared + " the same on every rank");
+  if (!check.first) return table.line(compared + " equal on all the ranks that have them");
   const ReplicaCheck::Mismatch& first = *check.first;
   Tensor tensor = report.run.tensors[first.tensor];
   tensor.rank.reset();

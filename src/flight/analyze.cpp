@@ -36,6 +36,8 @@ class Analysis {
                         std::back_inserter(stalls_));
     }
     if (!report_.missing_ranks.empty() && !job_.groups.empty()) stalls_.push_back(absence());
+    if (std::optional<Stall> circle = stalls_.empty() ? check_order(job_) : std::nullopt)
+      stalls_.push_back(std::move(*circle));
     put_causes_first();
     if (job_.groups.empty() && job_.errors.empty()) {
       job_.errors.push_back({.reason = "nothing to check: the dumps hold no entries; run the job "
@@ -124,11 +126,20 @@ class Analysis {
     for (const Stall& stall : stalls_) {
       for (const std::int64_t rank : stall.waiting) waits[rank].push_back(&stall);
     }
+    const auto holder_of = [&](const Stall& stall) -> const Stall* {
+      const auto held =
+          std::ranges::find_if(stall.late, [&](std::int64_t rank) { return waits.contains(rank); });
+      if (held == stall.late.end()) return nullptr;
+      const Stall* holder = waits[*held][0];
+      // The rank that holds the others up is late in both places.
+      const auto is_explained = [&](std::int64_t rank) {
+        return waits.contains(rank) || has(holder->late, rank);
+      };
+      return std::ranges::all_of(stall.late, is_explained) ? holder : nullptr;
+    };
     std::vector<std::tuple<bool, std::int64_t, std::int64_t, std::size_t>> order;
     for (const Stall& stall : stalls_) {
-      const bool follows =
-          !stall.late.empty() &&
-          std::ranges::all_of(stall.late, [&](std::int64_t rank) { return waits.contains(rank); });
+      const bool follows = holder_of(stall) != nullptr;
       order.emplace_back(follows, follows ? stall.record : 0, stall.time_ns, order.size());
     }
     std::ranges::sort(order);
@@ -138,7 +149,7 @@ class Analysis {
       if (follows && !report_.findings.empty()) {
         finding.culprits = stall.late;
         finding.message += fmt::format("; {} held up in group {}", name_ranks(stall.late),
-                                       job_.groups[waits[stall.late[0]][0]->finding.group].name);
+                                       job_.groups[holder_of(stall)->finding.group].name);
       }
       report_.findings.push_back(std::move(finding));
     }

@@ -30,6 +30,13 @@ std::optional<Stall> check_collectives(Report& report, std::uint32_t group,
 std::vector<Stall> check_point_to_point(const Job& job, std::uint32_t group,
                                         const GroupEntries& entries);
 
+/// Ranks whose oldest unfinished calls wait for each other, as when they come in another order.
+std::optional<Stall> check_order(const Job& job);
+
+inline bool is_finished(const Entry& entry) {
+  return entry.retired || entry.state == State::completed;
+}
+
 /// Orders the sides, blames all but a majority, and says so.
 void take_vote(Finding& finding);
 

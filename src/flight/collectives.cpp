@@ -80,9 +80,15 @@ class GroupCheck {
       // What a ring has dropped is unknown, and a gap is a number that a send or recv took.
       if (!member.current.empty()) {
         callers_.push_back(&member);
-      } else if (member.rest.empty() && (member.has_begun || !member.trace->wrapped())) {
-        late.push_back(member.rank);
       }
+    }
+    // A call that no rank has finished cannot have left a ring long ago.
+    const bool is_open =
+        std::ranges::none_of(callers_, [](const Member* m) { return is_finished(m->last()); });
+    for (const Member& member : members_) {
+      if (member.current.empty() && member.rest.empty() &&
+          (member.has_begun || !member.trace->wrapped() || is_open))
+        late.push_back(member.rank);
     }
     if (coalesced) {
       std::erase_if(callers_,
@@ -218,9 +224,7 @@ class GroupCheck {
           fmt::format("group {} is not checked for {}: the ring holds none of its entries", name,
                       name_ranks(unknown)));
     }
-    if (std::ranges::none_of(callers_, [](const Member* m) {
-          return m->last().retired || m->last().state == State::completed;
-        })) {
+    if (std::ranges::none_of(callers_, [](const Member* m) { return is_finished(m->last()); })) {
       report_.notes.push_back(
           fmt::format("all ranks agree on {} #{} of group {}, but none has finished it; if the job "
                       "hung there, look at the network and the devices",

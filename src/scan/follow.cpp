@@ -8,6 +8,7 @@
 
 #include <fmt/format.h>
 
+#include "numcheck/writers.hpp"
 #include "src/engine/measure.hpp"
 #include "src/engine/scanned_source.hpp"
 
@@ -39,42 +40,60 @@ FileState state_of(const std::string& path) {
 /// Figures from earlier looks, for as long as their files stay the same.
 class Memory {
  public:
-  /// Gives each tensor that can be read its figures.
-  void measure_new(Run& run, const ScanOptions& options, const Compute& compute) {
+  /// Gives each tensor that can be read its figures. The last look trusts only what is certain.
+  void measure_new(Run& run, bool is_last, const ScanOptions& options, const Compute& compute) {
     // A file's time is too coarse to show a second write just after the first.
     constexpr auto kSettled = 1s;
-    std::unordered_map<std::string, Figures> kept;
+    struct Fresh {
+      Tensor* tensor;
+      std::string key;  ///< Empty if its figures will not keep.
+      bool is_certain;
+    };
+    std::unordered_map<std::string, Known> kept;
     std::vector<Tensor> fresh;
-    std::vector<std::pair<Tensor*, std::string>> owners;
+    std::vector<Fresh> owners;
     std::unordered_map<const FilePath*, FileState> files;
+    std::unordered_map<const FilePath*, std::optional<bool>> writers;
     for (Tensor& tensor : run.tensors) {
       if (!tensor.source || (options.abort_after_batch && tensor.batch > options.abort_after_batch))
         continue;
       const auto file = files.try_emplace(tensor.file.get());
       if (file.second) file.first->second = state_of(tensor.file->path);
       std::string key = key_of(tensor, file.first->second);
-      if (auto known = known_.extract(key)) {
-        attach(tensor, known.mapped());
+      if (auto known = known_.extract(key); known && (known.mapped().is_certain || !is_last)) {
+        attach(tensor, known.mapped().figures);
         kept.insert(std::move(known));
         continue;
       }
+      // Writes through a mapping need not change the file's time at all.
+      const auto writer = writers.try_emplace(tensor.file.get());
+      if (writer.second) writer.first->second = has_writer(tensor.file->path);
+      const std::optional<bool> is_open = writer.first->second;
+      const bool keeps = file.first->second.age > kSettled && !is_open.value_or(false);
       fresh.push_back(tensor);
-      owners.emplace_back(&tensor, file.first->second.age > kSettled ? std::move(key) : "");
+      owners.push_back({&tensor, keeps ? std::move(key) : "", is_open.has_value()});
     }
     measure(fresh, {options.fits, options.batch_axis}, compute,
             [&](std::size_t i, Outcome<Figures>&& outcome) {
               if (const Figures* figures = std::get_if<Figures>(&outcome))
-                attach(*owners[i].first, *figures);
+                attach(*owners[i].tensor, *figures);
               return std::optional<std::size_t>();
             });
-    for (auto& [tensor, key] : owners) {
+    for (auto& [tensor, key, is_certain] : owners) {
       const Figures* figures = MeasuredSource::figures_of(*tensor);
-      if (figures != nullptr && !key.empty()) kept.emplace(std::move(key), *figures);
+      if (figures != nullptr && !key.empty())
+        kept.emplace(std::move(key), Known{*figures, is_certain});
     }
     known_ = std::move(kept);
   }
 
  private:
+  struct Known {
+    Figures figures;
+    /// Its file is known to have had no writer when it was read.
+    bool is_certain;
+  };
+
   static std::string key_of(const Tensor& tensor, const FileState& file) {
     return fmt::format("{} {} {} {} {} {} {} {}", file.stamp, tensor.batch.value_or(-1),
                        tensor.rank.value_or(-1), tensor.call, name_of(*tensor.dtype),
@@ -86,7 +105,7 @@ class Memory {
         std::make_shared<const MeasuredSource>(tensor.source, tensor.shape.size(), figures);
   }
 
-  std::unordered_map<std::string, Figures> known_;
+  std::unordered_map<std::string, Known> known_;
 };
 
 /// The job is still running, so files that it is still writing are no trouble.
@@ -106,30 +125,42 @@ ScanReport follow(const FollowOptions& following, const ScanOptions& options,
   Memory memory;
   std::uint64_t fingerprint = 0;
   Clock::time_point changed = Clock::now();
-  std::optional<Clock::time_point> found;
+  std::optional<Clock::time_point> ending_since;
+  std::optional<ScanReport> first_findings;
   for (;;) {
-    const bool is_last = following.is_told_to_stop();
+    const bool is_told = following.is_told_to_stop();
     const Clock::time_point start = Clock::now();
     Run run = following.open();
     const Clock::duration listing = Clock::now() - start;
     if (std::exchange(fingerprint, run.fingerprint) != run.fingerprint) changed = Clock::now();
-    const bool is_idle = following.idle_limit && start - changed >= *following.idle_limit;
+    const bool is_last =
+        is_told || (following.idle_limit && start - changed >= *following.idle_limit);
     const bool is_past_end = options.abort_after_batch && !run.tensors.empty() &&
                              run.tensors.back().batch > options.abort_after_batch;
-    memory.measure_new(run, options, compute);
+    memory.measure_new(run, is_last || is_past_end, options, compute);
     ScanReport report = scan(std::move(run), options, compute);
-    if (is_last || is_idle) return report;
-    if (report.has_findings() && !found && !options.fail_fast) following.on_findings(report);
-    const bool may_end = is_past_end || (options.fail_fast && report.has_findings());
+    if (report.has_findings() && !first_findings) {
+      first_findings = report;
+      if (!options.fail_fast && !is_last) following.on_findings(report);
+    }
     // Never at first sight, since a file may be there just before its line in the manifest.
-    if (may_end && found && (report.run.errors.empty() || Clock::now() - *found > kGrace)) {
-      if (report.has_findings()) excuse_unfinished(report);
+    if (is_last ||
+        (ending_since && (report.run.errors.empty() || start - *ending_since > kGrace))) {
+      if (first_findings && !report.has_findings()) {
+        report = std::move(*first_findings);
+        report.run.notes.emplace_back(
+            "this is the dump as it was at the first finding, which has since been overwritten or "
+            "removed");
+        excuse_unfinished(report);
+      }
+      if (!is_last && report.has_findings()) excuse_unfinished(report);
       return report;
     }
-    if (!found && (may_end || report.has_findings())) found = Clock::now();
+    if (!ending_since && (is_past_end || (options.fail_fast && first_findings)))
+      ending_since = Clock::now();
     // Listing a large dump must not take the file system from the job.
     const Clock::time_point next =
-        Clock::now() + std::max<Clock::duration>(kLeastPause, may_end ? 0s : 4 * listing);
+        Clock::now() + std::max<Clock::duration>(kLeastPause, ending_since ? 0s : 4 * listing);
     while (Clock::now() < next && !following.is_told_to_stop()) std::this_thread::sleep_for(20ms);
   }
 }

@@ -99,16 +99,16 @@ class OriginFinder {
     return passed(later, earlier) && !passed(earlier, later);
   }
 
-  /// Failing direct evidence: a collective spoils many ranks at once, and a pipeline's next stage
-  /// gets the value as its input.
-  [[nodiscard]] std::tuple<Label, bool, bool, std::size_t, bool, std::size_t> lateness(
+  /// Failing direct evidence: a pipeline's next stage gets the value as its first input, and a
+  /// collective spoils many ranks at once.
+  [[nodiscard]] std::tuple<Label, bool, bool, bool, std::size_t, std::size_t> lateness(
       const Party& party) const {
     return {
         culprit(party).batch,
         std::ranges::any_of(parties_, [&](const Party& other) { return follows(party, other); }),
         is_gradient(culprit(party).role),
+        party.answer.culprit.cause == Cause::input,
         party.ranks.size(),
-        is_incoming(culprit(party).role),
         party.answer.culprit.tensor};
   }
 
@@ -123,11 +123,14 @@ class OriginFinder {
            std::ranges::all_of(party.ranks, [&](Label rank) { return has_alike(party, rank); });
   }
 
-  /// A layer with a collective inside also seems to create the value, but then on several ranks.
+  /// A layer with a collective inside also seems to create the value, but it spares no rank.
   [[nodiscard]] bool made_its_own(const Party& party, const Party& first) const {
     const Label maker = first.ranks.front();
     return party.answer.culprit.cause == Cause::created && party.ranks.size() == 1 &&
-           twin(party, maker) && !has_alike(party, maker);
+           !has_alike(party, maker) &&
+           std::ranges::any_of(twins_.at(point(party)), [&](const auto& twin) {
+             return !evidence_.checked[twin.second].abnormal();
+           });
   }
 
   const Evidence& evidence_;

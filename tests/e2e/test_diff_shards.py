@@ -83,3 +83,25 @@ def test_a_lost_rank_is_no_match(tmp_path):
     ref, new = write(tmp_path, {"x": WAYS["columns"][0]})
     (new / "x_rank3.npz").unlink()
     assert "every rank's dump" in messages(diff(ref, new, status=2))
+
+
+def test_a_lost_replica_is_no_match(tmp_path):
+    ref, new = write(tmp_path, {"x": [WHOLE] * 4})
+    (new / "x_rank3.npz").unlink()
+    (new / "numcheck.jsonl").write_text('{"numcheck_manifest": 1, "world_size": 4}')
+    assert "lacks rank 3" in messages(diff(ref, new, status=2))
+    diff(ref, new, "--ignore-missing")
+
+
+def test_a_sum_with_one_large_term(tmp_path):
+    small = [term / 50 for term in TERMS]
+    diff(*write(tmp_path, {"x": [WHOLE - sum(small), *small]}))
+
+
+def test_a_noisy_replica_does_not_hide_a_corrupt_one(tmp_path):
+    whole = np.tile(WHOLE, (20, 1, 1))
+    copies = [(whole * (1 + 6e-3 * RNG.normal(size=whole.shape))), whole.copy(), whole, whole]
+    copies[1][3, 4, 5] += 2.5
+    shards = {"x": [copy.astype(ml_dtypes.bfloat16) for copy in copies]}
+    first = diff(*write(tmp_path, shards, {"x": whole}), status=1)["first_divergent"]
+    assert first["wrong_ranks"] == [1]

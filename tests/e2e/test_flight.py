@@ -107,3 +107,31 @@ def test_nothing_to_check(tmp_path):
     (tmp_path / "notes.txt").write_text("hello")
     assert "no Flight Recorder dumps" in messages(flight(tmp_path, status=2))
     assert "TORCH_FR_BUFFER_SIZE" in messages(flight(write_job(tmp_path, [[], []]), status=2))
+
+
+def test_calls_in_another_order(tmp_path):
+    a, b = call(group="a", state="scheduled"), call(group="b", state="scheduled")
+    groups = {"a": range(4), "b": range(4)}
+    flight(write_job(tmp_path, [[a, b]] * 4, groups))
+    assert first(write_job(tmp_path, [[b, a]] + [[a, b]] * 3, groups)) == ("a", 1, "op", [0])
+
+
+def test_two_ranks_that_both_receive_first(tmp_path):
+    names = [("recv 0<-1", "send 0->1"), ("recv 1<-0", "send 1->0")]
+    programs = [[call(name, state="scheduled") for name in pair] for pair in names]
+    assert first(write_job(tmp_path, programs))[2] == "op"
+    flight(
+        write_job(tmp_path, [[*calls, call("coalesced", state="scheduled")] for calls in programs])
+    )
+
+
+def test_a_rare_collective_that_is_skipped_after_a_wrap(tmp_path):
+    a, b, barrier = [call(group="a")] * 9, [call(group="b")] * 9, [call("barrier", state="started")]
+    write_job(tmp_path, [a + barrier, a + barrier, b + barrier, b], PAIRS, ring=5)
+    assert first(tmp_path) == ("0", 1, "missing", [3])
+
+
+def test_a_subgroup_that_holds_up_the_majority(tmp_path):
+    programs = [[call()]] * 2 + [[call(group="a")] * 2] * 5 + [[call(group="a")]]
+    write_job(tmp_path, programs, {"0": range(8), "a": range(2, 8)})
+    assert first(tmp_path) == ("a", 2, "missing", [7])

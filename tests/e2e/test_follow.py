@@ -80,3 +80,16 @@ def test_what_stays_unreadable_is_an_error_at_the_end(tmp_path):
 def test_it_ends_after_the_last_batch_that_is_wanted(tmp_path):
     save(tmp_path, {"step0/a": FINE, "step1/a": NAN})
     assert len(scan(tmp_path, "--follow", "--abort-after-batch-num", 0)["tensors"]) == 1
+
+
+def test_a_write_through_a_mapping_is_seen_and_then_not_forgotten(tmp_path, follow):
+    array = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", "f4", (64,))
+    array[:] = 1
+    job = follow(tmp_path, "--idle-timeout", 30)
+    time.sleep(1.6)
+    array[5] = np.nan
+    assert "first abnormal" in job.stderr.readline()
+    array[5] = 1
+    job.terminate()
+    status, report = finish(job)
+    assert (status, "overwritten" in report["notes"][-1]) == (1, True)

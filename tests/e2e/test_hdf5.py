@@ -143,3 +143,14 @@ def test_a_corrupt_chunk_is_an_error(tmp_path):
     data[offset + 2000] ^= 0xFF
     path.write_bytes(data)
     assert "corrupt" in messages(scan(path, status=2))
+
+
+def test_a_file_that_is_growing_in_swmr_mode(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w", libver="latest") as file:
+        dataset = file.create_dataset("x", (0, 2), "f4", maxshape=(None, 2), chunks=(2, 2))
+        file.swmr_mode = True
+        for values in (FINE, FINE, NAN):
+            dataset.resize(len(dataset) + 2, 0)
+            dataset[-2:] = values
+            dataset.flush()
+        assert scan(tmp_path, status=1)["first_abnormal"]["first_bad_index"] == [5, 0]

@@ -41,7 +41,13 @@ def test_rings_that_start_at_different_frames(tmp_path):
 
 
 def test_pipeline_stages(tmp_path):
-    passes = {(0, 0): chain(FINE, FINE, FINE, NAN), (1, 0): {"b.input": NAN, "b.output": NAN}}
+    passes = {(0, 0): chain(FINE, FINE, FINE, NAN), (2, 0): {"b.input": NAN, "b.output": NAN}}
+    assert ranks_that(scan(job(tmp_path, passes), status=1), "made") == [0]
+    assert ranks_that(scan(job(tmp_path, {(1, 0): passes[0, 0]}), status=1), "received") == [2]
+
+
+def test_a_reduce_scatter_between_two_ranks(tmp_path):
+    passes = {(0, 0): chain(FINE, NAN, NAN), (1, 0): chain(FINE, FINE, NAN * 2)}
     assert ranks_that(scan(job(tmp_path, passes), status=1), "made") == [0]
 
 

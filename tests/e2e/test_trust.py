@@ -162,3 +162,21 @@ def test_a_report_replaces_its_file_whole_and_never_an_input(tmp_path, flag):
         assert run("scan", dump, flag, tmp_path / "alias", *extra).returncode == 2
         assert np.isnan(np.load(dump / "x.npy")).any()
     assert run("scan", dump, flag, "/dev/full").returncode == 2
+
+
+def test_html_taken_for_a_switch_spares_the_first_file(tmp_path):
+    save(tmp_path, {"a": NAN, "b": FINE})
+    assert "holds tensors" in run("scan", "--html", *sorted(tmp_path.iterdir())).stderr
+    assert np.isnan(np.load(tmp_path / "a.npy")).any()
+
+
+def test_no_passing_report_outlives_a_failure(tmp_path):
+    dump, report = save(tmp_path / "dump", {"x": FINE}), tmp_path / "r.json"
+    (tmp_path / "typo.toml").write_text("fist = 'f16'\njson = true\noutput = 'r.json'")
+    for flags in (
+        ["--json", "-o", report, "--html", "/no/x"],
+        ["--config", tmp_path / "typo.toml"],
+    ):
+        assert run("scan", dump, "--json", "-o", report).returncode == 0
+        assert run("scan", dump, *flags).returncode == 2
+        assert '"ok": false' in report.read_text()

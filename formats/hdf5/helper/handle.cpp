@@ -1,28 +1,18 @@
 #include "formats/hdf5/helper/handle.hpp"
 
-#include <fcntl.h>
 #include <sys/sysmacros.h>
 #include <sys/time.h>
 
 #include <array>
-#include <csignal>
 #include <fstream>
 #include <sstream>
 
 #include "formats/io/file.hpp"
 #include "numcheck/text.hpp"
+#include "numcheck/writers.hpp"
 
 namespace numcheck::hdf5 {
 namespace {
-
-/// A read lease is granted only while nobody has the file open for writing. Asking is instant, but
-/// only its owner may.
-bool surely_has_no_writer(const std::string& path) {
-  // A writer that comes in this moment is announced by the signal, and waits for the close.
-  std::signal(SIGIO, SIG_IGN);
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
-  return file && fcntl(file.get(), F_SETLEASE, F_RDLCK) == 0;
-}
 
 /// The kernel takes 20 ms to list its locks. This looks rather than tries, since even a moment's
 /// lock could make a trainer's own open fail.
@@ -71,8 +61,14 @@ Handle open_file(const std::string& path) {
   // The property that h5clear uses. On a read-only file it only stops the refusal.
   hbool_t clear = true;
   if (H5Pexist(access, "clear_status_flags") > 0) H5Pset(access, "clear_status_flags", &clear);
-  const hid_t file = H5Fopen(path.c_str(), H5F_ACC_RDONLY, access);
-  if (file < 0 && has_write_lock(File(path).status())) {
+  // A writer in SWMR mode puts data beyond the end that the superblock gives.
+  const File bytes(path);
+  const std::string start = bytes.read(0, std::min<std::size_t>(bytes.status().st_size, 12));
+  const bool swmr =
+      start.size() == 12 && start.starts_with("\x89HDF") && start[8] >= 3 && (start[11] & 4) != 0;
+  hid_t file = swmr ? H5Fopen(path.c_str(), H5F_ACC_RDONLY | H5F_ACC_SWMR_READ, H5P_DEFAULT) : -1;
+  if (file < 0) file = H5Fopen(path.c_str(), H5F_ACC_RDONLY, access);
+  if (file < 0 && has_write_lock(bytes.status())) {
     throw Error("a writer has it open and has not flushed it; call flush() there, or wait for it");
   }
   return Handle(file);
@@ -85,7 +81,7 @@ bool is_open_for_writing(const std::string& path, hid_t file) {
   // Byte 8 of the superblock is its version, and from version 3 byte 11 has the writer's flags.
   const std::string superblock = bytes.read(user_block, 12);
   return (superblock[8] >= 3 && (superblock[11] & 5) != 0) ||
-         (!surely_has_no_writer(path) && has_write_lock(bytes.status()));
+         (has_writer(path).value_or(true) && has_write_lock(bytes.status()));
 }
 
 Shape shape_of(hid_t space) {

@@ -27,9 +27,15 @@ double misfit(const Differences& found) {
                        : static_cast<double>(std::sqrt(found.dd / std::max(found.aa, found.bb)));
 }
 
+/// The auto rule's four measures, each weighted by about how much of it rounding is allowed.
 auto badness(const Differences& found) {
-  return std::tuple(found.non_finite_mismatches + found.mask_mismatches, found.violates_tolerance,
-                    found.dd, found.masks_differ);
+  const auto share = [](Number part, Number whole) { return part == 0 ? 0 : part / whole; };
+  const Number typical = std::sqrt(share(found.aa, found.compared - found.ref_zeros));
+  return std::tuple(
+      found.non_finite_mismatches + found.mask_mismatches, found.violates_tolerance,
+      std::max({std::sqrt(share(found.dd, found.aa)), share(found.abs_d, found.abs_a),
+                2 * share(std::abs(found.growth), found.abs_a), share(found.excess, typical) / 8}),
+      found.masks_differ);
 }
 
 }  // namespace
@@ -141,7 +147,8 @@ class Shards::Assembler {
       if (proposals.empty() || !task.has_values ||
           (proposals.size() == 1 && proposals[0].how.kind != Kind::replica))
         continue;
-      if (!first && proposals[0].least_misfit() < kResembles) continue;
+      const auto resembles = [](const Differences& found) { return misfit(found) < kResembles; };
+      if (!first && std::ranges::all_of(proposals[0].results, resembles)) continue;
       for (Proposal& proposal :
            first ? std::span(proposals).first(1) : std::span(proposals).subspan(1)) {
         const bool each = proposal.how.kind == Kind::replica;
@@ -201,6 +208,33 @@ Shards::Shards(DiffReport& report, const DiffOptions& options)
   }
 }
 
+void Shards::note_what_is_absent(std::vector<std::string>& faults) const {
+  constexpr std::int64_t kLargestWorld = 1 << 20;
+  if (many_->filtered || options_.ignore_missing) return;
+  std::set<std::int64_t> present;
+  for (const Set& set : sets_) {
+    for (const Tensor& shard : set.shards) present.insert(shard.rank.value_or(0));
+  }
+  Ranks absent;
+  const std::int64_t last = std::max(many_->world_size - 1, *present.rbegin());
+  for (std::int64_t rank = 0; rank <= last && last < kLargestWorld; ++rank) {
+    if (!present.contains(rank)) absent.push_back(rank);
+  }
+  // Without the world's size, the ranks may be one group that was copied out of a larger job.
+  if (!absent.empty())
+    (many_->world_size > 0 ? faults : report_.notes)
+        .push_back("the dump lacks " + name_ranks(absent));
+  const auto is_short = [&](const Set& set) {
+    return set.shards[0].sharding.kind != Kind::unknown && set.shards.size() < present.size();
+  };
+  if (const auto set = std::ranges::find_if(sets_, is_short);
+      set != sets_.end() && many_->world_size > 0) {
+    faults.push_back(fmt::format("some ranks lack {}, such as {}",
+                                 counted(std::ranges::count_if(sets_, is_short), "sharded tensor"),
+                                 set->shards[0].name));
+  }
+}
+
 CompareJob Shards::job_with(const Match& match, const Tensor& standing_in) const {
   return make_job(side_ == &Match::ref ? standing_in : report_.ref.tensors[match.ref],
                   side_ == &Match::other ? standing_in : report_.other.tensors[match.other],
@@ -214,6 +248,7 @@ void Shards::assemble(Pairing& pairing, const Compute& compute) {
     faults.push_back(fmt::format("no tensor of NEW matches '{}' ({})", rule->regex, rule->origin));
   }
   if (many_ != nullptr) {
+    note_what_is_absent(faults);
     Assembler assembler(*this, compute);
     for (const Match& match : pairing.matches) assembler.add(match);
     assembler.run();
