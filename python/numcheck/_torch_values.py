@@ -129,7 +129,7 @@ class _Borrowed(Value):
 
 def _shard_of(tensor: Any) -> int | str | None:
     """A DTensor's placement, if it is a plain one over all the ranks."""
-    placements = getattr(tensor, "placements", ())
+    placements = getattr(tensor, "placements", [])
     if len(placements) != 1 or tensor.device_mesh.size() != torch.distributed.get_world_size():
         return None
     [placement] = placements

@@ -15,14 +15,17 @@ const all = (selector) => [...document.querySelectorAll(selector)];
 const column = (title) => all("th").findIndex((cell) => cell.textContent === title);
 const cells = (title) => all("tbody tr").map((row) => row.cells[column(title)].textContent);
 const sortBy = (title) => all("th button")[column(title)].click();
-const search = (text) => Object.assign(all("input")[0], {value: text}).dispatchEvent(new Event("input"));
+const search = (text) =>
+  Object.assign(all("input")[0], {value: text}).dispatchEvent(new Event("input"));
 const redShare = (id) => {
   const canvas = all(`#${id} canvas`)[0];
-  const pixels = new Uint32Array(canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height - 92).data.buffer);
+  const chart = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height - 92);
+  const pixels = new Uint32Array(chart.data.buffer);
   return pixels.filter((pixel) => pixel === 0xff2c20d3).length / pixels.length;
 };
 const result = (() => { STEPS })();
-document.body.replaceChildren(Object.assign(document.createElement("pre"), {textContent: JSON.stringify(result)}));
+document.body.replaceChildren(document.createElement("pre"));
+document.body.firstChild.textContent = JSON.stringify(result);
 </script>"""
 CHROMIUM = [
     "chromium",
@@ -58,7 +61,8 @@ def test_scan(tmp_path):
     sections, answer, heat, inside, largest, filtered = browse(
         tmp_path,
         ["scan", ROOT / "samples/overflow"],
-        """const seen = [all("main > [id]").map((e) => e.id), all("#answer .bad")[0].textContent, redShare("heat"), redShare("map")];
+        """const seen = [all("main > [id]").map((e) => e.id), all("#answer .bad")[0].textContent];
+        seen.push(redShare("heat"), redShare("map"));
         sortBy("abs max"); seen.push(cells("abs max").map(Number));
         search("h.1.mlp.c_proj OUTPUT"); all("input")[1].click();
         return [...seen, cells("name")];""",
@@ -109,6 +113,7 @@ def test_100000_tensors_keep_the_document_small(tmp_path):
     elements, first, count = browse(
         tmp_path,
         ["scan", tmp_path / "dump"],
-        'sortBy("abs max"); return [all("*").length, cells("name")[0], all("#tensors p")[0].textContent];',
+        """sortBy("abs max");
+        return [all("*").length, cells("name")[0], all("#tensors p")[0].textContent];""",
     )
     assert (elements < 2000, first, count) == (True, "h.999.output", "100 of 100000 rows")

@@ -70,8 +70,7 @@ def test_libhdf5_going_down_is_that_files_error(tmp_path, signal):
         text=True,
     ) as job:
         while job.poll() is None:
-            for helper in Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text().split():
-                subprocess.run(["kill", f"-{signal}", helper], capture_output=True)
+            subprocess.run(["pkill", f"-{signal}", "-x", "-P", str(job.pid), "numcheck-hdf5"])
         assert (job.returncode, "slow.h5" in job.stderr.read()) == (2, True)
         assert "first abnormal: a" in job.stdout.read()
 

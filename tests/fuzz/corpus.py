@@ -1,4 +1,4 @@
-"""Writes the fuzzers' first inputs into the folder given: seeds/TARGET/WAY_NAME, and the texts here."""
+"""Writes the fuzzers' first inputs into the folder given: those in seeds/, and the texts here."""
 
 import json
 import sys
@@ -64,55 +64,64 @@ REPORT = {
     "errors": [],
     "tensors": [TENSOR],
 }
+CALL = {"input_args": [MSPROBE], "output": [MSPROBE], "parameters": {"weight": MSPROBE}}
+CHILD = {"module_path": "Net.fc", "outputs": SUMMARY | {"value": "./a.bin"}}
+PADDLE_LOG = (
+    "[PRECISION] [ERROR] in [device=cpu, op=matmul, tensor=t, dtype=fp16], numel=4, num_nan=1, "
+    "num_inf=0, num_zero=0, max=1.0e+00, min=-inf, mean=nan\n"
+)
+OVERFLOW_LOG = """                  *** Starting batch number=0 ***
+abs min  abs max  metadata
+                  fc Linear
+1.00e-02 5.00e-01 weight
+1.00e+00      inf output
+"""
+MAP = r"""[[map]]
+new = '(.*)2x6'
+ref = '\14x6'
+shard = 0
+shard_parts = 2
+permute = [0, 1]
+slice = '..., :-1'
+ref_slice = ':, 1:'
+atol = 1e-3
+"""
+CONFIG = """fits = 'f16'
+[scan]
+allow = ['a:nan']
+fail_fast = true
+[[rule]]
+name = 'x*'
+allow = ['-inf']
+rtol = 0.1
+"""
 TEXTS = {
-    ("arrays", 6): "shuffled bytes",
-    ("arrays", 7): "\0\0\0\0\0\0\0\4\0\0\0\4\0\0\0\4abcd",
-    ("indexes", 0): "\n".join(map(json.dumps, MANIFEST)),
-    ("indexes", 1): json.dumps(
-        {
-            "task": "statistics",
-            "level": "L0",
-            "dump_data_dir": None,
-            "data": {
-                "Module.fc.Linear.forward.0": {
-                    "input_args": [MSPROBE],
-                    "input_kwargs": {},
-                    "output": [MSPROBE],
-                    "parameters": {"weight": MSPROBE},
-                }
-            },
-        }
-    ),
-    ("indexes", 2): json.dumps(
-        {
-            "module_path": "Net",
-            "inputs": {"args": [SUMMARY], "kwargs": {}},
-            "children": [{"module_path": "Net.fc", "outputs": SUMMARY | {"value": "./a.bin"}}],
-        }
-    ),
-    ("indexes", 3): json.dumps({"metadata": {}, "weight_map": {"w": "a.bin"}}),
-    (
-        "indexes",
-        4,
-    ): "[PRECISION] [ERROR] in [device=cpu, op=matmul, tensor=t, dtype=fp16], numel=4, num_nan=1, num_inf=0, num_zero=0, max=1.0e+00, min=-inf, mean=nan\n",
-    (
-        "indexes",
-        5,
-    ): f"{' ' * 18}*** Starting batch number=0 ***\nabs min  abs max  metadata\n{' ' * 18}fc Linear\n1.00e-02 5.00e-01 weight\n1.00e+00      inf output\n",
-    ("indexes", 6): json.dumps(REPORT),
-    ("indexes", 7): "step_3/rank1/0007_fc.output[0]_f16_2x3.bin",
-    (
-        "settings",
-        0,
-    ): "[[map]]\nnew = '(.*)2x6'\nref = '\\14x6'\nshard = 0\nshard_parts = 2\npermute = [0, 1]\nslice = '..., :-1'\nref_slice = ':, 1:'\natol = 1e-3\n",
-    (
-        "settings",
-        1,
-    ): "fits = 'f16'\n[scan]\nallow = ['a:nan']\nfail_fast = true\n[[rule]]\nname = 'x*'\nallow = ['-inf']\nrtol = 0.1\n",
-    ("settings", 2): "it{batch}/{index}-{layer}.{role}_{dtype}_{shape}.*",
-    ("settings", 4): "..., -3:5",
-    ("settings", 5): "10-20,25",
-    ("settings", 6): "*.scores:-inf,nan",
+    "arrays": {6: "shuffled bytes", 7: "\0\0\0\0\0\0\0\4\0\0\0\4\0\0\0\4abcd"},
+    "indexes": {
+        0: "\n".join(map(json.dumps, MANIFEST)),
+        1: json.dumps(
+            {
+                "task": "statistics",
+                "level": "L0",
+                "dump_data_dir": None,
+                "data": {"Module.fc.Linear.forward.0": CALL},
+            }
+        ),
+        2: json.dumps({"module_path": "Net", "inputs": {"args": [SUMMARY]}, "children": [CHILD]}),
+        3: json.dumps({"metadata": {}, "weight_map": {"w": "a.bin"}}),
+        4: PADDLE_LOG,
+        5: OVERFLOW_LOG,
+        6: json.dumps(REPORT),
+        7: "step_3/rank1/0007_fc.output[0]_f16_2x3.bin",
+    },
+    "settings": {
+        0: MAP,
+        1: CONFIG,
+        2: "it{batch}/{index}-{layer}.{role}_{dtype}_{shape}.*",
+        4: "..., -3:5",
+        5: "10-20,25",
+        6: "*.scores:-inf,nan",
+    },
 }
 
 
@@ -127,8 +136,8 @@ def flight_dumps(as_json):
 
 
 def inputs():
-    for (target, way), text in TEXTS.items():
-        yield target, f"{way}_text", text.encode()
+    for target, texts in TEXTS.items():
+        yield from ((target, f"{way}_text", text.encode()) for way, text in texts.items())
     for as_json in (False, True):
         yield "settings", f"3_flight{as_json}", flight_dumps(as_json)
     for path in Path(__file__).with_name("seeds").glob("*/*"):

@@ -1,4 +1,4 @@
-"""Has the real libraries write the binary files in seeds/. Needs what ./dev test-frameworks installs."""
+"""Has the real libraries write the files in seeds/. Needs what ./dev test-frameworks installs."""
 
 import pickle
 import tempfile

@@ -125,7 +125,8 @@ class Shards::Assembler {
       ways = {shards[0].sharding};
     } else {
       if (task.has_values) ways = {{Kind::replica}, {Kind::sum}};
-      for (std::uint8_t parts = 1; parts <= (task.has_values ? 3 : 1); ++parts) {
+      const std::uint8_t most_parts = task.has_values ? 3 : 1;
+      for (std::uint8_t parts = 1; parts <= most_parts; ++parts) {
         for (std::size_t axis = 0; axis < shards[0].shape.size(); ++axis)
           ways.push_back({Kind::concat, static_cast<std::int8_t>(axis), parts});
       }
