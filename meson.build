@@ -36,6 +36,9 @@ eigen = dependency('eigen3', include_type: 'system')
 toml = dependency('tomlplusplus', include_type: 'system')
 cli11 = dependency('CLI11', include_type: 'system')
 mpi = dependency('mpi', language: 'c', required: get_option('mpi'), include_type: 'system')
+# The system's MPI may not suit another toolchain, such as conda's.
+mpi_trial = 'extern "C" int MPI_Finalize(); int main() { return MPI_Finalize(); }'
+has_mpi = mpi.found() and (get_option('mpi').enabled() or cxx.links(mpi_trial, dependencies: mpi, name: 'MPI'))
 lzf = dependency('liblzf', required: false, include_type: 'system')
 if not lzf.found()
   lzf = cxx.find_library('lzf', has_headers: 'lzf.h')
@@ -66,7 +69,7 @@ subdir('cli')
 companions = [
   executable('numcheck-hdf5', dependencies: hdf5_helper, install: true, install_dir: companion_dir),
 ]
-if mpi.found()
+if has_mpi
   companions += executable(
     'numcheck-mpi',
     'cli/main.cpp',
