@@ -164,6 +164,8 @@ std::size_t add_recorded(Dump& dump, const DumpFile& manifest, const ManifestLin
                       .shape = line.shape.value_or(Shape{}),
                       .shape_known = line.shape.has_value()})
       .tensor.recorded = line.stats;
+  if (!line.stats)
+    fail(dump.found.back(), "its record has neither values nor figures; dump it again");
   return dump.found.size() - 1;
 }
 

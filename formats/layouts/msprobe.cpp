@@ -164,11 +164,11 @@ class DumpReader {
   }
 
   void add_record(const Call& call, const Json& record, const Words& place) {
-    ManifestLine& line = dump.lines.emplace_back(describe(call, place));
+    ManifestLine line = describe(call, place);
     if (const auto name = record.find("data_name");
         name != record.end() && name->is_string() && contains(name->get<std::string>(), ".")) {
       line.file = std::string(kTensorFolder) + *listed_.insert(name->get<std::string>()).first;
-      return;
+      return dump.lines.push_back(std::move(line));
     }
     line.dtype = parse_dtype(record.at("dtype").get<std::string>());
     line.shape = record.at("shape").get<Shape>();
@@ -177,6 +177,7 @@ class DumpReader {
     if (!figures.nan && !figures.uncounted.any() && line.skip_reason.empty())
       line.skip_reason = "msprobe recorded no statistics for it";
     line.stats = std::make_shared<const Figures>(std::move(figures));
+    dump.lines.push_back(std::move(line));
   }
 
   std::string folder_;

@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 import pytest
 
-from tests.support import FINE, NAN, PROGRAM, ROOT, messages, names, run, save, scan
+from tests.support import FINE, NAN, PROGRAM, ROOT, diff, messages, names, run, save, scan
 
 SAMPLES = [
     *sorted((ROOT / "samples").glob("*/*.npz")),
@@ -179,3 +179,9 @@ def test_no_passing_report_outlives_a_failure(tmp_path):
         assert run("scan", dump, "--json", "-o", report).returncode == 0
         assert run("scan", dump, *flags).returncode == 2
         assert '"ok": false' in report.read_text()
+
+
+def test_an_msprobe_record_that_breaks_off(tmp_path):
+    seed = ROOT / "tests/fuzz/seeds/indexes/1_line_without_figures"
+    (tmp_path / "dump.json").write_bytes(seed.read_bytes())
+    assert "cut short or altered" in messages(diff(tmp_path, tmp_path, status=2))
