@@ -90,7 +90,12 @@ numcheck = executable(
   install_dir: program_dir,
 )
 
-install_man('man/numcheck.1')
+if get_option('wheel')
+  # A wheel has no folder for manuals, but man looks in its folder for data.
+  install_data('man/numcheck.1', install_dir: get_option('datadir') / 'man/man1')
+else
+  install_man('man/numcheck.1')
+endif
 install_subdir('schemas', install_dir: get_option('datadir') / 'numcheck')
 
 if meson.can_run_host_binaries()
