@@ -157,15 +157,18 @@ class DumpReader {
     if (known_group.second)
       dump_.groups.push_back({name, std::string(text(group.back())), configured_[name]});
     const std::string_view state = text(field(entry, "state"));
-    dump_.entries.push_back({.record = number(field(entry, "record_id")),
-                             .sequence = number(is_absent(sequence) ? old_sequence : sequence),
-                             .time_ns = number(field(entry, "time_created_ns")),
-                             .group = known_group.first->second,
-                             .call = known_call.first->second,
-                             .state = state == "completed" ? State::completed
-                                      : state == "started" ? State::started
-                                                           : State::scheduled,
-                             .retired = number(field(entry, "retired")) != 0});
+    dump_.entries.push_back(
+        {.record = number(field(entry, "record_id")),
+         .sequence = number(is_absent(sequence) ? old_sequence : sequence),
+         .time_ns = number(field(entry, "time_created_ns")),
+         .group = known_group.first->second,
+         .call = known_call.first->second,
+         .state = state == "completed" ? State::completed
+                  : state == "started" ? State::started
+                                       : State::scheduled,
+         .retired = number(field(entry, "retired")) != 0,
+         .may_be_stale = text(field(entry, "profiling_name")).starts_with("gloo:") &&
+                         number(field(entry, "retired")) == 0});
   }
 
   RankDump dump_;

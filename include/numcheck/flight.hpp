@@ -35,8 +35,10 @@ struct Entry {
   std::int64_t time_ns = 0;
   std::uint32_t group = 0, call = 0;  ///< Positions in Job::groups and Job::calls.
   State state = State::scheduled;
-  /// Its back end is done with it. All that gloo tells, since its state never changes.
+  /// Its back end is done with it. All that older gloo tells, whose state never changes.
   bool retired = false;
+  /// gloo notes the end of a call only a moment after it has returned.
+  bool may_be_stale = false;
 };
 
 struct Trace {

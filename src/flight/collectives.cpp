@@ -191,7 +191,10 @@ class GroupCheck {
 
   /// A state counts only while it is that rank's latest word.
   [[nodiscard]] std::optional<Stall> lagging() const {
-    const auto is_open = [](const Member* member) {
+    const bool any_completed = std::ranges::any_of(
+        callers_, [](const Member* m) { return m->last().state == State::completed; });
+    const auto is_open = [&](const Member* member) {
+      if (any_completed && member->last().may_be_stale) return false;
       return member->last().state != State::completed &&
              (member->rest.empty() || member->entry(member->rest[0]).state != State::completed);
     };

@@ -135,3 +135,8 @@ def test_a_subgroup_that_holds_up_the_majority(tmp_path):
     programs = [[call()]] * 2 + [[call(group="a")] * 2] * 5 + [[call(group="a")]]
     write_job(tmp_path, programs, {"0": range(8), "a": range(2, 8)})
     assert first(tmp_path) == ("a", 2, "missing", [7])
+
+
+def test_gloo_that_has_yet_to_note_the_end_of_a_call(tmp_path):
+    gloo = {"profiling_name": "gloo:barrier"}
+    flight(write_job(tmp_path, [[call(state="scheduled") | gloo]] + [[call() | gloo]] * 3))
