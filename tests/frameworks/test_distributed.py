@@ -67,4 +67,6 @@ def test_the_walk_through(tmp_path):
     torchrun(4, ROOT / "samples/four_ranks.py", tmp_path, env={"TORCH_FR_BUFFER_SIZE": "2000"})
     printed = run("flight", tmp_path / "flight").stdout + run("scan", tmp_path / "tensors").stdout
     quotes = re.findall(r"\n\n```\n(.*?)```", (ROOT / "docs/ranks.md").read_text(), re.S)
-    assert [quote in printed for quote in quotes] == [True, True]
+    # The counts are left out, since they depend on torch's random numbers.
+    lines = [re.sub(r": \d+ \+Inf.*", "", line) for line in "".join(quotes).splitlines()]
+    assert [line for line in lines if line not in printed] == ["..."]
