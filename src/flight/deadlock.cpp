@@ -23,14 +23,12 @@ class Waits {
       if (oldest == trace.entries.end() || in_batch) continue;
       const Call& call = job.calls[oldest->call];
       if (call.is_point_to_point() && !(call.from && call.to)) continue;
-      at_[rank] = {{oldest->group, call.from.value_or(oldest->sequence), call.to},
-                   static_cast<std::size_t>(oldest - trace.entries.begin())};
+      at_[rank] = {meeting_of(*oldest), static_cast<std::size_t>(oldest - trace.entries.begin())};
     }
     for (const auto& entry : at_) waits_for_[entry.second.first];
     for (auto& [meeting, others] : waits_for_) {
       for (const std::int64_t rank : parties_to(meeting)) {
-        if (at_.contains(rank) && at_.at(rank).first != meeting)
-          others.push_back(at_.at(rank).first);
+        if (is_held_from(rank, meeting)) others.push_back(at_.at(rank).first);
       }
     }
   }
@@ -55,6 +53,20 @@ class Waits {
   }
 
  private:
+  [[nodiscard]] Meeting meeting_of(const Entry& entry) const {
+    const Call& call = job_.calls[entry.call];
+    return {entry.group, call.from.value_or(entry.sequence), call.to};
+  }
+
+  /// Whether the rank has called it, but behind another call that is not finished.
+  [[nodiscard]] bool is_held_from(std::int64_t rank, const Meeting& meeting) const {
+    if (!at_.contains(rank) || at_.at(rank).first == meeting) return false;
+    const std::vector<Entry>& entries = job_.traces.at(rank).entries;
+    return std::any_of(
+        entries.begin() + at_.at(rank).second, entries.end(),
+        [&](const Entry& entry) { return !is_finished(entry) && meeting_of(entry) == meeting; });
+  }
+
   [[nodiscard]] Meeting next(const Meeting& meeting) const {
     return *std::ranges::find_if(waits_for_.at(meeting),
                                  [&](const Meeting& other) { return waits_for_.contains(other); });

@@ -65,7 +65,9 @@ class PeerCheck {
     if (is_wrapped(sender) || is_wrapped(receiver)) {
       const auto is_done = [&](Witness at) {
         const Entry& entry = entry_of(at);
-        return entry.state == State::completed ||
+        const bool went_on =
+            entry.may_be_stale && at.entry + 1 < job_.traces.at(at.rank).entries.size();
+        return went_on || entry.state == State::completed ||
                (entry.retired && entry.state == State::scheduled);
       };
       std::erase_if(channel.sends, is_done);

@@ -140,3 +140,5 @@ def test_a_subgroup_that_holds_up_the_majority(tmp_path):
 def test_gloo_that_has_yet_to_note_the_end_of_a_call(tmp_path):
     gloo = {"profiling_name": "gloo:barrier"}
     flight(write_job(tmp_path, [[call(state="scheduled") | gloo]] + [[call() | gloo]] * 3))
+    late, done = call(state="scheduled") | gloo, call() | gloo
+    flight(write_job(tmp_path, [[late, late], [done, late], [done, late], [done, done]]))
