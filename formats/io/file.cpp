@@ -66,6 +66,23 @@ class GuardedMapping {
   volatile std::sig_atomic_t faulted_ = 0;
 };
 
+/// By its last page, since listing has read the start of a file.
+bool is_cached(void* start, std::size_t size, std::size_t page) {
+  unsigned char resident = 1;
+  mincore(static_cast<char*>(start) + (size - 1) / page * page, 1, &resident);
+  return (resident & 1) != 0;
+}
+
+/// Puts all of a range in the disk's queue, where faults would ask for one part after another.
+void read_ahead(int descriptor, std::uint64_t offset, std::size_t size) {
+  // The kernel cuts a longer request short.
+  constexpr std::size_t kStep = 1 << 20;
+  for (std::size_t done = 0; done < size; done += kStep) {
+    posix_fadvise(descriptor, static_cast<off_t>(offset + done),
+                  static_cast<off_t>(std::min(kStep, size - done)), POSIX_FADV_WILLNEED);
+  }
+}
+
 }  // namespace
 
 std::string explain_errno(int error) {
@@ -130,6 +147,7 @@ void File::map(std::uint64_t offset, std::size_t size, UseBytes use) const {
     use(reinterpret_cast<const std::byte*>(read(offset, size).data()));
     return;
   }
+  if (!is_cached(start, lead + size, page)) read_ahead(descriptor_.get(), offset, size);
   const GuardedMapping mapping(start, lead + size);
   use(static_cast<const std::byte*>(start) + lead);
   // A cut within the last page raises no fault, and reads as zeros.
