@@ -1,9 +1,7 @@
 """Jobs that go wrong on four gloo ranks. Each leaves its dumps in a folder of its own."""
 
 import contextlib
-import os
 import sys
-import time
 from pathlib import Path
 
 import numcheck
@@ -12,6 +10,8 @@ import torch.distributed as dist
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
+
+from tests.frameworks.jobs import leave_together
 
 FOLDER = Path(sys.argv[1])
 dist.init_process_group("gloo")
@@ -82,10 +82,6 @@ def hang():
     if RANK != 3:
         dist.all_reduce(torch.ones(2), async_op=True)
     dump_flight("skipped")
-    (FOLDER / f"done{RANK}").touch()
-    while len(list(FOLDER.glob("done*"))) < 4:
-        time.sleep(0.05)
-    os._exit(0)
 
 
 data_parallel("ring", overflow, gradients=True)
@@ -96,3 +92,4 @@ tensor_parallel("sharded")
 tensor_parallel("wrong", 1.02)
 tensor_parallel("nan", torch.nan)
 hang()
+leave_together()

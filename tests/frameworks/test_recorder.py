@@ -127,11 +127,12 @@ def test_a_compiled_model_is_refused(tmp_path):
 
 DDP = """
 import sys, torch, numcheck
+from tests.frameworks.jobs import leave_together
 torch.distributed.init_process_group("gloo")
 net = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(torch.nn.Linear(2, 2)))
 with numcheck.record(net, sys.argv[1], mode="all", gradients=True):
     net(torch.ones(2)).sum().backward()
-torch.distributed.destroy_process_group()
+leave_together()
 """
 
 

@@ -1,9 +1,6 @@
 import argparse
-import os
 import pickle
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -12,6 +9,7 @@ import torch.distributed.checkpoint as dcp
 from safetensors.torch import save_file
 from transformers import AutoModel, GPT2Config, GPT2Model
 
+from tests.frameworks.jobs import torchrun
 from tests.support import (
     DTYPES,
     assert_figures,
@@ -168,12 +166,13 @@ def test_gpt2_is_identical_in_three_formats(tmp_path):
 SHARDED = """
 import sys, torch, torch.distributed as dist, torch.distributed.checkpoint as dcp
 from torch.distributed.tensor import Shard, distribute_tensor, init_device_mesh
-rank, folder = int(sys.argv[1]), sys.argv[2]
-dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+from tests.frameworks.jobs import leave_together
+folder = sys.argv[1]
+dist.init_process_group("gloo")
 mesh, whole = init_device_mesh("cpu", (2,)), torch.load(f"{folder}/whole.pt")
 state = {name: distribute_tensor(x, mesh, [Shard(i)]) for i, (name, x) in enumerate(whole.items())}
 dcp.save(state | {"step": 3}, checkpoint_id=f"{folder}/dcp")
-dist.destroy_process_group()
+leave_together()
 """
 
 
@@ -182,12 +181,8 @@ def test_the_chunks_of_two_ranks_are_joined(tmp_path):
         {"rows": torch.randn(701, 500), "columns": torch.randn(601, 501).bfloat16()},
         tmp_path / "whole.pt",
     )
-    on_loopback = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-    ranks = [
-        subprocess.Popen([sys.executable, "-c", SHARDED, rank, tmp_path], env=on_loopback)
-        for rank in "01"
-    ]
-    assert [rank.wait(300) for rank in ranks] == [0, 0]
+    (tmp_path / "job.py").write_text(SHARDED)
+    torchrun(2, tmp_path / "job.py", tmp_path)
     assert diff(tmp_path / "whole.pt", tmp_path / "dcp")["summary"]["identical"] == 2
     (tmp_path / "dcp" / "__1_0.distcp").unlink()
     assert "__1_0.distcp" in messages(scan(tmp_path / "dcp", status=2))
