@@ -1,7 +1,7 @@
 #include <array>
 #include <cmath>
-#include <vector>
 
+#include "numcheck/function_ref.hpp"
 #include "src/kernels/differences.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -11,11 +11,10 @@
 #include <hwy/highway.h>
 
 #include "src/kernels/compare_block-inl.hpp"
+#include "src/kernels/sieve-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace numcheck::HWY_NAMESPACE {
-
-constexpr std::size_t kCompareBlock = 4096;
 
 bool fits_float_lanes(DType type) {
   return type == DType::f32 || type == DType::f16 || type == DType::bf16;
@@ -40,7 +39,6 @@ class Comparison {
                  std::abs(std::frexp(options.scale, &exponent)) == 0.5 && std::abs(exponent) < 64;
     const bool any_fp8 = is_fp8(ref_type) || is_fp8(other_type);
     lowest_usual_ = any_fp8 ? -200 : -65000;
-    highest_mask_ = highest_mask(ref_type, other_type);
     largest_usual_squares_ = is_integral(ref_type) || is_integral(other_type) ? 0x1p104 : INFINITY;
   }
 
@@ -128,44 +126,53 @@ class Comparison {
 
   Differences compare_block(Values ref, Values other, std::size_t count,
                             const Differences& so_far) {
-    if (const auto found = compare_usual(ref, other, count, so_far)) return *found;
-    if (const auto found = compare_apart(ref, other, count, so_far)) return *found;
-    return compare_one_by_one(ref, other, count, options_);
+    // Odd cells come in block after block, so after one such block the next is sifted at once.
+    if (!last_had_odd_cells_) {
+      if (const auto found = compare_usual(ref, other, count, so_far)) return *found;
+    }
+    const auto found = in_floats_ ? compare_sifted<float>(ref, other, count, so_far)
+                                  : compare_sifted<double>(ref, other, count, so_far);
+    return found ? *found : compare_one_by_one(ref, other, count, options_);
   }
 
-  /// Takes NaN, Inf and what may be masks out for the slow path, and leaves zeros in their place.
-  std::optional<Differences> compare_apart(Values ref, Values other, std::size_t count,
-                                           const Differences& so_far) {
-    widen(ref, count, a_.data());
-    widen(other, count, b_.data());
-    std::array<std::uint16_t, kCompareBlock> places;
-    std::size_t odd = 0;
-    for (std::size_t i = 0; i < count; ++i) {
-      const bool usual = std::min(a_[i], b_[i]) > highest_mask_ && a_[i] + b_[i] < INFINITY;
-      places[odd] = static_cast<std::uint16_t>(i);
-      odd += usual ? 0 : 1;
-    }
-    if (odd == 0 || 2 * odd > count) return std::nullopt;
-    const auto take_apart = [&](Values values, std::vector<std::byte>& room) HWY_ATTR {
-      const std::size_t size = size_of(values.type);
-      room.resize((count + odd) * size);
-      std::memcpy(room.data(), values.bytes, count * size);
-      for (std::size_t i = 0; i < odd; ++i) {
-        std::memcpy(&room[(count + i) * size], &room[places[i] * size], size);
-        std::memset(&room[places[i] * size], 0, size);
-      }
-      return Values{values.type, room.data()};
-    };
-    const Values a = take_apart(ref, ref_apart_);
-    const Values b = take_apart(other, other_apart_);
-    std::optional<Differences> found = compare_usual(a, b, count, so_far);
+  template <class Real>
+  std::optional<Differences> compare_sifted(Values ref, Values other, std::size_t count,
+                                            const Differences& so_far) {
+    Sieve<Real> sieve;
+    const OddCells odd = sieve.sift(ref, other, count);
+    last_had_odd_cells_ = odd.size() > 0;
+    std::optional<Differences> found = compare_usual(sieve.ref(), sieve.other(), count, so_far);
     if (!found) return std::nullopt;
-    found->count -= odd;
-    found->compared -= odd;
-    found->ref_zeros -= odd;
-    Differences rest = compare_one_by_one(a.from(count), b.from(count), odd, options_);
-    if (rest.first_mismatch != kNowhere) rest.first_mismatch = places[rest.first_mismatch];
-    found->merge(rest);
+    found->count -= odd.repeats + odd.others;
+    found->compared -= odd.size();
+    found->ref_zeros -= odd.size();
+    found->shared_nans = odd.shared_nans;
+    found->non_finite_mismatches = odd.lone_nans;
+    found->first_mismatch = odd.first_lone_nan;
+    if (odd.repeats > 0) {
+      found->merge(compare_at(ref, other, 1, [&](std::size_t) {
+                     return odd.first_repeat;
+                   }).times(odd.repeats));
+    }
+    if (odd.others > 0) {
+      found->merge(
+          compare_at(ref, other, odd.others, [&](std::size_t i) { return sieve.other_place(i); }));
+    }
+    return found;
+  }
+
+  /// Compares `count` scattered cells one by one.
+  Differences compare_at(Values ref, Values other, std::size_t count,
+                         FunctionRef<std::size_t(std::size_t)> place_of) {
+    const auto gather = [&](Values values, std::array<double, kCompareBlock>& room) HWY_ATTR {
+      auto* into = reinterpret_cast<std::byte*>(room.data());
+      const std::size_t size = size_of(values.type);
+      for (std::size_t i = 0; i < count; ++i)
+        std::memcpy(into + i * size, values.bytes + place_of(i) * size, size);
+      return Values{values.type, into};
+    };
+    Differences found = compare_one_by_one(gather(ref, a_), gather(other, b_), count, options_);
+    if (found.first_mismatch != kNowhere) found.first_mismatch = place_of(found.first_mismatch);
     return found;
   }
 
@@ -197,10 +204,10 @@ class Comparison {
 
   const CompareOptions& options_;
   bool in_floats_;
-  double lowest_usual_, highest_mask_;
+  double lowest_usual_;
   double largest_usual_squares_;
   std::array<double, kCompareBlock> a_, b_;
-  std::vector<std::byte> ref_apart_, other_apart_;
+  bool last_had_odd_cells_ = false;
 };
 
 void compare_on_target(Values ref, Values other, std::size_t count, const CompareOptions& options,

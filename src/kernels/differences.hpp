@@ -45,6 +45,18 @@ struct Differences {
     return max_abs == 0 && non_finite_mismatches == 0 && mask_mismatches == 0 && !masks_differ;
   }
 
+  /// What the same values give when they come `repeats` times over.
+  [[nodiscard]] Differences times(std::uint64_t repeats) const {
+    Differences all = *this;
+    for (std::uint64_t* counted : {&all.count, &all.compared, &all.ref_zeros, &all.shared_nans,
+                                   &all.non_finite_mismatches, &all.mask_mismatches}) {
+      *counted *= repeats;
+    }
+    for (Number* sum : {&all.aa, &all.bb, &all.dd, &all.ad, &all.abs_a, &all.abs_d, &all.growth})
+      *sum *= repeats;
+    return all;
+  }
+
   /// Both sides must count positions from the same element.
   void merge(const Differences& other) {
     count += other.count;

@@ -14,6 +14,7 @@ Differences plain_compare(Values ref, Values other, std::size_t count,
     const Number a = decode(ref.type, ref.bytes, i).value;
     const Number b = decode(other.type, other.bytes, i).value * options.scale;
     if (!std::isfinite(a) || !std::isfinite(b)) {
+      found.shared_nans += std::isnan(a) && std::isnan(b) ? 1 : 0;
       if (a == b || (std::isnan(a) && std::isnan(b))) continue;
       if (found.non_finite_mismatches++ == 0) found.first_mismatch = i;
       continue;
@@ -39,6 +40,8 @@ void check_against_plain_loop(Values ref, Values other, std::size_t count, doubl
   const CompareOptions options{.scale = scale, .tolerance = Tolerance{.rtol = 0.125}};
   const Differences expected = plain_compare(ref, other, count, options);
   const auto check = [&](const Differences& got) {
+    REQUIRE(got.count == expected.count);
+    REQUIRE(got.shared_nans == expected.shared_nans);
     REQUIRE(got.compared == expected.compared);
     REQUIRE(got.ref_zeros == expected.ref_zeros);
     REQUIRE(got.non_finite_mismatches == expected.non_finite_mismatches);
@@ -46,7 +49,8 @@ void check_against_plain_loop(Values ref, Values other, std::size_t count, doubl
     REQUIRE(got.violates_tolerance == expected.violates_tolerance);
     for (const auto sum : {&Differences::aa, &Differences::bb, &Differences::dd,
                            &Differences::abs_d, &Differences::max_abs}) {
-      REQUIRE(std::abs(got.*sum - expected.*sum) <= 2e-5 * expected.*sum);
+      // In a run of one value, a float sum rounds the same way at every step.
+      REQUIRE(std::abs(got.*sum - expected.*sum) <= 1e-4 * expected.*sum);
     }
     if (expected.max_abs == 0) return;
     const Number there = decode(other.type, other.bytes, got.worst).value * scale -
@@ -103,6 +107,39 @@ TEST_CASE("one odd value is seen at each position") {
       other[at] = odd;
       check_against_plain_loop({DType::f32, bytes_of(ref).data()},
                                {DType::f16, bytes_of(other).data()}, ref.size());
+    }
+  }
+}
+
+TEST_CASE("runs of NaN, Inf and masks, between ordinary values") {
+  // As f16 and as bf16, these are NaN, both infinities, the lowest value and other large ones.
+  const std::vector<std::uint16_t> odd = {0x7E00, 0x7FC0, 0x7C00, 0x7F80, 0xFC00,
+                                          0xFF80, 0xFBFF, 0xFF7F, 0xF0E2, 0xC61C};
+  std::mt19937_64 random(5);
+  constexpr std::size_t kCount = 3 * 4096 + 5;
+  for (const DType type : {DType::f16, DType::bf16}) {
+    for (int trial = 0; trial < 40; ++trial) {
+      std::array sides = {draw(type, kCount, 0.01, 100, random), Bytes()};
+      sides[1] = sides[0];
+      for (int run = 0; run < 1 + trial % 7; ++run) {
+        const std::size_t begin = random() % kCount;
+        const std::size_t end = std::min(kCount, begin + random() % 6000);
+        std::uint16_t bits = odd[random() % odd.size()];
+        for (Bytes& side : sides) {
+          if (random() % 3 == 0) bits = odd[random() % odd.size()];
+          for (std::size_t i = begin; i < end; i += 1 + run % 2)
+            std::memcpy(side.data() + 1 + 2 * i, &bits, 2);
+        }
+      }
+      const Values ref{type, sides[0].data() + 1};
+      const Values other{type, sides[1].data() + 1};
+      check_against_plain_loop(ref, other, kCount);
+      std::vector<double> wide(kCount);
+      for (std::size_t i = 0; i < kCount; ++i)
+        wide[i] = static_cast<double>(decode(type, ref.bytes, i).value);
+      check_against_plain_loop({DType::f64, bytes_of(wide).data()}, other, kCount);
+      const std::vector<float> single(wide.begin(), wide.end());
+      check_against_plain_loop({DType::f32, bytes_of(single).data()}, other, kCount);
     }
   }
 }
