@@ -2,7 +2,7 @@
 
 import math
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 # NumPy's and torch's names for the types, and safetensors'.
@@ -95,10 +95,24 @@ class Frame:
     layer_class: str | None
     call: int
     items: list[Item] = field(default_factory=list)
+    # Frames of its batch were left out just before it.
+    after_gap: bool = False
+    # It repeats what other frames show, unless it holds a bad value.
+    only_if_bad: bool = False
 
     @property
     def nbytes(self) -> int:
         return sum(item.value.nbytes for item in self.items)
+
+    def encloses(self, part: "Frame") -> bool:
+        if self.layer == part.layer:
+            return False
+        return not self.layer or part.layer.startswith(f"{self.layer}.")
+
+    def take_inputs(self) -> "Frame":
+        inputs = [item for item in self.items if item.role == "input"]
+        self.items = [item for item in self.items if item.role != "input"]
+        return replace(self, items=inputs)
 
     def settle(self) -> None:
         self.items = [

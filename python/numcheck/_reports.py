@@ -42,7 +42,10 @@ def _run(
 
 def _report(command: str, paths: tuple[PathLike, ...], options: dict[str, Any]) -> Report:
     result = _run(command, paths, options | {"json": True})
-    report: Report = json.loads(result.stdout or "{}")
+    text = result.stdout
+    if options.get("output") and result.returncode in (0, 1):
+        text = Path(options["output"]).read_text(encoding="utf-8")
+    report: Report = json.loads(text or "{}")
     if result.returncode not in (0, 1):
         raise Trouble(result.stderr.strip(), report)
     return report

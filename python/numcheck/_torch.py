@@ -1,7 +1,6 @@
 """The hooks that turn a model's calls into frames."""
 
 import dataclasses
-import itertools
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -12,16 +11,19 @@ import torch
 from torch import nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from ._frames import Frame, Item, Value, join
+from ._frames import Frame, Item, join
 from ._torch_gradients import Edges, Gradients, Named, backward_pass, edges_of
 from ._torch_scaler import ScalerWatch
-from ._torch_values import borrow_weight, can_capture, capture, capture_weight, holds_nan, on_host
+from ._torch_values import can_capture, capture
+from ._torch_weights import Weights, is_leaf, running_statistics
 
 if TYPE_CHECKING:
     from ._recording import Recording
 
 COMPILED = "{} fuses the layers that would be recorded; record the model without it"
 MOST_NESTING = 8
+# Set within compiled code, also where the compiler has given up and runs it as it is.
+_compiler_callback = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", lambda: None)
 
 
 def _tensors_in(name: str, value: Any, depth: int = 0) -> Iterator[tuple[str, torch.Tensor]]:
@@ -45,31 +47,6 @@ def _tensors_in(name: str, value: Any, depth: int = 0) -> Iterator[tuple[str, to
         yield from _tensors_in(*part, depth + 1)
 
 
-def _only_holds_weights(parent: nn.Module, child: nn.Module) -> bool:
-    """Such a child is never called, so its weights belong in its parent's frames."""
-    return isinstance(child, nn.ParameterList | nn.ParameterDict) or (
-        type(parent) is nn.MultiheadAttention
-    )
-
-
-def _weights_of(module: nn.Module) -> Named:
-    weights = list(module.named_parameters(recurse=False))
-    for name, child in module.named_children():
-        if _only_holds_weights(module, child):
-            weights += child.named_parameters(name)
-    return [pair for pair in weights if can_capture(*pair)]
-
-
-def _running_statistics(module: nn.Module) -> Named:
-    """Other buffers may be masks, or start at Inf on purpose."""
-    buffers = module.named_buffers(recurse=False)
-    return [pair for pair in buffers if pair[0].startswith("running_") and can_capture(*pair)]
-
-
-def _is_leaf(module: nn.Module) -> bool:
-    return all(_only_holds_weights(module, child) for child in module.children())
-
-
 class _Hook:
     """A copy of the model, such as a running average or a pickle, gets hooks that do nothing."""
 
@@ -79,7 +56,7 @@ class _Hook:
     def __call__(self, *arguments: Any) -> None:
         if self._action is None:
             return
-        if torch.compiler.is_compiling():
+        if torch.compiler.is_compiling() or _compiler_callback():
             raise RuntimeError(COMPILED.format("torch.compile"))
         if torch._C._are_functorch_transforms_active():
             raise RuntimeError("torch.func hides a call's values; record the model without it")
@@ -91,8 +68,7 @@ class _Hook:
 
 @dataclasses.dataclass
 class _OpenCall:
-    layer: str
-    inputs: list[Item]
+    frame: Frame
     edges: Edges
     # The exception that was being handled when it began. Another at its end means that it failed.
     handled: BaseException | None
@@ -126,11 +102,16 @@ class Hooks:
         self._scaler: ScalerWatch | None = None
         self._handles: list[Any] = []
         self._running = _Running()
-        self._optimizer_steps = 0
-        self.batch_has_run = False
+        self.weights = Weights(recording, self._model)
+        self._batch_has_run = False
+        # Where the model itself is not called: the batch's first layer, and the steps before it.
+        self._first_part: tuple[str, int] | None = None
 
     def attach(self) -> None:
-        self._scaler = ScalerWatch(self._recording)
+        # Code that was compiled earlier would pass the hooks by, and nothing would be checked.
+        if dynamo := sys.modules.get("torch._dynamo"):
+            dynamo.reset_code_caches()
+        self._scaler = ScalerWatch(self._recording, self._add_bad_gradients)
         self._handles += [
             self._scaler,
             register_optimizer_step_pre_hook(self._before_optimizer_step),
@@ -145,49 +126,43 @@ class Hooks:
 
     def detach(self) -> None:
         if self._gradients is not None:
-            self._gradients.active = False
+            self._gradients.remove()
         for handle in self._handles:
             handle.remove()
 
     def scaler_skips_overflow(self) -> bool:
         return self._scaler is not None and self._scaler.skips_overflow()
 
-    def add_spoiled_weights(self) -> None:
-        """No later call shows what the last step did. Inf may be there on purpose, but not NaN."""
-        recording = self._recording
-        if not self._optimizer_steps:
-            return
-        weights = [
-            (layer, module, name, weight)
-            for layer, module in self._model.named_modules()
-            if recording.wants(layer)
-            for name, weight in _weights_of(module)
-            if weight.requires_grad
-        ]
-        spoiled = on_host([holds_nan(weight) for *_, weight in weights])
-        for layer, module, name, weight in itertools.compress(weights, spoiled):
-            item = Item(join(layer, name), "weight", capture(weight, recording.keeps_values))
-            recording.add(Frame(recording.batch + 1, layer, type(module).__name__, 0, [item]))
+    def layers(self) -> Iterator[str]:
+        return (layer for layer, _ in self._model.named_modules())
+
+    def open_frames(self) -> Iterator[Frame]:
+        """The inputs of the calls that have not returned, from the inside out."""
+        return (call.frame for call in reversed(self._running.calls))
+
+    def forget_batch(self) -> None:
+        self._batch_has_run, self._first_part = False, None
+
+    def _add_bad_gradients(self) -> None:
+        if self._gradients is None:
+            self.weights.add_bad_gradients()
 
     def _before_optimizer_step(self, *_: Any) -> None:
-        self._optimizer_steps += 1
+        self.weights.optimizer_steps += 1
 
     def _attach_to(self, layer: str, module: nn.Module) -> None:
         self._handles += [
             module.register_forward_pre_hook(_Hook(self._before, layer), with_kwargs=True),
             module.register_forward_hook(_Hook(self._after, layer), always_call=True),
         ]
-        if self._gradients is None:
-            return
-        for name, parameter in module.named_parameters(recurse=False):
-            if parameter.requires_grad and can_capture(name, parameter):
-                kind = type(module).__name__
-                self._handles.append(self._gradients.watch_parameter(layer, kind, name, parameter))
+        if self._gradients is not None:
+            self._gradients.watch_parameters(layer, module)
 
     def _start_batch(self, _module: nn.Module, _args: Any) -> None:
-        if self.batch_has_run and not self._running.model and backward_pass() == -1:
+        if self._batch_has_run and not self._running.model and backward_pass() == -1:
             self._recording.step()
-        self.batch_has_run = self._running.model = True
+        self._batch_has_run = self._running.model = True
+        self._first_part = None
         self._running.handled = sys.exc_info()[1]
 
     def _end_batch(self, _module: nn.Module, _args: Any, _output: Any) -> None:
@@ -195,35 +170,49 @@ class Hooks:
         if sys.exc_info()[1] is self._running.handled:
             self._recording.check()
 
+    def _start_part(self, layer: str) -> None:
+        """Lightning calls only parts. The first one's return after a step begins a batch."""
+        steps = self.weights.optimizer_steps
+        if self._first_part and self._first_part[0] == layer and self._first_part[1] != steps:
+            self._recording.step()
+        if not (self._first_part or self._batch_has_run):
+            self._first_part = layer, steps
+
     def _before(self, layer: str, module: nn.Module, args: Any, kwargs: Any) -> None:
         """Inputs and running statistics are captured now, since the layer may change them."""
+        recording, calls = self._recording, self._running.calls
+        # Gradient checkpointing runs the forward pass again. Only its gradients are new.
+        again = backward_pass() != -1
+        if not (again or calls or self._running.model):
+            self._start_part(layer)
+        if self._gradients is not None and not calls:
+            self._gradients.watch_thawed()
         inputs = [*_tensors_in("input", args), *_tensors_in("input", kwargs)]
-        items = []
-        if backward_pass() == -1:
-            items = self._items(layer, "weight", _running_statistics(module))
-            items += self._items(layer, "input", inputs)
+        call = recording.next_call((layer, "again") if again else layer)
+        frame = Frame(recording.batch, layer, type(module).__name__, call)
+        if not again:
+            frame.items = self._items(layer, "weight", running_statistics(module))
+            frame.items += self._items(layer, "input", inputs)
         edges = edges_of(inputs) if self._gradients is not None else {}
-        self._running.calls.append(_OpenCall(layer, items, edges, sys.exc_info()[1]))
+        calls.append(_OpenCall(frame, edges, sys.exc_info()[1]))
 
     def _after(self, layer: str, module: nn.Module, _args: Any, output: Any) -> None:
         """Also runs when the call fails, so that its inputs are in the dump."""
-        recording, calls, kind = self._recording, self._running.calls, type(module).__name__
-        if not calls or calls[-1].layer != layer:
+        recording, calls = self._recording, self._running.calls
+        if not calls or calls[-1].frame.layer != layer:
             return
         opened, outputs = calls.pop(), list(_tensors_in("output", output))
-        # Gradient checkpointing runs the forward pass again. Only its gradients are new.
-        again = backward_pass() != -1
-        call = recording.next_call((layer, "again") if again else layer)
-        if self._gradients is not None and _is_leaf(module):
-            self._gradients.watch_call(layer, kind, call, opened.edges, outputs)
-        if again:
+        frame = opened.frame
+        if self._gradients is not None and is_leaf(module):
+            self._gradients.watch_call(
+                layer, type(module).__name__, frame.call, opened.edges, outputs
+            )
+        if backward_pass() != -1:
             return
-        items = [
-            Item(join(layer, name), "weight", self._weight(w)) for name, w in _weights_of(module)
-        ]
-        items += opened.inputs + self._items(layer, "output", outputs)
+        frame.items[:0] = self.weights.items_of(layer, module)
+        frame.items += self._items(layer, "output", outputs)
         failed = sys.exc_info()[1] is not opened.handled
-        recording.add(Frame(recording.batch, layer, kind, call, items), may_check=not failed)
+        recording.add(frame, may_check=not failed)
         # Where a script calls parts of the model, their weights may change before the next frame.
         if not (failed or calls or self._running.model):
             recording.check()
@@ -231,11 +220,3 @@ class Hooks:
     def _items(self, layer: str, role: str, tensors: Named) -> list[Item]:
         keep = self._recording.keeps_values
         return [Item(join(layer, name), role, capture(x, keep)) for name, x in tensors]
-
-    def _weight(self, weight: torch.Tensor) -> Value:
-        recording = self._recording
-        if recording.writes_all:
-            return capture_weight(weight, recording.keeps_values)
-        # A fused optimizer changes a weight without changing its version.
-        now = recording.batch, self._optimizer_steps
-        return borrow_weight(weight, lambda: (recording.batch, self._optimizer_steps) != now)

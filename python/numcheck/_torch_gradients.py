@@ -50,11 +50,48 @@ class Gradients:
         self._recording = recording
         self._backward_pass = -1
         # Hooks on the graph cannot be taken back, and may outlive the recording.
-        self.active = True
+        self._active = True
+        self._handles: list[Any] = []
+        self._frozen: list[tuple[str, str, str, torch.Tensor]] = []
 
-    def watch_parameter(self, layer: str, kind: str, name: str, parameter: torch.Tensor) -> Any:
-        add = functools.partial(self._add, layer, kind, 0, f"{name}.grad", "grad")
-        return parameter.register_hook(torch.utils.hooks.unserializable_hook(add))
+    def remove(self) -> None:
+        self._active = False
+        for handle in self._handles:
+            handle.remove()
+
+    def watch_parameters(self, layer: str, module: torch.nn.Module) -> None:
+        for name, parameter in module.named_parameters(recurse=False):
+            if can_capture(name, parameter):
+                self._watch_parameter(layer, type(module).__name__, name, parameter)
+
+    def watch_thawed(self) -> None:
+        frozen, self._frozen = self._frozen, []
+        for each in frozen:
+            self._watch_parameter(*each)
+
+    def _watch_parameter(self, layer: str, kind: str, name: str, parameter: torch.Tensor) -> None:
+        if not parameter.requires_grad:
+            self._frozen.append((layer, kind, name, parameter))
+            return
+        adds_to_earlier = False
+
+        def before(grad: torch.Tensor) -> None:
+            nonlocal adds_to_earlier
+            adds_to_earlier = parameter.grad is not None
+            self._add(layer, kind, 0, f"{name}.grad", "grad", grad)
+
+        def after(_: torch.Tensor) -> None:
+            """Finite gradients may add up to Inf."""
+            if adds_to_earlier and parameter.grad is not None:
+                total = capture(parameter.grad, keep_values=False)
+                item = Item(join(layer, f"{name}.grad[sum]"), "grad", total)
+                frame = Frame(self._recording.batch, layer, kind, 0, [item], only_if_bad=True)
+                self._recording.add(frame)
+
+        self._handles += [
+            parameter.register_hook(torch.utils.hooks.unserializable_hook(before)),
+            parameter.register_post_accumulate_grad_hook(after),
+        ]
 
     def watch_call(self, layer: str, kind: str, call: int, edges: Edges, outputs: Named) -> None:
         """Hooks the call's own autograd nodes. Unlike a module's backward hook that adds nothing
@@ -81,7 +118,7 @@ class Gradients:
         self, layer: str, kind: str, call: int, ending: str, role: str, grad: torch.Tensor | None
     ) -> None:
         recording, name = self._recording, join(layer, ending)
-        if grad is None or not self.active or not can_capture(name, grad):
+        if grad is None or not self._active or not can_capture(name, grad):
             return
         if self._backward_pass != (current := backward_pass()):
             self._backward_pass = current

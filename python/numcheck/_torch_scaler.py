@@ -1,7 +1,7 @@
 """Telling a GradScaler's routine overflows from real faults."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -19,8 +19,10 @@ def _with_subclasses(kind: Any) -> Iterator[Any]:
 class ScalerWatch:
     """Wraps `scale`, since no hook tells of a scaler."""
 
-    def __init__(self, recording: "Recording") -> None:
-        self._recording = recording
+    def __init__(self, recording: "Recording", add_bad_gradients: Callable[[], None]) -> None:
+        self._recording, self._add_bad_gradients = recording, add_bad_gradients
+        # A gradient penalty brings the scaler's own overflow into the next loss.
+        self._gradients_go_into_loss = False
         # The scaler whose backward pass is running.
         self._scaler: Any = None
         kinds = [kind for kind in _with_subclasses(torch.amp.GradScaler) if "scale" in vars(kind)]
@@ -53,18 +55,20 @@ class ScalerWatch:
         if not isinstance(scaled, torch.Tensor):
             return
         # The scaler would skip every step of a loss that is bad before it is scaled.
-        if not loss.isfinite().all():
+        if not self._gradients_go_into_loss and not loss.isfinite().all():
             self._recording.tensor("GradScaler.input[0]", loss)
             self._recording.check()
         if scaled.grad_fn is not None:
             scaled.grad_fn.register_prehook(lambda _: self._begin_backward(scaler))
 
     def _begin_backward(self, scaler: Any) -> None:
-        self._scaler = scaler
+        self._scaler, self._gradients_go_into_loss = scaler, torch.is_grad_enabled()
         torch.autograd.Variable._execution_engine.queue_callback(self._end_backward)
 
     def _end_backward(self) -> None:
         try:
+            if self._scaler and self._scaler.is_enabled() and not self.skips_overflow():
+                self._add_bad_gradients()
             self._recording.check()
         finally:
             self._scaler = None

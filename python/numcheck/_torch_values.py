@@ -55,9 +55,10 @@ def _holds_only_mask_values(values: torch.Tensor) -> torch.Tensor:
     return passes.all()
 
 
-def holds_nan(tensor: torch.Tensor) -> Any:
+def abs_max(tensor: torch.Tensor) -> Any:
+    """A scalar on its device, and NaN if any value is."""
     values = _for_arithmetic(_plain(tensor))
-    return values.numel() > 0 and values.max().isnan()
+    return torch.stack(values.aminmax()).abs().max() if values.numel() else 0
 
 
 def can_capture(name: str, tensor: torch.Tensor) -> bool:

@@ -1,11 +1,13 @@
 """Writing frames and their manifest, behind a bounded queue."""
 
+import contextlib
 import json
 import os
 import queue
 import re
 import struct
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -60,7 +62,8 @@ class Writer:
         for path in earlier:
             path.unlink()
         self._manifest = folder / f"{_stem(rank)}.jsonl"
-        self._begun = False
+        self._marker = folder / _stem(rank) / "unfinished.safetensors"
+        self._begun = self._has_failed = False
         self._files = 0
         self._failure: BaseException | None = None
         self._queue: queue.Queue[list[Frame] | None] = queue.Queue(QUEUED_GROUPS)
@@ -81,6 +84,22 @@ class Writer:
         self._thread.join()
         self._raise_failure()
 
+    @contextlib.contextmanager
+    def unfinished(self) -> Iterator[None]:
+        """The bad frame comes last, so a dump that is cut short meanwhile would look clean."""
+        self._mark()
+        yield
+        if not self._has_failed:
+            self._marker.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                self._marker.parent.rmdir()
+
+    def _mark(self) -> None:
+        """An empty file is an error to the program, and a full disk has room for it."""
+        with contextlib.suppress(OSError):
+            self._marker.parent.mkdir(parents=True, exist_ok=True)
+            self._marker.touch()
+
     def _raise_failure(self) -> None:
         failure, self._failure = self._failure, None
         if failure is not None:
@@ -94,6 +113,10 @@ class Writer:
                 if isinstance(failure, OSError) and failure.errno and not failure.filename:
                     failure.filename = str(self._folder)
                 self._failure = self._failure or failure
+                self._has_failed = True
+                # The folder may be another run's.
+                if not isinstance(failure, FileExistsError):
+                    self._mark()
             finally:
                 frames.clear()
                 self._queue.task_done()
@@ -118,6 +141,8 @@ class Writer:
     def _line(self, frame: Frame, item: Item, file: str) -> dict[str, Any]:
         line: dict[str, Any] = {"name": item.name, "layer": frame.layer, "class": frame.layer_class}
         line |= {"role": item.role, "batch": frame.batch, "rank": self._rank, "call": frame.call}
+        if frame.after_gap and item is frame.items[0]:
+            line["after_gap"] = True
         if item.allowed:
             line["allow"] = True
         value = item.value

@@ -128,3 +128,35 @@ def test_a_place_that_cannot_be_written_fails_at_the_start(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(NotADirectoryError, match="another place"):
         numcheck.record(None, tmp_path / "file" / "dump").__enter__()
+
+
+def test_a_ring_that_is_cut_short_does_not_look_clean(tmp_path):
+    script = (
+        "import resource, signal, sys, numpy, numcheck\n"
+        "signal.signal(signal.SIGXFSZ, signal.SIG_IGN)\n"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))\n"
+        "with numcheck.record(None, sys.argv[1]) as recording:\n"
+        "    recording.tensor('small', numpy.ones(2))\n"
+        "    recording.tensor('large', numpy.full(5000, numpy.nan))\n"
+    )
+    job = subprocess.run(
+        [sys.executable, "-c", script, tmp_path],
+        capture_output=True,
+        text=True,
+        env=os.environ | {"PYTHONPATH": str(ROOT / "python")},
+    )
+    assert "NaN or Inf in large" in job.stderr and "File too large" in job.stderr
+    assert "unfinished" in str(scan(tmp_path, status=2)["errors"])
+
+
+def test_saving_does_not_hide_a_bad_value(tmp_path):
+    with numcheck.record(None, tmp_path) as recording:
+        recording.tensor("x", NAN)
+        with pytest.raises(numcheck.NonFiniteError):
+            recording.save()
+    assert names(scan(tmp_path, status=1)) == ["x"]
+
+
+def test_a_report_that_goes_to_a_file_is_also_returned(tmp_path):
+    report = numcheck.scan(save(tmp_path / "bad", {"x": NAN}), output=tmp_path / "report.json")
+    assert report["first_abnormal"]["name"] == "x"

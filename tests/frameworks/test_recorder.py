@@ -233,7 +233,7 @@ def test_a_fused_step_that_spoils_the_weights_even_if_it_is_the_last(tmp_path, s
         for step in range(steps):
             (net.a(net.z(X)).sum() * (np.nan if step == 1 else 1)).backward()
             optimizer.step()
-    assert first_abnormal(tmp_path, "name", "call") == ["z.weight", 2 if steps == 3 else 0]
+    assert first_abnormal(tmp_path, "name", "batch") == ["z.weight", 2]
 
 
 @pytest.mark.parametrize("kind", [torch.amp.GradScaler, ShardedGradScaler])
@@ -262,3 +262,149 @@ def test_neg_inf_passes_only_where_it_is_meant(tmp_path, mode, convert):
         recording.tensor("causal", convert([[0, -np.inf], [0, 0]]))
         recording.tensor("logp", convert(scores))
     assert first_abnormal(tmp_path, "name", "neg_inf", "min") == ["logp", 1, -3.25]
+
+
+def test_an_interrupt_keeps_the_inputs_of_open_calls(tmp_path):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    net = Net()
+    net.z.forward = interrupt
+    with pytest.raises(KeyboardInterrupt), numcheck.record(net, tmp_path):
+        net(X)
+    assert list(by_name(scan(tmp_path))) == ["z.input[0]", "input[0]"]
+
+
+@pytest.mark.parametrize("warm", [False, True])
+@pytest.mark.parametrize("whole_step", [False, True])
+def test_a_model_that_runs_through_a_compiled_wrapper_is_refused(tmp_path, warm, whole_step):
+    torch.compiler.reset()
+    net = Net()
+    compiled = torch.compile((lambda x: net(x)["logits"]) if whole_step else net, backend="eager")
+    if warm:
+        compiled(X)
+    with pytest.raises(RuntimeError, match="fuses the layers"), numcheck.record(net, tmp_path):
+        compiled(X.log())
+
+
+def test_other_compiled_code_may_run(tmp_path):
+    net, loss = Net(), torch.compile(lambda y: y.square().sum(), backend="aot_eager")
+    with numcheck.record(net, tmp_path, mode="all", gradients=True):
+        loss(net(X)["logits"]).backward()
+    assert_figures(by_name(scan(tmp_path))["a.weight.grad"], net.a.weight.grad.numpy())
+
+
+def test_include_chooses_among_modules_only(tmp_path):
+    net = Net()
+    with (
+        pytest.warns(UserWarning, match="'typo' matches no module"),
+        pytest.raises(numcheck.NonFiniteError, match="GradScaler"),
+        numcheck.record(net, tmp_path, include=["z", "typo"]),
+    ):
+        torch.amp.GradScaler("cpu").scale(net(X)["logits"].sum() * np.nan)
+
+
+def test_a_layer_that_was_left_out_is_not_taken_for_the_data(tmp_path):
+    net = nn.Sequential(nn.Threshold(0, np.nan), nn.Linear(8, 8))
+    with pytest.raises(numcheck.NonFiniteError), numcheck.record(net, tmp_path, exclude="0"):
+        net(X)
+    assert first_abnormal(tmp_path, "name", "cause") == ["1.input[0]", "unknown"]
+
+
+class Chain(nn.Module):
+    """The second argument joins in after the first layer."""
+
+    def __init__(self, depth):
+        super().__init__()
+        self.first, self.rest = nn.Linear(8, 8), nn.Sequential(*(nn.Tanh() for _ in range(depth)))
+
+    def forward(self, x, late):
+        return self.rest(self.first(x) + late.log())
+
+
+@pytest.mark.parametrize("mode", ["ring", "all", "stats"])
+@pytest.mark.parametrize("depth", [2, 100])
+def test_a_bad_value_that_comes_in_with_the_batch(tmp_path, mode, depth):
+    net = Chain(depth)
+    with pytest.raises(numcheck.NonFiniteError), numcheck.record(net, tmp_path, mode=mode):
+        net(X, X.log())
+    assert first_abnormal(tmp_path, "name", "cause") == ["input[1]", "input"]
+
+
+def test_a_short_ring_does_not_blame_the_data(tmp_path):
+    net = Chain(2)
+    with pytest.raises(numcheck.NonFiniteError), numcheck.record(net, tmp_path, max_bytes=1):
+        net(X, X)
+    assert first_abnormal(tmp_path, "cause") == ["unknown"]
+
+
+@pytest.mark.parametrize("from_the_start", [False, True])
+def test_inf_in_a_weight_after_the_last_step(tmp_path, from_the_start):
+    net = nn.Linear(8, 1)
+    net.floor = nn.Parameter(torch.tensor(-np.inf if from_the_start else -3e38))
+    expected = contextlib.nullcontext() if from_the_start else pytest.raises(numcheck.Abort)
+    with expected, numcheck.record(net, tmp_path):
+        net.floor.grad = torch.tensor(3e38)
+        torch.optim.SGD([net.floor], 1).step()
+    assert from_the_start or first_abnormal(tmp_path, "name") == ["floor"]
+
+
+def test_running_statistics_that_overflow_in_the_last_batch(tmp_path):
+    net = nn.Sequential(nn.BatchNorm1d(8)).half()
+    with pytest.raises(numcheck.NonFiniteError), numcheck.record(net, tmp_path):
+        assert net(X.half() * 1e4).isfinite().all()
+    assert first_abnormal(tmp_path, "name") == ["0.running_var"]
+
+
+def test_finite_gradients_that_add_up_to_inf(tmp_path):
+    net = nn.Linear(1, 1, bias=False).half()
+    with (
+        pytest.raises(numcheck.NonFiniteError),
+        numcheck.record(net, tmp_path, mode="all", gradients=True),
+    ):
+        for _ in range(4):
+            net(torch.tensor([3e4]).half()).backward()
+    sums = [t["batch"] for t in scan(tmp_path, status=1)["tensors"] if "sum" in t["name"]]
+    assert (first_abnormal(tmp_path, "name"), sums) == (["weight.grad[sum]"], [2])
+
+
+@pytest.mark.parametrize("gradients", [False, True])
+def test_a_scale_that_collapses(tmp_path, gradients):
+    net, scaler = Net(), torch.amp.GradScaler("cpu", init_scale=4)
+    optimizer = torch.optim.SGD(net.parameters(), 0.01)
+    with (
+        pytest.raises(numcheck.NonFiniteError, match="batch 3"),
+        numcheck.record(net, tmp_path, gradients=gradients),
+    ):
+        for _ in range(9):
+            scaler.scale((net(X)["logits"] * 0).sqrt().sum()).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            optimizer.zero_grad()
+
+
+def test_a_gradient_penalty_may_overflow_under_a_scaler(tmp_path):
+    net, scaler = Net(), torch.amp.GradScaler("cpu", init_scale=2.0**30)
+    with numcheck.record(net, tmp_path, gradients=True):
+        with torch.autocast("cpu", torch.float16):
+            loss = net(X)["logits"].float().sum()
+        [grad] = torch.autograd.grad(scaler.scale(loss), net.z.weight, create_graph=True)
+        scaler.scale(loss + grad.norm()).backward()
+    assert not grad.isfinite().all() and not os.listdir(tmp_path)
+
+
+def test_a_script_that_calls_only_parts_and_thaws_one(tmp_path):
+    net = Net().requires_grad_(False)
+    optimizer = torch.optim.SGD(net.a.requires_grad_().parameters(), 0.01)
+    with numcheck.record(net, tmp_path, mode="all", gradients=True):
+        for _ in range(3):
+            net.a(net.z(X)).sum().backward()
+            optimizer.step()
+            net.requires_grad_()
+    tensors = scan(tmp_path)["tensors"]
+    assert [t["batch"] for t in tensors if t["name"] == "z.weight.grad"] == [1, 2]
+
+
+def test_a_tensor_without_values_is_refused(tmp_path):
+    with pytest.raises(TypeError, match="meta"), numcheck.record(None, tmp_path) as recording:
+        recording.tensor("x", X.to("meta"))
