@@ -55,14 +55,19 @@ bool has_raw_extension(std::string_view path) {
          (!extension.empty() && parse_dtype(extension.substr(1)));
 }
 
+std::string_view strip_archive_extension(std::string_view path) {
+  const std::string_view extension = extension_of(path);
+  if (is_listed(extension, kArchiveExtensions)) path.remove_suffix(extension.size());
+  return path;
+}
+
 std::string_view remedy_for_unread_kind(std::string_view path) {
   const std::string_view extension = extension_of(path);
   for (const auto& [extensions, remedy] : kUnreadKinds) {
     if (is_listed(extension, extensions)) return remedy;
   }
-  const bool packed = is_listed(extension, kArchiveExtensions) &&
-                      suggests_tensors(path.substr(0, path.size() - extension.size()));
-  return packed ? "decompress it first" : "";
+  const std::string_view unpacked = strip_archive_extension(path);
+  return unpacked != path && suggests_tensors(unpacked) ? "decompress it first" : "";
 }
 
 bool suggests_tensors(std::string_view path) {

@@ -24,6 +24,8 @@ std::string_view remedy_for_unread_kind(std::string_view path);
 
 /// `path` less its extension, if that is one of a tensor file.
 std::string_view strip_known_extension(std::string_view path);
+/// Without .gz and the like.
+std::string_view strip_archive_extension(std::string_view path);
 
 /// macOS puts such a file, "._name", beside each file that it copies.
 bool is_apple_metadata(std::string_view head);

@@ -11,7 +11,7 @@
 #include <unordered_set>
 #include <utility>
 
-#include "formats/file_kinds.hpp"
+#include "formats/naming/labels.hpp"
 #include "numcheck/parallel_algorithms.hpp"
 
 namespace numcheck {
@@ -27,6 +27,12 @@ std::string real_path(const std::string& path) {
 std::string with_slash(std::string folder) {
   if (!folder.empty() && !folder.ends_with('/')) folder += '/';
   return folder;
+}
+
+/// As the folder of a rank or a batch is named.
+bool names_a_pass(std::string_view name) {
+  const Labelled labels = take_labels(name, "");
+  return (labels.batch || labels.rank) && name.find('.') == std::string_view::npos;
 }
 
 struct Folder {
@@ -76,7 +82,7 @@ Folder read_folder(const FilePath& path) {
 
 class Walker {
  public:
-  explicit Walker(Dump& dump) : dump_(dump) {}
+  Walker(Dump& dump, IsPromising is_promising) : dump_(dump), is_promising_(is_promising) {}
 
   /// A path that the user named, which must be there and is read whatever it is called.
   void add_named(const FilePath& path) {
@@ -117,6 +123,9 @@ class Walker {
   static constexpr std::string_view kNotAFile =
       "it is a pipe or a device; save its contents to a file first";
 
+  static constexpr std::string_view kDangling =
+      "the link leads nowhere; restore its target or remove it";
+
   void add_error(const FilePath& path, std::string reason) {
     dump_.run.errors.push_back({.file = path.path, .reason = std::move(reason)});
   }
@@ -126,9 +135,9 @@ class Walker {
   Seen& add_file(FilePath path) {
     return files_.emplace_back(Seen{std::make_shared<const FilePath>(std::move(path))});
   }
-  /// Something that cannot be opened as a file matters only if its name promises tensors.
+  /// Something that cannot be opened as a file matters only if its name is promising.
   void add_unopenable(const FilePath& path, std::string_view error, std::string_view skipped_as) {
-    if (suggests_tensors(path.path)) {
+    if (is_promising_(path.path)) {
       add_file(path).error = error;
     } else {
       skip(path, std::string(skipped_as));
@@ -147,8 +156,8 @@ class Walker {
     struct stat status = {};
     if (stat(link.path.c_str(), &status) != 0) {
       if (errno == EACCES) return add_error(link, explain_errno(errno));
-      return add_unopenable(link, "the link leads nowhere; restore its target or remove it",
-                            "a link that leads nowhere");
+      if (names_a_pass(base_name(link.path))) return add_error(link, std::string(kDangling));
+      return add_unopenable(link, kDangling, "a link that leads nowhere");
     }
     if (S_ISREG(status.st_mode)) return add_once(link);
     if (!S_ISDIR(status.st_mode)) return add_unopenable(link, kNotAFile, "a pipe or a device");
@@ -188,6 +197,7 @@ class Walker {
   }
 
   Dump& dump_;
+  IsPromising is_promising_;
   /// The real paths of the folders that were listed, and of the files that were reached singly.
   std::unordered_set<std::string> seen_;
   std::vector<FilePath> links_;
@@ -229,8 +239,8 @@ std::vector<FilePath> below_common_parent(const std::vector<std::string>& paths,
 
 }  // namespace
 
-void walk(const std::vector<std::string>& paths, Dump& dump) {
-  Walker walker(dump);
+void walk(const std::vector<std::string>& paths, Dump& dump, IsPromising is_promising) {
+  Walker walker(dump, is_promising);
   for (const FilePath& path : below_common_parent(paths, dump)) walker.add_named(path);
   walker.follow_links();
   walker.list_files_by_name();

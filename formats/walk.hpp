@@ -7,7 +7,10 @@
 
 namespace numcheck {
 
+/// Whether a path that cannot be opened is an error, by its name, rather than skipped.
+using IsPromising = bool (*)(std::string_view path);
+
 /// Fills in the root and the files under `paths`, sorted by relative path. No file is opened.
-void walk(const std::vector<std::string>& paths, Dump& dump);
+void walk(const std::vector<std::string>& paths, Dump& dump, IsPromising is_promising);
 
 }  // namespace numcheck

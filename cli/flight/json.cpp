@@ -1,5 +1,3 @@
-#include <array>
-
 #include "cli/flight/formats.hpp"
 #include "cli/json_report.hpp"
 
@@ -24,11 +22,10 @@ void write_stack(JsonWriter& json, const flight::Job& job, const Finding& findin
 }  // namespace
 
 void write_flight_json(JsonWriter& json, const flight::Report& report, double seconds) {
-  constexpr std::array<std::string_view, 3> kStatuses = {"clean", "abnormal", "error"};
   const flight::Job& job = report.job;
   json.object([&] {
     write_outcome(json, "flight", status_of(report), job.errors.empty());
-    json.field("status", kStatuses.at(static_cast<std::size_t>(status_of(report))));
+    json.field("status", clean_or_not(status_of(report)));
     json.key("summary").object([&] {
       json.field("ranks", job.traces.size());
       json.field("groups", job.groups.size());

@@ -2,6 +2,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "formats/file_kinds.hpp"
 #include "formats/flight/rank_dump.hpp"
 #include "formats/walk.hpp"
 #include "numcheck/text.hpp"
@@ -9,20 +10,17 @@
 namespace numcheck::flight {
 namespace {
 
-/// A larger number in a name is not a rank.
-constexpr std::int64_t kLargestWorld = 1 << 20;
-
 struct Candidate {
   std::string path, prefix;
   Label rank;
-  Encoding encoding = Encoding::neither;
+  Start start;
   std::string error;
 };
 
 /// The rank is only in the name, at its end.
-Candidate consider(const DumpFile& file) {
-  Candidate candidate{.path = file.path->path, .error = file.error};
-  std::string_view name = base_name(candidate.path);
+Candidate read_name(std::string_view path) {
+  Candidate candidate{.path = std::string(path)};
+  std::string_view name = strip_archive_extension(base_name(path));
   for (const std::string_view extension : {".json", ".pkl", ".pickle"}) {
     if (name.ends_with(extension)) name.remove_suffix(extension.size());
   }
@@ -30,8 +28,19 @@ Candidate consider(const DumpFile& file) {
   candidate.prefix = name.substr(0, digits);
   candidate.rank = parse_natural(name.substr(digits));
   if (candidate.rank >= kLargestWorld) candidate.rank.reset();
+  return candidate;
+}
+
+bool ends_in_a_rank(std::string_view path) { return read_name(path).rank.has_value(); }
+
+Candidate consider(const DumpFile& file) {
+  Candidate candidate = read_name(file.path->path);
+  candidate.error = file.error;
+  if (!candidate.rank || !candidate.error.empty()) return candidate;
   try {
-    if (candidate.rank && candidate.error.empty()) candidate.encoding = encoding_of(candidate.path);
+    if (strip_archive_extension(candidate.path) != candidate.path)
+      throw Error("it is compressed; decompress it first");
+    candidate.start = start_of(candidate.path);
   } catch (const Error& failure) {
     candidate.error = failure.what();
   }
@@ -42,7 +51,7 @@ class JobBuilder {
  public:
   Job build(const std::vector<std::string>& paths, int threads) {
     Dump dump{.threads = threads};
-    walk(paths, dump);
+    walk(paths, dump, ends_in_a_rank);
     job_.errors = std::move(dump.run.errors);
     job_.skipped = std::move(dump.run.skipped);
     std::vector<Candidate> all(dump.files.size());
@@ -69,14 +78,15 @@ class JobBuilder {
   std::vector<Candidate> choose(std::vector<Candidate> all) {
     std::set<std::string> prefixes;
     for (const Candidate& file : all) {
-      if (file.encoding != Encoding::neither) prefixes.insert(file.prefix);
+      if (file.start.is_telltale) prefixes.insert(file.prefix);
     }
     // A pickle is preferred to the same rank's JSON, which has no stacks.
     std::ranges::stable_sort(
-        all, {}, [](const Candidate& file) { return std::pair(file.rank, file.encoding); });
+        all, {}, [](const Candidate& file) { return std::pair(file.rank, file.start.encoding); });
     std::vector<Candidate> chosen;
     for (Candidate& file : all) {
-      if (!file.rank || (file.error.empty() && !prefixes.contains(file.prefix))) {
+      if (!file.rank || (!prefixes.empty() && !prefixes.contains(file.prefix)) ||
+          (prefixes.empty() && file.error.empty() && file.start.encoding == Encoding::neither)) {
         job_.skipped.push_back(
             {.file = file.path,
              .reason = file.rank ? "not a Flight Recorder dump" : "its name ends in no rank"});
@@ -85,7 +95,7 @@ class JobBuilder {
       job_.inputs.push_back(file.path);
       if (chosen.empty() || chosen.back().rank != file.rank) {
         chosen.push_back(std::move(file));
-      } else if (chosen.back().encoding != file.encoding) {
+      } else if (chosen.back().start.encoding != file.start.encoding) {
         job_.skipped.push_back(
             {.file = file.path, .reason = "that rank is read from " + chosen.back().path});
       } else {
@@ -100,13 +110,15 @@ class JobBuilder {
 
   static RankDump read(Candidate& file) {
     try {
-      if (file.error.empty() && file.encoding == Encoding::neither) {
+      if (file.error.empty() && file.start.encoding == Encoding::neither) {
         throw Error(
             "it is empty or not a Flight Recorder dump; its rank may have died while writing it");
       }
       if (file.error.empty()) return read_dump(file.path);
     } catch (const std::exception& failure) {
       file.error = explain(failure);
+      // This command has no such flag.
+      file.error = file.error.substr(0, file.error.find(", or leave it out with --exclude"));
     }
     return {};
   }

@@ -1,6 +1,7 @@
 #include "formats/flight/rank_dump.hpp"
 
 #include <algorithm>
+#include <array>
 #include <unordered_map>
 
 #include <nlohmann/json.hpp>
@@ -180,7 +181,7 @@ template <class Use>
 auto with_root(const std::string& path, const Use& use) {
   const File file(path);
   const auto size = static_cast<std::uint64_t>(file.status().st_size);
-  if (encoding_of(path) != Encoding::json) {
+  if (start_of(path).encoding != Encoding::json) {
     Cursor cursor({file_bytes(std::make_shared<const FilePath>(FilePath{path})), 0, size},
                   "the pickle");
     return use(pickle::Pickle(cursor).root());
@@ -200,11 +201,13 @@ auto with_root(const std::string& path, const Use& use) {
 
 }  // namespace
 
-Encoding encoding_of(const std::string& path) {
+Start start_of(const std::string& path) {
   const File file(path);
-  const std::string head = file.read(0, std::min<std::size_t>(file.status().st_size, 16));
-  if (head.starts_with('\x80')) return Encoding::pickle;
-  return trim(head).starts_with('{') ? Encoding::json : Encoding::neither;
+  const std::string head = file.read(0, std::min<std::size_t>(file.status().st_size, 4096));
+  if (!head.starts_with('\x80') && !trim(head).starts_with('{')) return {};
+  constexpr std::array kKeys = {"pg_config", "pg_status", "entries", "nccl_comm_state"};
+  return {head.starts_with('\x80') ? Encoding::pickle : Encoding::json,
+          std::ranges::any_of(kKeys, [&](const char* key) { return contains(head, key); })};
 }
 
 std::string key_of(const Call& call) {

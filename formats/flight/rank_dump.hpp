@@ -8,8 +8,15 @@ namespace numcheck::flight {
 
 enum class Encoding : std::uint8_t { pickle, json, neither };
 
-/// By its first bytes. Throws Error if it cannot be read.
-Encoding encoding_of(const std::string& path);
+/// What a file's first bytes tell.
+struct Start {
+  Encoding encoding = Encoding::neither;
+  /// They hold a key that a dump starts with, and other pickles and JSON hardly do.
+  bool is_telltale = false;
+};
+
+/// Throws Error if it cannot be read.
+Start start_of(const std::string& path);
 
 /// Its entries refer to its own groups and calls.
 struct RankDump {

@@ -55,6 +55,12 @@ struct Group {
   Ranks members;
 };
 
+/// A position in a rank's Trace::entries.
+struct Witness {
+  std::int64_t rank = 0;
+  std::size_t entry = 0;
+};
+
 struct Job {
   std::map<std::int64_t, Trace> traces;  ///< By rank.
   std::vector<Group> groups;
@@ -63,6 +69,11 @@ struct Job {
   Ranks world, unreadable;
   std::vector<Omission> errors, skipped;
   std::vector<std::string> inputs;
+
+  [[nodiscard]] const Entry& entry(Witness at) const {
+    return traces.at(at.rank).entries[at.entry];
+  }
+  [[nodiscard]] const Call& call(Witness at) const { return calls[entry(at).call]; }
 };
 
 /// Trouble with a file becomes one of the job's errors.
@@ -76,12 +87,6 @@ struct StackFrame {
 /// The innermost first. Stacks are most of a dump, so they are read only when wanted. Empty if it
 /// has none.
 std::vector<StackFrame> read_stack(const Trace& trace, std::size_t entry);
-
-/// A position in a rank's Trace::entries.
-struct Witness {
-  std::int64_t rank = 0;
-  std::size_t entry = 0;
-};
 
 struct Finding {
   enum class Kind : std::uint8_t { missing, op, size, dtype, state };

@@ -32,7 +32,7 @@ class Analysis {
       }
       if (auto stall = check_collectives(report_, group, collectives_[group]))
         stalls_.push_back(std::move(*stall));
-      std::ranges::move(check_point_to_point(job_, group, peer_calls_[group]),
+      std::ranges::move(check_point_to_point(report_, group, peer_calls_[group]),
                         std::back_inserter(stalls_));
     }
     if (!report_.missing_ranks.empty() && !job_.groups.empty()) stalls_.push_back(absence());
@@ -104,7 +104,7 @@ class Analysis {
       if (!is_late) stall.add_caller(rank, last);
     }
     if (!earliest) return stall;
-    const Entry& entry = job_.traces.at(earliest->rank).entries[earliest->entry];
+    const Entry& entry = job_.entry(*earliest);
     finding.group = entry.group;
     finding.sequence = entry.sequence;
     finding.op = job_.calls[entry.call].op;

@@ -27,7 +27,7 @@ std::optional<Stall> check_collectives(Report& report, std::uint32_t group,
                                        const GroupEntries& entries);
 
 /// For each pair of ranks, the first send and recv that do not match.
-std::vector<Stall> check_point_to_point(const Job& job, std::uint32_t group,
+std::vector<Stall> check_point_to_point(Report& report, std::uint32_t group,
                                         const GroupEntries& entries);
 
 /// Ranks whose oldest unfinished calls wait for each other, as when they come in another order.

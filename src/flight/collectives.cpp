@@ -77,14 +77,11 @@ class GroupCheck {
     for (Member& member : members_) {
       member.move_to(sequence_);
       coalesced = coalesced || member.current.size() > 1;
-      // What a ring has dropped is unknown, and a gap is a number that a send or recv took.
-      if (!member.current.empty()) {
-        callers_.push_back(&member);
-      }
+      if (!member.current.empty()) callers_.push_back(&member);
     }
-    // A call that no rank has finished cannot have left a ring long ago.
-    const bool is_open =
-        std::ranges::none_of(callers_, [](const Member* m) { return is_finished(m->last()); });
+    // What a ring has dropped is unknown, and a gap is a number that a send or recv took. But a
+    // call that no rank has finished cannot have left a ring long ago.
+    const bool is_open = none_has_finished();
     for (const Member& member : members_) {
       if (member.current.empty() && member.rest.empty() &&
           (member.has_begun || !member.trace->wrapped() || is_open))
@@ -109,6 +106,10 @@ class GroupCheck {
 
   [[nodiscard]] const Call& call_of(const Member& member) const {
     return job_.calls[member.entry(member.current[0]).call];
+  }
+
+  [[nodiscard]] bool none_has_finished() const {
+    return std::ranges::none_of(callers_, [](const Member* m) { return is_finished(m->last()); });
   }
 
   [[nodiscard]] bool all_made_one_call() const {
@@ -145,7 +146,7 @@ class GroupCheck {
     const Witness usual = *std::ranges::max_element(sides, {}, [](const auto& side) {
                              return side.ranks.size();
                            })->witness;
-    stall.finding.op = job_.calls[job_.traces.at(usual.rank).entries[usual.entry].call].op;
+    stall.finding.op = job_.call(usual).op;
     return stall;
   }
 
@@ -160,8 +161,9 @@ class GroupCheck {
   }
 
   [[nodiscard]] Stall missing(Ranks late) const {
-    Stall stall =
-        sides_by(Kind::missing, [&](const Member& member) { return demands(member, Kind::op); });
+    Stall stall = sides_by(Kind::missing, [&](const Member& member) {
+      return demands(member, Kind::op) + demands(member, Kind::size) + demands(member, Kind::dtype);
+    });
     stall.finding.sides.push_back({late, "did not call it"});
     take_vote(stall.finding);
     // Between equals, a call that was not made is likelier than one too many.
@@ -227,7 +229,7 @@ class GroupCheck {
           fmt::format("group {} is not checked for {}: the ring holds none of its entries", name,
                       name_ranks(unknown)));
     }
-    if (std::ranges::none_of(callers_, [](const Member* m) { return is_finished(m->last()); })) {
+    if (none_has_finished()) {
       report_.notes.push_back(
           fmt::format("all ranks agree on {} #{} of group {}, but none has finished it; if the job "
                       "hung there, look at the network and the devices",

@@ -89,7 +89,7 @@ class Waits {
     for (const std::int64_t rank : parties_to(meeting)) {
       if (!at_.contains(rank)) continue;
       const Witness witness{rank, at_.at(rank).second};
-      const Entry& entry = entry_of(witness);
+      const Entry& entry = job_.entry(witness);
       const auto side = sides.try_emplace(at_.at(rank).first, sides.size());
       if (side.second) {
         finding.sides.push_back(
@@ -101,16 +101,12 @@ class Waits {
       finding.sides[side.first->second].ranks.push_back(rank);
     }
     take_vote(finding);
-    const Entry& usual = entry_of(*finding.sides[0].witness);
+    const Entry& usual = job_.entry(*finding.sides[0].witness);
     finding.group = usual.group;
     finding.sequence = usual.sequence;
     finding.op = job_.calls[usual.call].op;
     finding.message += "; the calls come in different orders, and wait for each other";
     return stall;
-  }
-
-  [[nodiscard]] const Entry& entry_of(Witness at) const {
-    return job_.traces.at(at.rank).entries[at.entry];
   }
 
   const Job& job_;

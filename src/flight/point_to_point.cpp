@@ -16,7 +16,8 @@ struct Channel {
 
 class PeerCheck {
  public:
-  PeerCheck(const Job& job, std::uint32_t group) : job_(job), group_(group) {}
+  PeerCheck(Report& report, std::uint32_t group)
+      : notes_(report.notes), job_(report.job), group_(group) {}
 
   std::vector<Stall> run(const GroupEntries& entries) {
     for (const auto& [rank, places] : entries) {
@@ -31,13 +32,8 @@ class PeerCheck {
   }
 
  private:
-  [[nodiscard]] const Entry& entry_of(Witness at) const {
-    return job_.traces.at(at.rank).entries[at.entry];
-  }
-  [[nodiscard]] const Call& call_of(Witness at) const { return job_.calls[entry_of(at).call]; }
-
   void add(Witness at) {
-    const Call& call = call_of(at);
+    const Call& call = job_.call(at);
     if (!call.to) return;
     const bool sends = call.op == "send";
     if (const Label own = sends ? call.from : call.to) global_[*own] = at.rank;
@@ -60,11 +56,12 @@ class PeerCheck {
     for (const Label rank : {sender, receiver}) {
       if (rank && !job_.traces.contains(*rank)) return std::nullopt;
     }
+    const bool has_sent = !channel.sends.empty();
     const auto is_wrapped = [&](Label rank) { return rank && job_.traces.at(*rank).wrapped(); };
     // No number ties a send to its recv, so after a wrap only the unfinished ones can be lined up.
     if (is_wrapped(sender) || is_wrapped(receiver)) {
       const auto is_done = [&](Witness at) {
-        const Entry& entry = entry_of(at);
+        const Entry& entry = job_.entry(at);
         const bool went_on =
             entry.may_be_stale && at.entry + 1 < job_.traces.at(at.rank).entries.size();
         return went_on || entry.state == State::completed ||
@@ -79,32 +76,65 @@ class PeerCheck {
       if (auto stall = compare(channel.sends[i], channel.recvs[i])) return stall;
     }
     if (channel.recvs.size() > paired)
-      return unanswered(channel.recvs[paired], sender, "sent nothing");
+      return unanswered(channel.recvs[paired], sender,
+                        has_sent ? "sent nothing more" : "sent nothing");
     const std::size_t left = channel.sends.size() - paired;
     const std::size_t taken = may_be_out_of_step ? std::min(left, from_anyone_[to]) : 0;
     if (taken > 0) from_anyone_[to] -= taken;
     if (left > taken)
       return unanswered(channel.sends[paired + taken], receiver, "did not receive it");
+    for (std::size_t i = 0; i < paired && !may_be_out_of_step; ++i) {
+      const Witness send = channel.sends[i], recv = channel.recvs[i];
+      if (!is_open(send) || !is_open(recv)) continue;
+      if (job_.entry(send).state != job_.entry(recv).state) return lagging(send, recv);
+      if (job_.entry(send).state != State::started) continue;
+      notes_.push_back(fmt::format(
+          "ranks {} and {} agree on a send in group {}, but neither has finished it; if the job "
+          "hung there, look at the network and the devices",
+          send.rank, recv.rank, job_.groups[group_].name));
+      break;
+    }
     return std::nullopt;
+  }
+
+  /// A state counts only while it is that rank's latest word.
+  [[nodiscard]] bool is_open(Witness at) const {
+    const std::vector<Entry>& entries = job_.traces.at(at.rank).entries;
+    return !job_.entry(at).may_be_stale &&
+           std::none_of(entries.begin() + at.entry, entries.end(), is_finished);
+  }
+
+  [[nodiscard]] Stall lagging(Witness send, Witness recv) const {
+    const bool sender_lags = job_.entry(send).state < job_.entry(recv).state;
+    Stall stall = start(Kind::state, {send, recv});
+    Finding& finding = stall.finding;
+    for (Finding::Side& side : finding.sides) {
+      side.did = fmt::format("had its {} {}", job_.call(*side.witness).op,
+                             name_of(job_.entry(*side.witness).state));
+    }
+    take_vote(finding);
+    stall.late = finding.culprits = {sender_lags ? send.rank : recv.rank};
+    std::erase(stall.waiting, stall.late.front());
+    return stall;
   }
 
   [[nodiscard]] Stall start(Kind kind, std::initializer_list<Witness> callers) const {
     const Witness first = *callers.begin();
     Stall stall{{.group = group_,
-                 .sequence = entry_of(first).sequence,
-                 .op = call_of(first).op,
+                 .sequence = job_.entry(first).sequence,
+                 .op = job_.call(first).op,
                  .kind = kind}};
     for (const Witness at : callers) {
-      stall.finding.sides.push_back({{at.rank}, "called " + describe(call_of(at)), at});
-      stall.add_caller(at.rank, entry_of(at));
+      stall.finding.sides.push_back({{at.rank}, "called " + describe(job_.call(at)), at});
+      stall.add_caller(at.rank, job_.entry(at));
     }
     std::ranges::sort(stall.waiting);
     return stall;
   }
 
   [[nodiscard]] std::optional<Stall> compare(Witness send, Witness recv) const {
-    const Call& sent = call_of(send);
-    const Call& taken = call_of(recv);
+    const Call& sent = job_.call(send);
+    const Call& taken = job_.call(recv);
     const bool as_output = !taken.output_sizes.empty();
     const bool sizes_agree =
         sent.input_sizes == (as_output ? taken.output_sizes : taken.input_sizes);
@@ -126,6 +156,7 @@ class PeerCheck {
     return stall;
   }
 
+  std::vector<std::string>& notes_;
   const Job& job_;
   std::uint32_t group_;
   // By ranks within the group.
@@ -136,9 +167,9 @@ class PeerCheck {
 
 }  // namespace
 
-std::vector<Stall> check_point_to_point(const Job& job, std::uint32_t group,
+std::vector<Stall> check_point_to_point(Report& report, std::uint32_t group,
                                         const GroupEntries& entries) {
-  return PeerCheck(job, group).run(entries);
+  return PeerCheck(report, group).run(entries);
 }
 
 }  // namespace numcheck::flight

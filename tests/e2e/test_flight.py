@@ -1,3 +1,6 @@
+import gzip
+import os
+
 import pytest
 
 from tests.flight_dumps import call, write_job
@@ -142,3 +145,41 @@ def test_gloo_that_has_yet_to_note_the_end_of_a_call(tmp_path):
     flight(write_job(tmp_path, [[call(state="scheduled") | gloo]] + [[call() | gloo]] * 3))
     late, done = call(state="scheduled") | gloo, call() | gloo
     flight(write_job(tmp_path, [[late, late], [done, late], [done, late], [done, done]]))
+
+
+@pytest.mark.parametrize("fault", ["packed", "link", "pipe"])
+def test_a_last_rank_that_cannot_be_opened_is_no_pass(tmp_path, fault):
+    last = write_job(tmp_path, [WARM] * 3, {}) / "trace_2"
+    content = last.read_bytes()
+    last.unlink()
+    if fault == "packed":
+        last.with_suffix(".gz").write_bytes(gzip.compress(content))
+    elif fault == "link":
+        last.symlink_to("nowhere")
+    else:
+        os.mkfifo(last)
+    assert "trace_2" in flight(tmp_path, status=2)["errors"][0]["file"]
+
+
+def test_other_files_that_end_in_a_number(tmp_path):
+    write_job(tmp_path, [WARM] * 3, as_json=True)
+    for name in ("metrics_500.json", "metrics_1.json"):
+        (tmp_path / name).write_text('{"loss": 1}')
+    (tmp_path / "latest_7").symlink_to("nowhere")
+    assert len(flight(tmp_path)["skipped"]) == 3
+
+
+def test_one_rank_skips_a_call_and_another_gets_its_size_wrong(tmp_path):
+    programs = [[*WARM, call(size=9 if rank == 0 else 8, state="started")] for rank in range(5)]
+    [finding] = flight(write_job(tmp_path, [*programs, WARM]), status=1)["findings"]
+    assert finding["culprits"] == [0, 5]
+    assert "ranks 1-4 called all_reduce [8]" in finding["message"]
+
+
+def test_a_recv_that_has_not_started(tmp_path):
+    def write(state):
+        calls = [call("send 0->1", state="started"), call("recv 1<-0", state=state)]
+        return write_job(tmp_path, [[*WARM, made] for made in calls])
+
+    assert first(write("scheduled"))[2:] == ("state", [1])
+    assert "neither has finished" in flight(write("started"))["notes"][0]
