@@ -1,5 +1,3 @@
-#include <array>
-
 #include "cli/json_report.hpp"
 #include "cli/scan/formats.hpp"
 
@@ -18,10 +16,9 @@ class ScanJson {
       : json_(json), report_(report), tensors_(report.run.tensors) {}
 
   void write(double seconds) {
-    constexpr std::array<std::string_view, 3> kStatuses = {"clean", "abnormal", "error"};
     const Run& run = report_.run;
     write_outcome(json_, "scan", status_of(report_), report_.complete());
-    json_.field("status", kStatuses.at(static_cast<std::size_t>(status_of(report_))));
+    json_.field("status", clean_or_not(status_of(report_)));
     write_order(json_, run.order, report_.order_certain, run.order_doubt);
     json_.key("summary").object([&] {
       write_size(json_, tensors_);

@@ -114,6 +114,8 @@ void write_replica_answer(Table& table, const ScanReport& report) {
   const ReplicaCheck& check = *report.replicas;
   const std::string compared = counted(check.compared, "replicated tensor");
   if (!check.first) return table.line(compared + " equal on all the ranks that have them");
+  if (check.differing > 1 && !report.culprit && !report.order_certain)
+    write_guess_warning(table, report.run, report.run.order_doubt);
   const ReplicaCheck::Mismatch& first = *check.first;
   Tensor tensor = report.run.tensors[first.tensor];
   tensor.rank.reset();

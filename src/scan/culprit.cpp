@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include <fmt/format.h>
 
@@ -95,6 +96,11 @@ std::size_t best_guess(const Evidence& evidence, const std::vector<std::size_t>&
   return narrow(maker, [](std::size_t) { return true; });
 }
 
+/// A module's inputs may be listed after its parts, though they came before all of them.
+bool is_input_around(const Tensor& input, const Tensor& part) {
+  return input.role == Role::input && is_inside(part.layer, input.layer);
+}
+
 std::optional<std::size_t> find_previous(const Evidence& evidence, std::size_t culprit) {
   const std::vector<Tensor>& tensors = evidence.run.tensors;
   for (std::size_t i = culprit; i-- > 0 && tensors[i].batch == tensors[culprit].batch;) {
@@ -102,12 +108,33 @@ std::optional<std::size_t> find_previous(const Evidence& evidence, std::size_t c
     const bool encloses =
         tensors[i].role == Role::input && is_inside(tensors[culprit].layer, tensors[i].layer);
     if (tensors[i].rank == tensors[culprit].rank && (is_result(tensors[i].role) || encloses) &&
-        is_sound(evidence, i) && !evidence.checked[i].mask &&
+        !is_input_around(tensors[culprit], tensors[i]) && is_sound(evidence, i) &&
+        !evidence.checked[i].mask &&
         evidence.frames.number_of(i) != evidence.frames.number_of(culprit)) {
       return i;
     }
   }
   return std::nullopt;
+}
+
+/// A value that seems to arise between two layers may have come in with a module around both.
+std::size_t find_way_in(const Evidence& evidence, std::size_t culprit) {
+  const std::vector<Tensor>& tensors = evidence.run.tensors;
+  const Tensor& bad = tensors[culprit];
+  const std::optional<std::size_t> previous = find_previous(evidence, culprit);
+  if (bad.role != Role::input || !previous) return culprit;
+  std::set<std::string_view> left;
+  for (std::size_t i = culprit + 1; i < tensors.size() && tensors[i].batch == bad.batch; ++i) {
+    const Tensor& outer = tensors[i];
+    if (outer.rank != bad.rank || !is_inside(bad.layer, outer.layer) ||
+        !left.insert(outer.layer).second)
+      continue;
+    for (const std::size_t own : evidence.frames.of(i)) {
+      if (evidence.checked[own].abnormal() && is_input_around(tensors[own], tensors[*previous]))
+        return find_way_in(evidence, own);
+    }
+  }
+  return culprit;
 }
 
 Cause find_cause(const Evidence& evidence, const Culprit& culprit) {
@@ -118,6 +145,7 @@ Cause find_cause(const Evidence& evidence, const Culprit& culprit) {
     const bool created = has_sound_inputs(evidence, evidence.frames.of(culprit.tensor));
     return created ? Cause::created : Cause::unknown;
   }
+  if (tensor.role == Role::input && tensor.layer.empty() && !culprit.previous) return Cause::input;
   // What lies between it and the last finite result may be unread, filtered out or allowed.
   for (std::size_t i = culprit.tensor + 1;
        i-- > 0 && i != culprit.previous && tensors[i].batch == tensor.batch;) {
@@ -131,7 +159,8 @@ Cause find_cause(const Evidence& evidence, const Culprit& culprit) {
   for (std::size_t i = culprit.tensor; i-- > 0 && tensors[i].batch == tensor.batch;) {
     if (tensors[i].rank == tensor.rank && tensors[i].role != Role::weight &&
         tensors[i].layer != tensor.layer && !is_inside(tensor.layer, tensors[i].layer) &&
-        !evidence.checked[i].abnormal() && !evidence.checked[i].mask) {
+        !is_input_around(tensor, tensors[i]) && !evidence.checked[i].abnormal() &&
+        !evidence.checked[i].mask) {
       return Cause::unknown;
     }
   }
@@ -181,6 +210,7 @@ Answer find_culprit(const Evidence& evidence, std::size_t first) {
                    });
   answer.culprit.tensor =
       first_in_frame(evidence, answer.certain ? first : best_guess(evidence, candidates));
+  answer.culprit.tensor = find_way_in(evidence, answer.culprit.tensor);
   // A tensor without a batch is listed first, but could belong anywhere among the batches.
   for (std::size_t i = first; !tensors[first].batch && i < tensors.size(); ++i) {
     if (tensors[i].batch && evidence.checked[i].abnormal()) answer.certain = false;

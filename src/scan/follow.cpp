@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <map>
 #include <thread>
 #include <unordered_map>
 
@@ -21,6 +22,8 @@ using namespace std::chrono_literals;
 constexpr auto kLeastPause = 200ms;
 /// How long a finding waits for half-written files, which may hold its cause.
 constexpr auto kGrace = 3s;
+/// A file's time is too coarse to show a second write just after the first.
+constexpr auto kSettled = 1s;
 
 struct FileState {
   std::string stamp;
@@ -42,8 +45,6 @@ class Memory {
  public:
   /// Gives each tensor that can be read its figures. The last look trusts only what is certain.
   void measure_new(Run& run, bool is_last, const ScanOptions& options, const Compute& compute) {
-    // A file's time is too coarse to show a second write just after the first.
-    constexpr auto kSettled = 1s;
     struct Fresh {
       Tensor* tensor;
       std::string key;  ///< Empty if its figures will not keep.
@@ -108,6 +109,26 @@ class Memory {
   std::unordered_map<std::string, Known> known_;
 };
 
+/// Whether every rank has begun a later batch, so that this one is whole.
+bool all_are_past(const Run& run, std::int64_t batch) {
+  std::map<Label, bool> ranks;
+  for (const Tensor& tensor : run.tensors) {
+    if (tensor.batch) ranks[tensor.rank] |= tensor.batch > batch;
+  }
+  return !ranks.empty() && (run.filtered || std::ssize(ranks) >= run.world_size) &&
+         std::ranges::all_of(ranks, [](const auto& rank) { return rank.second; });
+}
+
+/// A raw or mapped file reads well before it is whole, and then differs from its replicas.
+bool may_be_half_written(const ScanReport& report) {
+  if (report.abnormal > 0 || !report.replicas || !report.replicas->first) return false;
+  const Tensor& unequal = report.run.tensors[report.replicas->first->tensor];
+  return std::ranges::any_of(report.run.tensors, [&](const Tensor& copy) {
+    return copy.source && copy.batch == unequal.batch && copy.name == unequal.name &&
+           (state_of(copy.file->path).age <= kSettled || has_writer(copy.file->path) == true);
+  });
+}
+
 /// The job is still running, so files that it is still writing are no trouble.
 void excuse_unfinished(ScanReport& report) {
   std::erase_if(report.run.errors, [&](const Omission& error) {
@@ -135,11 +156,11 @@ ScanReport follow(const FollowOptions& following, const ScanOptions& options,
     if (std::exchange(fingerprint, run.fingerprint) != run.fingerprint) changed = Clock::now();
     const bool is_last =
         is_told || (following.idle_limit && start - changed >= *following.idle_limit);
-    const bool is_past_end = options.abort_after_batch && !run.tensors.empty() &&
-                             run.tensors.back().batch > options.abort_after_batch;
+    const bool is_past_end =
+        options.abort_after_batch && all_are_past(run, *options.abort_after_batch);
     memory.measure_new(run, is_last || is_past_end, options, compute);
     ScanReport report = scan(std::move(run), options, compute);
-    if (report.has_findings() && !first_findings) {
+    if (report.has_findings() && !first_findings && !may_be_half_written(report)) {
       first_findings = report;
       if (!options.fail_fast && !is_last) following.on_findings(report);
     }

@@ -109,7 +109,7 @@ bool is_attention_mask(const Tensor& tensor, const Figures& figures) {
 }
 
 bool allowance_covers(const Allowance& allowance, const Tensor& tensor) {
-  return glob_matches(allowance.glob, tensor.name) || glob_matches(allowance.glob, *tensor.file);
+  return glob_matches(allowance.glob, tensor);
 }
 
 Checked judge(const Tensor& tensor, Figures figures, const ScanOptions& options) {

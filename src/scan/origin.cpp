@@ -4,7 +4,11 @@
 #include "src/scan/origin.hpp"
 
 #include <algorithm>
+#include <map>
+#include <set>
 #include <tuple>
+
+#include "src/scan/judge.hpp"
 
 namespace numcheck {
 namespace {
@@ -20,6 +24,8 @@ struct Party {
   Answer answer;  ///< Of its first rank.
   std::vector<Label> ranks;
   std::size_t abnormal = 0;
+  /// An earlier stage of a pipeline gave it the value.
+  bool was_handed = false;
 };
 
 class OriginFinder {
@@ -31,6 +37,14 @@ class OriginFinder {
     for (std::size_t i = 0; i < tensors_.size(); ++i) {
       const auto twins = twins_.find(point_of(tensors_[i]));
       if (twins != twins_.end() && !tensors_[i].error) twins->second.emplace(tensors_[i].rank, i);
+      if (holds_floats(tensors_[i]) && tensors_[i].role != Role::weight &&
+          !is_gradient(tensors_[i].role))
+        last_forward_[{tensors_[i].batch, tensors_[i].rank}] = i;
+      if (evidence.checked[i].abnormal()) bad_ranks_[tensors_[i].batch].insert(tensors_[i].rank);
+    }
+    for (Party& party : parties_) {
+      party.was_handed = std::ranges::any_of(
+          parties_, [&](const Party& giver) { return hands_over(giver, party); });
     }
   }
 
@@ -93,21 +107,48 @@ class OriginFinder {
     return own && !evidence_.checked[*own].abnormal();
   }
 
+  [[nodiscard]] bool spares_a_rank(const Party& party) const {
+    return std::ranges::any_of(twins_.at(point(party)), [&](const auto& twin) {
+      return !evidence_.checked[twin.second].abnormal();
+    });
+  }
+
+  [[nodiscard]] static bool is_bad_from_the_start(const Party& party) {
+    const Culprit& found = party.answer.culprit;
+    return found.cause == Cause::input || (found.cause == Cause::unknown && !found.previous);
+  }
+
+  /// Stages may number their layers alike, and the giver then seems to have passed the taker's.
+  [[nodiscard]] bool hands_over(const Party& giver, const Party& taker) const {
+    if (!is_bad_from_the_start(taker) || is_bad_from_the_start(giver) ||
+        culprit(giver).batch != culprit(taker).batch || giver.ranks.front() > taker.ranks.front())
+      return false;
+    if (taker.answer.culprit.cause == Cause::input && created_alone(giver)) return true;
+    // Both hold the result of one collective, and so run side by side.
+    if (has_alike(giver, taker.ranks.front())) return false;
+    const auto last = last_forward_.find({culprit(giver).batch, giver.ranks.front()});
+    const Figures& taken = evidence_.checked[taker.answer.culprit.tensor].figures;
+    // Tensors without a finite value all look alike.
+    return last != last_forward_.end() && is_known(taken.max) &&
+           look_alike(evidence_.checked[last->second].figures, taken);
+  }
+
   [[nodiscard]] bool follows(const Party& later, const Party& earlier) const {
-    if (culprit(later).batch != culprit(earlier).batch) return false;
+    if (culprit(later).batch != culprit(earlier).batch || earlier.was_handed) return false;
     if (point(later) == point(earlier)) return later.abnormal < earlier.abnormal;
     return passed(later, earlier) && !passed(earlier, later);
   }
 
   /// Failing direct evidence: a pipeline's next stage gets the value as its first input, and a
   /// collective spoils many ranks at once.
-  [[nodiscard]] std::tuple<Label, bool, bool, bool, std::size_t, std::size_t> lateness(
+  [[nodiscard]] std::tuple<Label, bool, bool, bool, bool, std::size_t, std::size_t> lateness(
       const Party& party) const {
     return {
         culprit(party).batch,
+        party.was_handed,
         std::ranges::any_of(parties_, [&](const Party& other) { return follows(party, other); }),
         is_gradient(culprit(party).role),
-        party.answer.culprit.cause == Cause::input,
+        is_bad_from_the_start(party),
         party.ranks.size(),
         party.answer.culprit.tensor};
   }
@@ -118,25 +159,42 @@ class OriginFinder {
                              evidence_.checked[party.answer.culprit.tensor].figures);
   }
 
+  /// A bad weight that all share spoils the same places of otherwise different tensors.
   [[nodiscard]] bool could_be_one_copy(const Party& party) const {
-    return party.ranks.size() > 1 &&
-           std::ranges::all_of(party.ranks, [&](Label rank) { return has_alike(party, rank); });
+    const Checked& model = evidence_.checked[party.answer.culprit.tensor];
+    const auto is_spoiled_alike = [&](Label rank) {
+      const auto own = twin(party, rank);
+      return own && model.first_bad() && evidence_.checked[*own].first_bad() == model.first_bad() &&
+             evidence_.checked[*own].figures.non_finite() == model.figures.non_finite();
+    };
+    return party.ranks.size() > 1 && std::ranges::all_of(party.ranks, [&](Label rank) {
+             return has_alike(party, rank) || is_spoiled_alike(rank);
+           });
   }
 
   /// A layer with a collective inside also seems to create the value, but it spares no rank.
-  [[nodiscard]] bool made_its_own(const Party& party, const Party& first) const {
-    const Label maker = first.ranks.front();
+  [[nodiscard]] bool created_alone(const Party& party) const {
     return party.answer.culprit.cause == Cause::created && party.ranks.size() == 1 &&
-           !has_alike(party, maker) &&
-           std::ranges::any_of(twins_.at(point(party)), [&](const auto& twin) {
-             return !evidence_.checked[twin.second].abnormal();
-           });
+           spares_a_rank(party);
+  }
+
+  [[nodiscard]] bool made_its_own(const Party& party, const Party& first) const {
+    // No other rank then had it to give, unless by way of the last step's gradients.
+    const bool is_alone_in_its_batch = bad_ranks_.at(culprit(party).batch).size() == 1 &&
+                                       party.answer.culprit.cause != Cause::weight &&
+                                       spares_a_rank(party);
+    return is_alone_in_its_batch ||
+           (created_alone(party) && !has_alike(party, first.ranks.front()));
   }
 
   const Evidence& evidence_;
   const std::vector<Tensor>& tensors_;
   std::vector<Party> parties_;
   std::map<Point, std::map<Label, std::size_t>> twins_;
+  /// By batch and rank.
+  std::map<std::pair<Label, Label>, std::size_t> last_forward_;
+  /// By batch.
+  std::map<Label, std::set<Label>> bad_ranks_;
 };
 
 }  // namespace

@@ -9,9 +9,6 @@
 namespace numcheck {
 namespace {
 
-/// A larger number in a name is not a rank among all those below it.
-constexpr std::int64_t kLargestWorld = 1 << 20;
-
 /// Fills the gaps in a series that is regular but for a few.
 std::vector<std::int64_t> expected_batches(const std::set<std::int64_t>& seen) {
   std::vector<std::int64_t> batches(seen.begin(), seen.end());
@@ -55,7 +52,9 @@ void summarize_ranks(ScanReport& report) {
   if (passes.empty()) return;
   const std::vector<std::int64_t> expected =
       run.filtered ? std::vector<std::int64_t>() : expected_batches(seen);
+  std::set<std::int64_t> present;
   for (const auto& entry : passes) {
+    present.insert(entry.first);
     RankFigures& figures = report.ranks.emplace_back(RankFigures{entry.first});
     for (const auto& [batch, is_bad] : entry.second) {
       if (is_bad) figures.bad_batches.push_back(batch);
@@ -63,11 +62,7 @@ void summarize_ranks(ScanReport& report) {
     std::ranges::copy_if(expected, std::back_inserter(figures.missing_batches),
                          [&](std::int64_t batch) { return !entry.second.contains(batch); });
   }
-  const std::int64_t last = std::max(run.world_size - 1, passes.rbegin()->first);
-  if (run.filtered || report.stopped_early || last >= kLargestWorld) return;
-  for (std::int64_t rank = 0; rank <= last; ++rank) {
-    if (!passes.contains(rank)) report.missing_ranks.push_back(rank);
-  }
+  if (!run.filtered && !report.stopped_early) report.missing_ranks = absent_ranks(run, present);
 }
 
 }  // namespace numcheck

@@ -60,8 +60,9 @@ class ReplicaChecker {
     }
     std::erase_if(all, [](const Copies& copies) { return copies.all.size() < 2; });
     for (Copies& copies : all) copies.unsorted = copies.all;
+    const bool stopped_at_a_finding = report_.stopped_early && report_.abnormal > 0;
     for (const std::string& glob : globs) {
-      if (report_.stopped_early || std::ranges::any_of(all, [&](const Copies& copies) {
+      if (stopped_at_a_finding || std::ranges::any_of(all, [&](const Copies& copies) {
             return matches(glob, copies.all[0]);
           }))
         continue;
@@ -74,7 +75,7 @@ class ReplicaChecker {
   }
 
   [[nodiscard]] bool matches(const std::string& glob, std::size_t i) const {
-    return glob_matches(glob, tensors_[i].name) || glob_matches(glob, *tensors_[i].file);
+    return glob_matches(glob, tensors_[i]);
   }
 
   [[nodiscard]] std::size_t most_typical(const Places& places) const {

@@ -93,3 +93,23 @@ def test_a_write_through_a_mapping_is_seen_and_then_not_forgotten(tmp_path, foll
     job.terminate()
     status, report = finish(job)
     assert (status, "overwritten" in report["notes"][-1]) == (1, True)
+
+
+def test_it_waits_for_the_slowest_rank_to_pass_the_last_batch(tmp_path, follow):
+    save(tmp_path, {f"rank{r}/step{s}/a": FINE for r, s in [(0, 0), (0, 1), (0, 2), (1, 0)]})
+    job = follow(tmp_path, "--abort-after-batch-num", 1)
+    time.sleep(1)
+    save(tmp_path, {"rank1/step1/a": NAN, "rank1/step2/a": FINE})
+    status, report = finish(job)
+    assert (status, report["first_abnormal"]["rank"]) == (1, 1)
+
+
+def test_a_replica_that_is_half_written_is_no_finding(tmp_path, follow):
+    content = np.arange(100, dtype="f4").tobytes()
+    (tmp_path / "w_rank0.f32").write_bytes(content)
+    with open(tmp_path / "w_rank1.f32", "wb", buffering=0) as file:
+        file.write(content[:200])
+        job = follow(tmp_path, "--replicas", "w", "--fail-fast", "--idle-timeout", 2)
+        time.sleep(0.7)
+        file.write(content[200:])
+    assert finish(job)[0] == 0

@@ -104,3 +104,47 @@ def test_replicas_without_a_majority_or_a_match(tmp_path):
     assert scan(tmp_path, "--replicas", "*", status=1)["replicas"]["first"]["minority"] == []
     assert "no majority" in run("scan", tmp_path, "--replicas", "*").stdout
     assert "matches no tensor" in messages(scan(tmp_path, "--replicas", "typo", status=2))
+    stops = ["--abort-after-batch-num", 0]
+    job(tmp_path, {(0, 1): {"w": FINE}})
+    assert "matches no tensor" in messages(scan(tmp_path, "--replicas", "typo", *stops, status=2))
+
+
+@pytest.mark.parametrize("roles", [["output"], ["input", "output"]], ids=str)
+@pytest.mark.parametrize("numbers_restart", [False, True])
+def test_a_pipeline_blames_the_stage_that_went_bad_midway(tmp_path, roles, numbers_restart):
+    x, passes = np.linspace(1, 2, 8), {}
+    for rank in range(4):
+        passes[rank, 0] = tensors = {}
+        for i in range(3):
+            layer = f"layers.{i + (0 if numbers_restart else 3 * rank)}"
+            values = {"input": x, "output": (x := x * 1.5)}
+            x[3] *= np.nan if (rank, i) == (1, 1) else 1
+            if not numbers_restart or "input" in roles or (rank, i) != (2, 0):
+                tensors |= {f"{layer}.{role}": values[role] for role in roles}
+            else:
+                tensors[f"{layer}.output"] = values["input"]
+    found = scan(job(tmp_path, passes), "--order", "container", status=1)
+    assert (ranks_that(found, "made"), ranks_that(found, "received")) == ([1], [2, 3])
+    assert found["first_abnormal"]["rank"] == 1
+
+
+def test_bad_data_on_one_rank_is_no_pipeline(tmp_path):
+    passes = {(rank, 0): chain(FINE, FINE, NAN, NAN) for rank in range(4)}
+    passes[3, 0] = chain(NAN, NAN, NAN, NAN)
+    first = scan(job(tmp_path, passes), status=1)["first_abnormal"]
+    assert (first["rank"], first["cause"]) == (3, "input")
+
+
+def test_a_shared_bad_weight_and_unrelated_faults(tmp_path):
+    passes = {(rank, 0): {"z": FINE, "y": NAN * (rank + 1)} for rank in range(3)}
+    assert ranks_that(scan(job(tmp_path, passes), status=1), "undecided") == [0, 1, 2]
+    passes = {
+        (r, b): {"z": FINE, "y": INF if r == 2 * b else FINE} for r in range(3) for b in (0, 1)
+    }
+    assert ranks_that(scan(job(tmp_path, passes), status=1), "made") == [0, 2]
+
+
+def test_a_rank_whose_folder_is_a_dangling_link(tmp_path):
+    (job(tmp_path, {(0, 0): {"x": FINE}}) / "rank1").symlink_to("unmounted")
+    assert "leads nowhere" in messages(scan(tmp_path, status=2))
+    scan(tmp_path, "--exclude", "rank1")
