@@ -14,8 +14,10 @@ add_project_arguments(
     '-Wnon-virtual-dtor',
     # Designated initialisers leave members to their defaults on purpose.
     '-Wno-missing-field-initializers',
-    # GCC 12 reports impossible overlaps inside std::string (GCC bug 105329).
+    # GCC 12 reports impossible overlaps and sizes inside std::string (GCC bug 105329).
     '-Wno-restrict',
+    '-Wno-stringop-overflow',
+    '-Wno-array-bounds',
     # From GCC 13, it reports any reference that a temporary handle returns.
     '-Wno-dangling-reference',
   ),

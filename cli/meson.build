@@ -38,6 +38,7 @@ cli = declare_dependency(
       'version.cpp',
     ),
     cpp_args: '-DNUMCHECK_VERSION="@0@"'.format(meson.project_version()),
+    cpp_pch: '../pch/standard.hpp',
     dependencies: [analysis, formats, cli11, toml],
   ),
   dependencies: [analysis, formats],

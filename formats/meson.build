@@ -66,6 +66,7 @@ formats = declare_dependency(
       'torch/tensors.cpp',
       'walk.cpp',
     ),
+    cpp_pch: '../pch/standard.hpp',
     dependencies: [core, hdf5.partial_dependency(compile_args: true, includes: true), isal, json, re2],
   ),
   dependencies: core,
