@@ -115,8 +115,9 @@ void Common::write_report(const std::string& destination, const Presentation& pr
   } else if (format_ == Format::github) {
     write_github(out, presentation.verdicts());
   } else {
-    const bool suits =
-        out.is_terminal() && variable("NO_COLOR").empty() && variable("TERM") != "dumb";
+    // A launcher gives its processes a terminal, wherever its own output goes.
+    const bool suits = compute_.cluster == nullptr && out.is_terminal() &&
+                       variable("NO_COLOR").empty() && variable("TERM") != "dumb";
     Table table(out, color_ == When::always || (color_ == When::automatic && suits), all_);
     presentation.table(table);
   }

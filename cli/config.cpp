@@ -43,6 +43,7 @@ bool to_switch(const toml::node& node) {
 
 void set_rule_key(NameRule& rule, std::string_view key, const toml::node& value) {
   if (key == "name") {
+    if (value.is_array()) throw Error("it takes one glob; write a rule for each");
     rule.glob = to_text(value);
   } else if (key == "allow" && value.is_boolean()) {
     if (to_switch(value)) rule.allowance = parse_allowance("*");
@@ -86,7 +87,9 @@ class ConfigReader {
  private:
   [[nodiscard]] toml::table parse() const {
     try {
-      return toml::parse(read_text_file(path_));
+      const std::string text = read_text_file(path_);
+      require_shallow_keys(text);
+      return toml::parse(text);
     } catch (const toml::parse_error& failure) {
       throw Error("{}: line {}: {}; put text in single quotes", path_, failure.source().begin.line,
                   failure.description());

@@ -2,6 +2,11 @@
 
 namespace numcheck::cli {
 
+std::string_view clean_or_not(Status status) {
+  if (status == Status::trouble) return "error";
+  return status == Status::ok ? "clean" : "abnormal";
+}
+
 void write_outcome(JsonWriter& json, std::string_view command, Status status, bool complete) {
   json.field("schema", fmt::format("numcheck.{}/1", command));
   json.field("ok", status == Status::ok);

@@ -14,6 +14,9 @@ namespace numcheck::cli {
 /// Every report starts with this, then the command's name.
 inline constexpr std::string_view kReportStart = "{\n  \"schema\": \"numcheck.";
 
+/// The `status` of scan and flight.
+std::string_view clean_or_not(Status status);
+
 void write_outcome(JsonWriter& json, std::string_view command, Status status, bool complete);
 void write_omissions(JsonWriter& json, const std::vector<Omission>& errors,
                      const std::vector<Omission>& skipped, const std::vector<std::string>& notes);

@@ -33,8 +33,11 @@ Output::Output(const std::string& path) {
   path_ = path;
   struct stat existing = {};
   const bool exists = stat(path.c_str(), &existing) == 0;
-  if (exists && !S_ISREG(existing.st_mode)) {
-    descriptor_ = open(path.c_str(), O_WRONLY | O_CLOEXEC);
+  // What such a descriptor leads to is the shell's, and may be a log that it appends to.
+  const bool is_descriptor =
+      path == "/dev/stderr" || path.starts_with("/dev/fd/") || path.starts_with("/proc/self/fd/");
+  if (is_descriptor || (exists && !S_ISREG(existing.st_mode))) {
+    descriptor_ = open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
   } else {
     // Through a link, its target is what gets replaced.
     std::error_code ignored;

@@ -31,10 +31,13 @@ void Table::line(std::string_view text, Tone tone) {
   if (kept_ != nullptr) return kept_->push_back({inert(text), tone});
   if (std::exchange(gap_, false)) out_->write("\n");
   started_ = true;
+  std::string safe = inert(text);
+  // A GitHub runner takes a line that starts so for a command.
+  if (trim(safe).starts_with("::")) safe.replace(safe.find(':'), 1, "\\x3a");
   if (color_ && tone != Tone::plain) {
-    out_->print("\x1B[{}m{}\x1B[0m\n", kCodes.at(static_cast<std::size_t>(tone)), inert(text));
+    out_->print("\x1B[{}m{}\x1B[0m\n", kCodes.at(static_cast<std::size_t>(tone)), safe);
   } else {
-    out_->print("{}\n", inert(text));
+    out_->print("{}\n", safe);
   }
 }
 

@@ -5,6 +5,7 @@
 #include <map>
 #include <utility>
 
+#include "formats/file_kinds.hpp"
 #include "formats/hdf5/helper_pool.hpp"
 #include "formats/layouts/conventions.hpp"
 #include "formats/layouts/manifest.hpp"
@@ -29,7 +30,7 @@ bool are_folders(const std::vector<std::string>& paths) {
 }
 
 void find_tensors(const std::vector<std::string>& paths, const OpenOptions& options, Dump& dump) {
-  walk(paths, dump);
+  walk(paths, dump, suggests_tensors);
   Manifests manifests(dump, paths);
   parallel_for(dump.files.size(), options.threads,
                [&](std::size_t i) { list_file(dump.files[i], options.while_open); });

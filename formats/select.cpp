@@ -20,7 +20,6 @@ bool is_wanted(const Found& found, const Selection& selection) {
   const auto admits = [&](const NumberSet& numbers, Label label) {
     return numbers.empty() || numbers.contains(label) || (found.whole_file && !label);
   };
-  // In a comparison, a run without ranks faces whichever ranks of the other are chosen.
   const bool rankless = selection.globs_spare_tensors && !tensor.rank;
   if (!admits(selection.batches, tensor.batch) ||
       !(rankless || admits(selection.ranks, tensor.rank)) ||
@@ -70,8 +69,13 @@ void apply_selection(Dump& dump, const Selection& selection) {
     note_idle_globs(dump, "--exclude", selection.exclude);
     mark_gaps(dump.found, selection);
   }
+  // In a comparison, the run of one device faces whichever ranks of the other are chosen.
+  Selection own = selection;
+  if (selection.globs_spare_tensors && dump.run.world_size < 2 &&
+      std::ranges::none_of(dump.found, [](const Found& found) { return found.tensor.rank > 0; }))
+    own.ranks = {};
   std::size_t dropped =
-      std::erase_if(dump.found, [&](const Found& found) { return !is_wanted(found, selection); });
+      std::erase_if(dump.found, [&](const Found& found) { return !is_wanted(found, own); });
   const auto is_excluded = [&](const Omission& omission) {
     const bool below_root = omission.file.starts_with(dump.root);
     const FilePath file{omission.file, omission.file.substr(below_root ? dump.root.size() : 0)};

@@ -127,8 +127,9 @@ std::string state_totals(const DiffReport& report) {
                                    : fmt::format(", {} identical and {}", count(Verdict::identical),
                                                  count(Verdict::close)),
                         report.rule == Rule::tolerance ? "the tolerance"
-                        : report.rule == Rule::exact   ? "their own precision"
-                                                       : "rounding");
+                        : report.rule == Rule::exact
+                            ? (by_figures ? "their own precision" : "their own tolerance")
+                            : "rounding");
   }
   if (unpaired > 0) text += fmt::format("; {} unpaired", counted(unpaired, "tensor"));
   return text + state_limits(report.stopped_early, report.filtered, report.skipped.size(),

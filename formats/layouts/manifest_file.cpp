@@ -19,9 +19,13 @@ using Json = nlohmann::ordered_json;
 
 constexpr int kVersion = 1;
 constexpr std::size_t kMaxErrors = 20;
-constexpr std::array<std::string_view, 15> kKeys = {"file",  "stats", "key",   "offset", "dtype",
-                                                    "shape", "name",  "batch", "rank",   "layer",
-                                                    "class", "call",  "role",  "allow",  "shard"};
+constexpr std::array<std::string_view, 16> kKeys = {
+    "file", "stats", "key",   "offset", "dtype", "shape", "name",  "batch",
+    "rank", "layer", "class", "call",   "role",  "allow", "shard", "after_gap"};
+constexpr std::array<std::string_view, 18> kStatsKeys = {
+    "count",           "nan",       "pos_inf", "neg_inf", "inf",      "zero",
+    "subnormal",       "saturated", "min",     "max",     "abs_min",  "abs_max",
+    "abs_min_nonzero", "mean",      "std",     "l2",      "findings", "allowed"};
 
 const Json* find_value(const Json& object, const char* key) {
   const auto value = object.find(key);
@@ -33,6 +37,12 @@ std::optional<std::string> read_text(const Json& object, const char* key) {
   if (value == nullptr) return std::nullopt;
   if (!value->is_string()) throw Error("\"{}\" must be a string", key);
   return value->get<std::string>();
+}
+
+bool read_switch(const Json& object, const char* key) {
+  const Json* value = find_value(object, key);
+  if (value != nullptr && !value->is_boolean()) throw Error("\"{}\" must be true or false", key);
+  return value != nullptr && value->get<bool>();
 }
 
 std::int64_t to_natural(const Json& value, const char* key, std::uint64_t limit = INT64_MAX) {
@@ -81,10 +91,8 @@ ManifestLine read_line(const Json& object) {
                   *text);
     }
   }
-  if (const Json* allow = find_value(object, "allow")) {
-    if (!allow->is_boolean()) throw Error(R"("allow" must be true or false)");
-    line.allow = allow->get<bool>();
-  }
+  line.allow = read_switch(object, "allow");
+  line.follows_gap = read_switch(object, "after_gap");
   if (const Json* shard = find_value(object, "shard")) {
     line.sharding = parse_sharding(shard->is_string()   ? shard->get<std::string>()
                                    : shard->is_number() ? shard->dump()
@@ -159,13 +167,17 @@ ManifestFile read_manifest(const std::string& path) {
     if (!object.is_object()) throw Error("it must be a JSON object");
     manifest.lines.push_back(read_line(object));
     manifest.lines.back().number = number;
-    for (const auto& item : object.items()) {
-      if (std::ranges::count(kKeys, item.key()) == 0 && unknown.size() < kMaxErrors &&
-          unknown.insert(item.key()).second) {
-        manifest.notes.push_back(
-            fmt::format("line {}: \"{}\" is not a manifest key", number, item.key()));
+    const auto note_unknown = [&](const Json& keyed, const auto& keys, std::string_view kind) {
+      for (const auto& item : keyed.items()) {
+        if (std::ranges::count(keys, item.key()) == 0 && unknown.size() < kMaxErrors &&
+            unknown.insert(item.key()).second) {
+          manifest.notes.push_back(
+              fmt::format("line {}: \"{}\" is not a {} key", number, item.key(), kind));
+        }
       }
-    }
+    };
+    note_unknown(object, kKeys, "manifest");
+    if (manifest.lines.back().stats) note_unknown(object["stats"], kStatsKeys, "stats");
   };
   try {
     for_each_line(path, [&](std::string_view text, std::size_t number) {

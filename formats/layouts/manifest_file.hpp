@@ -23,13 +23,13 @@ struct ManifestLine {
   Label batch, rank, call;
   std::optional<Role> role;
   bool allow = false;
+  bool follows_gap = false;
   Sharding sharding;
   /// What follows the layer in its name, if it has none: the role, numbered if that repeats.
   std::string ending;
   /// For other tools' files: why it is not to be read, and whether its place in them is a guess.
   std::string skip_reason;
   bool place_guessed = false;
-  bool follows_gap = false;
 };
 
 struct ManifestFile {

@@ -37,8 +37,8 @@ struct Slice {
   std::vector<Range> trailing;  ///< Those after the ellipsis.
 
   [[nodiscard]] bool empty() const { return leading.empty() && trailing.empty(); }
-  /// Throws Error if it does not fit `shape`.
-  [[nodiscard]] Box within(const Shape& shape) const;
+  /// Throws Error if it does not fit `shape`. If it `clamps`, ranges may overhang, as in NumPy.
+  [[nodiscard]] Box within(const Shape& shape, bool clamps = false) const;
 };
 
 /// Throws Error if `text` is not a slice.

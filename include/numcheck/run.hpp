@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -58,6 +59,10 @@ bool has_many_ranks(const Run& run);
 
 /// In rising order.
 using Ranks = std::vector<std::int64_t>;
+/// A larger number in a name is not a rank among all those below it.
+inline constexpr std::int64_t kLargestWorld = 1 << 20;
+/// Those that are not `present`, though a higher one is or the run's world has them.
+Ranks absent_ranks(const Run& run, const std::set<std::int64_t>& present);
 /// As in "0-2,5", cut short if there are many ranges.
 std::string as_ranges(const Ranks& ranks);
 /// As in "rank 2" and "ranks 0-1,3".

@@ -18,6 +18,9 @@ bool glob_matches(const std::string& glob, const std::string& text);
 /// is tried on the whole path: `*attn*` must not match all of a dump that is kept in attn_test/.
 bool glob_matches(const std::string& glob, const FilePath& file);
 
+/// By its name or by its file.
+bool glob_matches(const std::string& glob, const Tensor& tensor);
+
 /// Numbers as typed on the command line: "10-20,25".
 class NumberSet {
  public:

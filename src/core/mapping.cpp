@@ -45,14 +45,17 @@ Slice parse_slice(std::string_view text) {
   return slice;
 }
 
-Box Slice::within(const Shape& shape) const {
+Box Slice::within(const Shape& shape, bool clamps) const {
   if (leading.size() + trailing.size() > shape.size()) {
     throw Error("the slice has more axes than shape {}", to_string(shape));
   }
   Box box{Shape(shape.size()), shape};
   const auto apply = [&](const Range& range, std::size_t axis) {
     const auto extent = static_cast<std::int64_t>(shape[axis]);
-    const auto resolve = [&](std::int64_t end) { return end < 0 ? end + extent : end; };
+    const auto resolve = [&](std::int64_t end) {
+      if (end < 0) end += extent;
+      return clamps ? std::clamp<std::int64_t>(end, 0, extent) : end;
+    };
     const std::int64_t start = resolve(range.start.value_or(0));
     const std::int64_t stop = resolve(range.stop.value_or(extent));
     if (start < 0 || stop > extent || start >= stop) {

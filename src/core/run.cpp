@@ -46,6 +46,15 @@ Sharding parse_sharding(std::string_view text) {
   return {Sharding::Kind::concat, static_cast<std::int8_t>(negative ? -*axis : *axis)};
 }
 
+Ranks absent_ranks(const Run& run, const std::set<std::int64_t>& present) {
+  Ranks absent;
+  const std::int64_t last = std::max(run.world_size - 1, present.empty() ? -1 : *present.rbegin());
+  for (std::int64_t rank = 0; rank <= last && last < kLargestWorld; ++rank) {
+    if (!present.contains(rank)) absent.push_back(rank);
+  }
+  return absent;
+}
+
 std::string as_ranges(const Ranks& ranks) {
   constexpr std::size_t kMostRanges = 8;
   std::string text;

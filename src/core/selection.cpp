@@ -26,6 +26,10 @@ bool glob_matches(const std::string& glob, const FilePath& file) {
          (contains(glob, "/") && glob_matches(glob, file.path));
 }
 
+bool glob_matches(const std::string& glob, const Tensor& tensor) {
+  return glob_matches(glob, tensor.name) || glob_matches(glob, *tensor.file);
+}
+
 void NumberSet::add(std::string_view text) {
   for (const std::string_view item : split(text, ',')) {
     const std::vector<std::string_view> ends = split(item, '-');

@@ -1,7 +1,10 @@
 #include "numcheck/text_file.hpp"
 
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
+
+#include <re2/re2.h>
 
 #include "numcheck/error.hpp"
 #include "numcheck/text.hpp"
@@ -22,6 +25,15 @@ std::string read_text_file(const std::string& path) {
   }
   if (contains(text, {"\0", 1})) throw Error("it is not UTF-8 text; save it as UTF-8");
   return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text;
+}
+
+void require_shallow_keys(const std::string& toml) {
+  static const RE2 kDeep(R"(((?:(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*\.[ \t]*){32}))",
+                         RE2::Latin1);
+  re2::StringPiece key;
+  if (!RE2::PartialMatch(toml, kDeep, &key)) return;
+  throw Error("line {}: a key is above the limit of 32 parts",
+              1 + std::count(toml.data(), key.data(), '\n'));
 }
 
 }  // namespace numcheck

@@ -21,10 +21,7 @@ void read_differences(const CompareJob& job, const Differences& found, PairEvide
   evidence.ref = show_precision(job.ref.dtype, found.ref_grain, found.other_grain, found.compared);
   evidence.other =
       show_precision(job.other.dtype, found.other_grain, found.ref_grain, found.compared);
-  const Number typical =
-      std::sqrt(found.aa / std::max<std::uint64_t>(1, found.compared - found.ref_zeros));
-  pair.error = {std::sqrt(ratio(found.dd, found.aa)), ratio(found.abs_d, found.abs_a),
-                ratio(std::abs(found.growth), found.abs_a), ratio(found.excess, typical)};
+  pair.error = measures_of(found);
   pair.max_abs = found.max_abs;
   if (found.aa > 0 && found.bb > 0) {
     // From the differences, which are precise where the cosine is close to 1.
@@ -163,6 +160,13 @@ void apply_rule(const MapRule& rule, CompareJob& job) {
 }
 
 }  // namespace
+
+Measures measures_of(const Differences& found) {
+  const Number typical =
+      std::sqrt(found.aa / std::max<std::uint64_t>(1, found.compared - found.ref_zeros));
+  return {std::sqrt(ratio(found.dd, found.aa)), ratio(found.abs_d, found.abs_a),
+          ratio(std::abs(found.growth), found.abs_a), ratio(found.excess, typical)};
+}
 
 bool can_be_compared(const CompareJob& job) {
   return job.ref.shape == job.other.shape &&

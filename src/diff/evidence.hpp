@@ -46,4 +46,6 @@ std::vector<PairEvidence> gather_evidence(const Run& ref, const Run& other,
                                           std::span<const Match> matches,
                                           const DiffOptions& options, const Compute& compute);
 
+Measures measures_of(const Differences& found);
+
 }  // namespace numcheck

@@ -92,6 +92,7 @@ MapRule read_rule(const toml::table& table, const std::string& path) {
 }
 
 void read_rules(const std::string& text, const std::string& path, Mapping& mapping) {
+  require_shallow_keys(text);
   toml::table root;
   try {
     root = toml::parse(text);

@@ -118,7 +118,7 @@ class Pairer {
     if (without_hints &&
         name.ends_with(
             std::string_view(tensor.name).substr(tensor.name.size() - tensor.hint_size))) {
-      name.resize(name.size() - tensor.hint_size);
+      name.erase(name.size() - tensor.hint_size);
     }
     const auto [batch, rank] = pass_of(tensor);
     return fmt::format("{} {} {} {}", batch.value_or(-1), rank.value_or(-1), tensor.call,
@@ -178,8 +178,7 @@ class Pairer {
   void apply_filters() {
     const auto leaves_out = [&](const Tensor& one, const Tensor& two) {
       const auto matches = [&](const std::string& glob) {
-        return glob_matches(glob, one.name) || glob_matches(glob, two.name) ||
-               glob_matches(glob, *one.file) || glob_matches(glob, *two.file);
+        return glob_matches(glob, one) || glob_matches(glob, two);
       };
       return std::ranges::any_of(options_.exclude, matches) ||
              (!options_.include.empty() && std::ranges::none_of(options_.include, matches));

@@ -19,7 +19,7 @@ void scan_piece(const Tensor& tensor, std::uint64_t piece, const MeasureOptions&
                 gpu::Batcher* batcher, ScanPartial& into) {
   if (const Stats* stats = ScannedSource::stats_of(tensor, options.fits);
       stats != nullptr && !options.batch_axis) {
-    if (piece == 0) into.stats = *stats;
+    into.stats = *stats;
     return;
   }
   const Cuts cuts = cut(tensor);

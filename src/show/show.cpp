@@ -55,7 +55,7 @@ void look_at(ShowReport& report, const ShowOptions& options, const Compute& comp
   if (!tensor.source || element_count(tensor.shape) == 0) return;
   report.portrait = portray(tensor, kTerminalMap, compute.threads);
   const std::uint64_t centre = report.scan.checked[*report.tensor].first_bad().value_or(0);
-  const Box box = options.slice ? options.slice->within(tensor.shape)
+  const Box box = options.slice ? options.slice->within(tensor.shape, /*clamps=*/true)
                                 : box_around(tensor.shape, unravel(centre, tensor.shape));
   if (element_count(box.extent) > kLargestSlice)
     throw Error("the slice is above the limit of {} values; take a smaller one", kLargestSlice);

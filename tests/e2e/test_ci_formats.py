@@ -71,3 +71,9 @@ def test_github_annotations(tmp_path, bad):
     result = run("scan", tmp_path, "--format", "github")
     assert "##[" not in result.stdout + result.stderr
     assert not re.search("^::warning", result.stdout + result.stderr, re.M)
+
+
+@pytest.mark.parametrize("command", ["ls", "show"])
+def test_a_name_starts_no_runner_command_in_a_table(tmp_path, command):
+    table = run(command, save(tmp_path, {"::error::x": FINE})).stdout
+    assert ("error::x" in table, re.search(r"^\s*::", table, re.M)) == (True, None)

@@ -105,3 +105,18 @@ def test_a_noisy_replica_does_not_hide_a_corrupt_one(tmp_path):
     shards = {"x": [copy.astype(ml_dtypes.bfloat16) for copy in copies]}
     first = diff(*write(tmp_path, shards, {"x": whole}), status=1)["first_divergent"]
     assert first["wrong_ranks"] == [1]
+
+
+@pytest.mark.parametrize(("dtype", "base"), [("i8", 2**55), ("i8", -(2**62)), ("u8", 2**63)])
+def test_integer_terms_sum_exactly(tmp_path, dtype, base):
+    terms = [np.full(8, value, dtype) for value in (base, 1, 2, 0)]
+    (tmp_path / "map.toml").write_text("[[map]]\nnew = 'x'\nshard = 'sum'\n")
+    for whole, status in ((sum(terms), 0), (terms[0], 1)):
+        sides = write(tmp_path, {"x": terms}, {"x": whole})
+        diff(*sides, "--map-file", tmp_path / "map.toml", status=status)
+
+
+def test_one_device_that_calls_itself_rank_0_faces_any_group(tmp_path):
+    ref, new = write(tmp_path, {"x": [WHOLE, WHOLE, *np.split(WHOLE, 2)]})
+    (ref / "x.npz").rename(ref / "x_rank0.npz")
+    assert diff(ref, new, "--ranks", "2-3")["pairs"][0]["shards"]["how"] == "concat"

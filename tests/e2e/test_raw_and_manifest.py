@@ -227,3 +227,34 @@ def test_several_inputs_and_weights_make_one_call(tmp_path):
     found = ls(tmp_path)
     assert names(found)[:4] == ["f.weight", "f.bias", "f.input", "f.input[1]"]
     assert [t["call"] for t in found["tensors"]] == [0, 0, 0, 0, 0, 1, 1]
+
+
+def write_frames(folder, *tensors):
+    """Each is a name, whether it holds a NaN, and perhaps more keys."""
+    stats = {"pos_inf": 0, "neg_inf": 0, "max": 1}
+    lines = [
+        {"name": name, "stats": stats | {"nan": bad}} | dict(more) for name, bad, *more in tensors
+    ]
+    write_manifest(folder, lines)
+    return [scan(folder, status=1)["first_abnormal"][key] for key in ("name", "cause", "previous")]
+
+
+def test_a_bad_value_that_came_in_with_a_module_listed_after_its_parts(tmp_path):
+    def block(bad_input):
+        parts = [("b.pos.output", 0), ("b.drop.input", 1), ("b.drop.output", 1)]
+        return [*parts, ("b.input", bad_input), ("b.output", 1)]
+
+    assert write_frames(tmp_path, *block(1)) == ["b.input", "input", None]
+    assert write_frames(tmp_path, ("a.output", 0), *block(1)) == ["b.input", "between", "a.output"]
+    twice = [*block(0), *block(1)]
+    assert write_frames(tmp_path, *twice) == ["b.drop.input", "between", "b.pos.output"]
+
+
+def test_nothing_is_concluded_from_a_gap(tmp_path):
+    assert write_frames(tmp_path, ("b.input", 1))[1] == "input"
+    assert write_frames(tmp_path, ("b.input", 1, ("after_gap", True)))[1] == "unknown"
+
+
+def test_a_misspelt_figure_is_named(tmp_path):
+    write_manifest(tmp_path, [{"name": "x", "stats": {"nans": 3, "max": 1}}])
+    assert any('line 2: "nans" is not' in note for note in scan(tmp_path)["notes"])

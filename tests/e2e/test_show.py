@@ -87,6 +87,7 @@ def test_choosing_the_tensor(tmp_path):
     assert show(tmp_path, "a", "--batches", 0, status=0)["tensor"]["batch"] == 0
     assert show(tmp_path, "[b]", status=1)["slice"]["values"] == [1, -2, "nan", 4]
     assert "no tensor is named" in messages(show(tmp_path, "c", status=2))
+    assert show(tmp_path, "[b]", "--slice", "-9:, 1:9", status=1)["slice"]["values"] == [-2, 4]
     assert "reaches past" in messages(show(tmp_path, "--slice", "5", status=2))
     write_manifest(tmp_path, [{"name": "loss", "stats": {"nan": 0, "max": 1}}])
     assert "only its figures" in run("show", tmp_path, "loss").stdout

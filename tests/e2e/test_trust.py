@@ -185,3 +185,22 @@ def test_an_msprobe_record_that_breaks_off(tmp_path):
     seed = ROOT / "tests/fuzz/seeds/indexes/1_line_without_figures"
     (tmp_path / "dump.json").write_bytes(seed.read_bytes())
     assert "cut short or altered" in messages(diff(tmp_path, tmp_path, status=2))
+
+
+@pytest.mark.parametrize("part", ["a", "'a.b'", '"\\""'])
+@pytest.mark.parametrize("flag", ["--config", "--map-file"])
+def test_a_toml_key_of_very_many_parts(tmp_path, flag, part):
+    (tmp_path / "c.toml").write_text("\n" + f"{part} ." * 200_000 + "b = 1")
+    dump = save(tmp_path / "dump", {"x": FINE})
+    assert "line 2: a key is above" in messages(
+        diff(dump, dump, flag, tmp_path / "c.toml", status=2)
+    )
+
+
+def test_a_report_to_a_descriptor_keeps_the_log_behind_it(tmp_path):
+    (tmp_path / "log").write_text("earlier\n")
+    with open(tmp_path / "log", "a") as log:
+        dump = save(tmp_path / "dump", {"x": FINE})
+        subprocess.run([PROGRAM, "scan", dump, "-o", "/dev/stderr"], stderr=log, check=True)
+    text = (tmp_path / "log").read_text()
+    assert (text.startswith("earlier\n"), "clean" in text) == (True, True)

@@ -29,13 +29,10 @@ double misfit(const Differences& found) {
 
 /// The auto rule's four measures, each weighted by about how much of it rounding is allowed.
 auto badness(const Differences& found) {
-  const auto share = [](Number part, Number whole) { return part == 0 ? 0 : part / whole; };
-  const Number typical = std::sqrt(share(found.aa, found.compared - found.ref_zeros));
-  return std::tuple(
-      found.non_finite_mismatches + found.mask_mismatches, found.violates_tolerance,
-      std::max({std::sqrt(share(found.dd, found.aa)), share(found.abs_d, found.abs_a),
-                2 * share(std::abs(found.growth), found.abs_a), share(found.excess, typical) / 8}),
-      found.masks_differ);
+  const Measures error = measures_of(found);
+  return std::tuple(found.non_finite_mismatches + found.mask_mismatches, found.violates_tolerance,
+                    std::max({error.l2, error.l1, 2 * error.bias, error.peak / 8}),
+                    found.masks_differ);
 }
 
 }  // namespace
@@ -47,9 +44,7 @@ class Shards::Assembler {
   void add(const Match& match) {
     Set& set = owner_.sets_[match.*owner_.side_];
     const bool has_rule = match.rule != nullptr && match.rule->sharding.kind != Kind::unknown;
-    const Tensor& facing = owner_.side_ == &Match::other
-                               ? owner_.report_.ref.tensors[match.ref]
-                               : owner_.report_.other.tensors[match.other];
+    const Tensor& facing = owner_.facing(match);
     if (set.shards.size() < 2 || facing.error ||
         std::ranges::any_of(set.shards, [](const Tensor& t) { return t.error != nullptr; }))
       return;
@@ -210,17 +205,12 @@ Shards::Shards(DiffReport& report, const DiffOptions& options)
 }
 
 void Shards::note_what_is_absent(std::vector<std::string>& faults) const {
-  constexpr std::int64_t kLargestWorld = 1 << 20;
   if (many_->filtered || options_.ignore_missing) return;
   std::set<std::int64_t> present;
   for (const Set& set : sets_) {
     for (const Tensor& shard : set.shards) present.insert(shard.rank.value_or(0));
   }
-  Ranks absent;
-  const std::int64_t last = std::max(many_->world_size - 1, *present.rbegin());
-  for (std::int64_t rank = 0; rank <= last && last < kLargestWorld; ++rank) {
-    if (!present.contains(rank)) absent.push_back(rank);
-  }
+  const Ranks absent = absent_ranks(*many_, present);
   // Without the world's size, the ranks may be one group that was copied out of a larger job.
   if (!absent.empty())
     (many_->world_size > 0 ? faults : report_.notes)
@@ -234,6 +224,11 @@ void Shards::note_what_is_absent(std::vector<std::string>& faults) const {
                                  counted(std::ranges::count_if(sets_, is_short), "sharded tensor"),
                                  set->shards[0].name));
   }
+}
+
+const Tensor& Shards::facing(const Match& match) const {
+  return side_ == &Match::other ? report_.ref.tensors[match.ref]
+                                : report_.other.tensors[match.other];
 }
 
 CompareJob Shards::job_with(const Match& match, const Tensor& standing_in) const {
@@ -257,13 +252,12 @@ void Shards::assemble(Pairing& pairing, const Compute& compute) {
     std::erase_if(pairing.matches, [&](const Match& match) {
       if (!assembler.failed(match)) return false;
       const std::vector<Tensor>& shards = sets_[match.*side_].shards;
-      const Tensor& facing = side_ == &Match::other ? report_.ref.tensors[match.ref]
-                                                    : report_.other.tensors[match.other];
+      const Tensor& whole = facing(match);
       if (named.insert(shards[0].name).second) {
         faults.push_back(fmt::format(
             "no rule joins the {} of {}, such as {}, into {}{}", counted(shards.size(), "shard"),
-            shards[0].name, to_string(shards[0].shape), to_string(facing.shape),
-            shards[0].source && facing.source ? "" : " from figures alone"));
+            shards[0].name, to_string(shards[0].shape), to_string(whole.shape),
+            shards[0].source && whole.source ? "" : " from figures alone"));
       }
       return true;
     });

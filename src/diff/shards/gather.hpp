@@ -30,6 +30,8 @@ class Shards {
   class Assembler;
 
   void note_what_is_absent(std::vector<std::string>& faults) const;
+  /// The tensor of the run that has one rank.
+  [[nodiscard]] const Tensor& facing(const Match& match) const;
   /// The comparison that `match` would be with `standing_in` on the side of the many.
   [[nodiscard]] CompareJob job_with(const Match& match, const Tensor& standing_in) const;
   [[nodiscard]] std::vector<Differences> compare_by_shard(const Match& match, const Set& set) const;

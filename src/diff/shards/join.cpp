@@ -11,10 +11,10 @@
 namespace numcheck {
 namespace {
 
-/// Sums are taken in doubles, and then given their terms' precision, as an all-reduce would. The
-/// auto rule would otherwise take a bf16 run for a finer one.
+/// Sums of floats are taken in doubles, and then given their terms' precision, as an all-reduce
+/// would. The auto rule would otherwise take a bf16 run for a finer one.
 DType type_of_sum(DType terms) {
-  if (is_integral(terms)) return DType::i64;
+  if (is_integral(terms)) return terms == DType::u64 ? terms : DType::i64;
   return size_of(terms) < 4 ? DType::f32 : terms;
 }
 
@@ -26,11 +26,7 @@ void store_sum(double sum, DType terms, std::byte* to) {
     sum = std::isfinite(sum) ? std::ldexp(rounded, exponent - digits) : sum;
   }
   const auto store = [&](auto value) { std::memcpy(to, &value, sizeof value); };
-  switch (component_of(type_of_sum(terms))) {
-    case DType::i64: return store(static_cast<std::int64_t>(std::clamp(sum, -0x1p62, 0x1p62)));
-    case DType::f32: return store(static_cast<float>(sum));
-    default: return store(sum);
-  }
+  component_of(type_of_sum(terms)) == DType::f32 ? store(static_cast<float>(sum)) : store(sum);
 }
 
 class Summed final : public Source {
@@ -53,8 +49,14 @@ class Summed final : public Source {
 
     void read(const Box& box, UseBytes use) override {
       const DType type = terms_[0].dtype;
-      sums_.assign(element_count(box.extent) * components_in(type), 0);
-      for (std::size_t i = 0; i < terms_.size(); ++i) add(i, box);
+      const std::size_t count = element_count(box.extent) * components_in(type);
+      if (is_integral(type)) return add_integers(box, count, use);
+      sums_.assign(count, 0);
+      widened_.resize(count);
+      for (std::size_t i = 0; i < terms_.size(); ++i) {
+        widen({component_of(type), read_term(i, box)}, count, widened_.data());
+        std::ranges::transform(sums_, widened_, sums_.begin(), std::plus{});
+      }
       const std::size_t size = size_of(component_of(type_of_sum(type)));
       std::byte* values = buffer_.reserve(sums_.size() * size);
       for (std::size_t i = 0; i < sums_.size(); ++i) store_sum(sums_[i], type, values + i * size);
@@ -68,7 +70,22 @@ class Summed final : public Source {
     }
 
    private:
-    void add(std::size_t term, const Box& box) {
+    /// Exactly, and wrapping around at 64 bits as an all-reduce does.
+    void add_integers(const Box& box, std::size_t count, UseBytes use) {
+      std::vector<std::uint64_t> sums(count);
+      for (std::size_t term = 0; term < terms_.size(); ++term) {
+        const std::byte* values = read_term(term, box);
+        for (std::size_t i = 0; i < count; ++i) {
+          const Number value = load_value(terms_[term].dtype, values, i);
+          const auto size = static_cast<std::uint64_t>(std::abs(value));
+          sums[i] += value < 0 ? 0 - size : size;
+        }
+      }
+      use(reinterpret_cast<const std::byte*>(sums.data()));
+    }
+
+    /// In C order, until the next call.
+    const std::byte* read_term(std::size_t term, const Box& box) {
       const View& view = terms_[term];
       const Storage storage = view.source->storage();
       const std::size_t size = size_of(view.dtype);
@@ -79,9 +96,7 @@ class Summed final : public Source {
                      c_strides(box.extent, size), box.extent, size);
       });
       if (!storage.sequential) readers_[term].reset();
-      widened_.resize(sums_.size());
-      widen({component_of(view.dtype), ordered}, sums_.size(), widened_.data());
-      std::ranges::transform(sums_, widened_, sums_.begin(), std::plus{});
+      return ordered;
     }
 
     const std::vector<View>& terms_;
