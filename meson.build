@@ -69,7 +69,13 @@ subdir('cli')
 
 # Here, so that they lie beside each other in the build folder too.
 companions = [
-  executable('numcheck-hdf5', dependencies: hdf5_helper, install: true, install_dir: companion_dir),
+  executable(
+    'numcheck-hdf5',
+    dependencies: hdf5_helper,
+    export_dynamic: true,  # Filter plugins call libhdf5.
+    install: true,
+    install_dir: companion_dir,
+  ),
 ]
 if has_mpi
   companions += executable(

@@ -72,6 +72,24 @@ formats = declare_dependency(
   dependencies: core,
 )
 
+# Debian's shared libhdf5 loads curl and thirty more libraries, which the archive leaves out.
+hdf5_library = [hdf5]
+debians_hdf5 = dependency('hdf5-serial', version: '==' + hdf5.version(), required: get_option('static_hdf5'))
+if debians_hdf5.found()
+  archive = [
+    hdf5.partial_dependency(compile_args: true, includes: true),
+    cxx.find_library('hdf5_serial', static: true, required: false),
+    cxx.find_library('sz', required: false),
+    cxx.find_library('z', required: false),
+    cxx.find_library('dl', required: false),
+    threads,
+  ]
+  trial = '#include <hdf5.h>\nint main() { return H5Dread(H5Fopen("", 0, 0), 0, 0, 0, 0, 0); }'
+  if get_option('static_hdf5').enabled() or cxx.links(trial, dependencies: archive, name: 'static HDF5')
+    hdf5_library = archive
+  endif
+endif
+
 hdf5_helper = declare_dependency(
   sources: files(
     'hdf5/helper/describe.cpp',
@@ -82,5 +100,5 @@ hdf5_helper = declare_dependency(
     'hdf5/helper/open_dataset.cpp',
     'hdf5/helper/walk.cpp',
   ),
-  dependencies: [formats, hdf5, isal, lz4, lzf, zstd],
+  dependencies: [formats, hdf5_library, isal, lz4, lzf, zstd],
 )

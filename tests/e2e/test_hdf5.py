@@ -50,7 +50,8 @@ FILTERS = {
 
 def has_blosc_plugin():
     libraries = subprocess.check_output(["ldd", f"{PROGRAM}-hdf5"], text=True)
-    return "libhdf5_serial" in libraries and glob.glob("/usr/lib/*/hdf5/serial/plugins/*blosc*")
+    is_debians = "libhdf5_serial" in libraries or "libhdf5" not in libraries
+    return is_debians and glob.glob("/usr/lib/*/hdf5/serial/plugins/*blosc*")
 
 
 @pytest.mark.parametrize("name", FILTERS)

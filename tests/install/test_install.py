@@ -1,6 +1,7 @@
 """The ways to get numcheck, each into a fresh place outside the checkout."""
 
 import os
+import re
 import subprocess
 import sys
 import venv
@@ -66,8 +67,9 @@ def test_pip_gives_the_command_and_the_package(work, wheels, source):
     assert "first abnormal: bad" in call(command, "scan", "a.h5", status=1, cwd=work, env={})
     if source == "wheel":
         [helper] = environment.glob("lib/*/site-packages/numcheck/bin/numcheck-hdf5")
-        [library] = [line for line in call("ldd", helper).splitlines() if "libhdf5" in line]
-        assert str(environment) in library
+        # libhdf5 may be linked in instead.
+        libraries = re.findall(r"lib(?:hdf5|isal).*", call("ldd", helper))
+        assert libraries and all(str(environment) in library for library in libraries)
 
 
 def test_the_wheel_has_the_whole_package(wheels):
