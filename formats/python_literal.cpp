@@ -99,6 +99,7 @@ class Parser {
     const std::string_view digits = source_.substr(at_, std::size_t{2} << width);
     std::uint32_t code = 0;
     const char* end = digits.data() + digits.size();
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it is given the end.
     if (std::from_chars(digits.data(), end, code, 16).ptr != end) fail("hexadecimal digits");
     at_ += digits.size();
     return code;

@@ -102,6 +102,7 @@ Verdict order_by_container(std::vector<Pass>& passes, bool forced) {
   for (Pass& pass : passes) {
     const auto phases = phases_of_files(pass);
     std::map<Phase, std::size_t> files;
+    // NOLINTNEXTLINE(bugprone-nondeterministic-pointer-iteration-order): it only counts.
     for (const auto& [file, phase] : phases) ++files[phase];
     if (!forced && (files[Phase::forward] > 1 || files[Phase::backward] > 1)) return {};
     std::ranges::stable_sort(pass, {}, [&](const Found* found) {

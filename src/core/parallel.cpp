@@ -61,7 +61,8 @@ std::string host_name() {
   return name.data();
 }
 
-void parallel_for(std::size_t count, int threads, FunctionRef<void(std::size_t)> work) {
+void parallel_for(std::size_t count, [[maybe_unused]] int threads,
+                  FunctionRef<void(std::size_t)> work) {
   std::atomic<std::size_t> next = 0;
   std::exception_ptr failure;
   std::mutex failure_mutex;

@@ -143,7 +143,10 @@ class Sieve {
       put(halves + 2 * done, done);
     }
     if (done < count)
-      put(PaddedTail<2 * hn::MaxLanes(d)>(halves + 2 * done, 2 * (count - done)).data(), done);
+      put(PaddedTail<2 * hn::MaxLanes(hn::ScalableTag<float>())>(halves + 2 * done,
+                                                                 2 * (count - done))
+              .data(),
+          done);
   }
 
   /// Whole vectors are stored, also at the end.
