@@ -15,7 +15,7 @@ from ._frames import Frame, Item, join
 from ._torch_gradients import Edges, Gradients, Named, backward_pass, edges_of
 from ._torch_scaler import ScalerWatch
 from ._torch_values import can_capture, capture
-from ._torch_weights import Weights, is_leaf, running_statistics
+from ._torch_weights import Weights, is_leaf, running_statistics, weights_of
 
 if TYPE_CHECKING:
     from ._recording import Recording
@@ -156,7 +156,7 @@ class Hooks:
             module.register_forward_hook(_Hook(self._after, layer), always_call=True),
         ]
         if self._gradients is not None:
-            self._gradients.watch_parameters(layer, module)
+            self._gradients.watch_parameters(layer, type(module).__name__, weights_of(module))
 
     def _start_batch(self, _module: nn.Module, _args: Any) -> None:
         if self._batch_has_run and not self._running.model and backward_pass() == -1:
@@ -185,8 +185,8 @@ class Hooks:
         again = backward_pass() != -1
         if not (again or calls or self._running.model):
             self._start_part(layer)
-        if self._gradients is not None and not calls:
-            self._gradients.watch_thawed()
+        if self._gradients is not None:
+            self._gradients.watch_parameters(layer, type(module).__name__, weights_of(module))
         inputs = [*_tensors_in("input", args), *_tensors_in("input", kwargs)]
         call = recording.next_call((layer, "again") if again else layer)
         frame = Frame(recording.batch, layer, type(module).__name__, call)

@@ -51,28 +51,28 @@ class Gradients:
         self._backward_pass = -1
         # Hooks on the graph cannot be taken back, and may outlive the recording.
         self._active = True
-        self._handles: list[Any] = []
-        self._frozen: list[tuple[str, str, str, torch.Tensor]] = []
+        # By name: the parameter, and the handles of its hooks.
+        self._watched: dict[str, tuple[torch.Tensor, list[Any]]] = {}
 
     def remove(self) -> None:
         self._active = False
-        for handle in self._handles:
+        for name in list(self._watched):
+            self._unwatch(name)
+
+    def watch_parameters(self, layer: str, kind: str, parameters: Named) -> None:
+        """Called again before each call: one may have thawed, and FSDP swaps in its own."""
+        for name, parameter in parameters:
+            key = join(layer, name)
+            is_watched = key in self._watched and self._watched[key][0] is parameter
+            if parameter.requires_grad and parameter.is_leaf and not is_watched:
+                self._unwatch(key)
+                self._watched[key] = parameter, self._hook(layer, kind, name, parameter)
+
+    def _unwatch(self, key: str) -> None:
+        for handle in self._watched.pop(key, (None, []))[1]:
             handle.remove()
 
-    def watch_parameters(self, layer: str, module: torch.nn.Module) -> None:
-        for name, parameter in module.named_parameters(recurse=False):
-            if can_capture(name, parameter):
-                self._watch_parameter(layer, type(module).__name__, name, parameter)
-
-    def watch_thawed(self) -> None:
-        frozen, self._frozen = self._frozen, []
-        for each in frozen:
-            self._watch_parameter(*each)
-
-    def _watch_parameter(self, layer: str, kind: str, name: str, parameter: torch.Tensor) -> None:
-        if not parameter.requires_grad:
-            self._frozen.append((layer, kind, name, parameter))
-            return
+    def _hook(self, layer: str, kind: str, name: str, parameter: torch.Tensor) -> list[Any]:
         adds_to_earlier = False
 
         def before(grad: torch.Tensor) -> None:
@@ -88,7 +88,7 @@ class Gradients:
                 frame = Frame(self._recording.batch, layer, kind, 0, [item], only_if_bad=True)
                 self._recording.add(frame)
 
-        self._handles += [
+        return [
             parameter.register_hook(torch.utils.hooks.unserializable_hook(before)),
             parameter.register_post_accumulate_grad_hook(after),
         ]

@@ -125,19 +125,22 @@ def test_a_compiled_model_is_refused(tmp_path):
         numcheck.record(torch.compile(Net(), backend="eager"), tmp_path).__enter__()
 
 
-DDP = """
+JOB = """
 import sys, torch, numcheck
+from torch.distributed.fsdp import fully_shard
+from torch.nn.parallel import DistributedDataParallel
 from tests.frameworks.jobs import leave_together
 torch.distributed.init_process_group("gloo")
-net = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(torch.nn.Linear(2, 2)))
+net = WRAPPER(torch.nn.Sequential(torch.nn.Linear(2, 2)))
 with numcheck.record(net, sys.argv[1], mode="all", gradients=True):
     net(torch.ones(2)).sum().backward()
 leave_together()
 """
 
 
-def test_each_rank_writes_its_own_files(tmp_path):
-    (tmp_path / "job.py").write_text(DDP)
+@pytest.mark.parametrize("wrapper", ["DistributedDataParallel", "fully_shard"])
+def test_each_rank_writes_its_own_files(tmp_path, wrapper):
+    (tmp_path / "job.py").write_text(JOB.replace("WRAPPER", wrapper))
     torchrun(2, tmp_path / "job.py", tmp_path / "dump")
     assert [
         t["rank"] for t in scan(tmp_path / "dump")["tensors"] if t["name"] == "0.weight.grad"
@@ -408,3 +411,11 @@ def test_a_script_that_calls_only_parts_and_thaws_one(tmp_path):
 def test_a_tensor_without_values_is_refused(tmp_path):
     with pytest.raises(TypeError, match="meta"), numcheck.record(None, tmp_path) as recording:
         recording.tensor("x", X.to("meta"))
+
+
+def test_the_gradients_of_a_part_that_is_never_called_appear_once(tmp_path):
+    net = nn.MultiheadAttention(8, 2)
+    with numcheck.record(net, tmp_path, mode="all", gradients=True):
+        net(X, X, X)[0].sum().backward()
+    grads = sorted(t["name"] for t in scan(tmp_path)["tensors"] if t["role"] == "grad")
+    assert grads == sorted(f"{name}.grad" for name, _ in net.named_parameters())
