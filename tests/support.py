@@ -1,5 +1,6 @@
 """Running the program, and checking its figures against NumPy's."""
 
+import contextlib
 import functools
 import json
 import os
@@ -49,6 +50,17 @@ def run(*args, env=None, **options):
     )
     assert result.returncode in (0, 1, 2), result.stderr
     return result
+
+
+@contextlib.contextmanager
+def running(*args, **options):
+    """The program in the background. A test that fails does not wait for it."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([PROGRAM, *map(str, args)], text=True, **pipes, **options) as job:
+        try:
+            yield job
+        finally:
+            job.kill()
 
 
 @functools.cache

@@ -45,11 +45,6 @@ void compare_piece(const CompareJob& job, std::uint64_t piece, gpu::Batcher* bat
 
 }  // namespace
 
-void Compared::merge(const Compared& next) {
-  differences.merge(next.differences);
-  if (other_error.empty()) other_error = next.other_error;
-}
-
 std::vector<Compared> compare(std::span<const CompareJob> jobs, const Compute& compute) {
   std::vector<JobSize> sizes;
   sizes.reserve(jobs.size());

@@ -21,7 +21,8 @@ struct Compared {
   Differences differences;
   std::string ref_error, other_error;
 
-  void merge(const Compared& next);
+  void merge(const Compared& next) { differences.merge(next.differences); }
+  [[nodiscard]] bool failed() const { return !ref_error.empty() || !other_error.empty(); }
 };
 
 void carry(auto& wire, Compared& compared) {

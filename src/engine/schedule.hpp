@@ -24,7 +24,8 @@ struct JobSize {
 };
 
 /// Runs jobs that are made of pieces, on all threads and roughly in order. A job's pieces are
-/// merged strictly in order, so the outcome does not depend on timing.
+/// merged strictly in order, so the outcome does not depend on timing. A job ends at its first
+/// failure: a piece that throws, or whose Partial has a `failed()` that says so.
 template <class Partial>
 class Schedule {
  public:
@@ -39,8 +40,7 @@ class Schedule {
                          RunPiece run_piece, Finish finish) {
     Schedule schedule(jobs, compute, finish);
     const auto run_item = [&](std::uint64_t item, gpu::Batcher* batcher, Partial& into) {
-      const std::size_t job = schedule.job_of(item);
-      run_piece(job, item - schedule.starts_[job], batcher, into);
+      schedule.attempt(item, run_piece, batcher, into);
     };
     const auto is_wanted = [&](std::uint64_t item) {
       return item < schedule.starts_[schedule.wanted_];
@@ -58,10 +58,32 @@ class Schedule {
   }
 
  private:
+  template <class Number>
+  static void lower(std::atomic<Number>& limit, Number to) {
+    Number seen = limit;
+    while (to < seen && !limit.compare_exchange_weak(seen, to)) {
+    }
+  }
+
+  static bool tells_of_failure(const Partial& partial) {
+    if constexpr (requires { partial.failed(); }) return partial.failed();
+    return false;
+  }
+
+  static bool is_failure(const Outcome<Partial>& outcome) {
+    const Partial* partial = std::get_if<Partial>(&outcome);
+    return partial == nullptr || tells_of_failure(*partial);
+  }
+
   Schedule(const std::vector<JobSize>& jobs, const Compute& compute, Finish finish)
-      : jobs_(jobs), compute_(compute), finish_(finish), wanted_(jobs.size()) {
+      : jobs_(jobs),
+        compute_(compute),
+        finish_(finish),
+        worthwhile_(jobs.size()),
+        wanted_(jobs.size()) {
     starts_.reserve(jobs.size() + 1);
     for (const JobSize& job : jobs) {
+      worthwhile_[starts_.size() - 1] = job.pieces;
       starts_.push_back(starts_.back() + job.pieces);
       bytes_ += job.bytes;
     }
@@ -69,6 +91,21 @@ class Schedule {
 
   [[nodiscard]] std::size_t job_of(std::uint64_t item) const {
     return std::ranges::upper_bound(starts_, item) - starts_.begin() - 1;
+  }
+
+  /// Passes over the pieces after a failure, since each would cost as much to fail in its turn.
+  /// Those before it still run, and may fail earlier.
+  void attempt(std::uint64_t item, RunPiece run_piece, gpu::Batcher* batcher, Partial& into) {
+    const std::size_t job = job_of(item);
+    const std::uint64_t piece = item - starts_[job];
+    if (piece >= worthwhile_[job]) return;
+    try {
+      run_piece(job, piece, batcher, into);
+    } catch (...) {
+      lower(worthwhile_[job], piece);
+      throw;
+    }
+    if (tells_of_failure(into)) lower(worthwhile_[job], piece);
   }
 
   /// Opening a file takes about as long as reading this much.
@@ -123,11 +160,7 @@ class Schedule {
     if (compute_.progress) compute_.progress(bytes_done_ += size.bytes / size.pieces, bytes_);
     if (size.pieces > 1) outcome = add(job, item - starts_[job], size.pieces, std::move(*outcome));
     if (!outcome) return;
-    if (const auto last = finish_(job, std::move(*outcome))) {
-      std::size_t seen = wanted_;
-      while (*last + 1 < seen && !wanted_.compare_exchange_weak(seen, *last + 1)) {
-      }
-    }
+    if (const auto last = finish_(job, std::move(*outcome))) lower(wanted_, *last + 1);
   }
 
   struct Assembly {
@@ -144,10 +177,9 @@ class Schedule {
     assembly.early.emplace(piece, std::move(outcome));
     for (; assembly.early.contains(assembly.next); ++assembly.next) {
       Outcome<Partial> part = std::move(assembly.early.extract(assembly.next).mapped());
-      Partial* merged = std::get_if<Partial>(&assembly.merged);
-      if (merged == nullptr) continue;
-      if (assembly.next > 0 && std::holds_alternative<Partial>(part)) {
-        merged->merge(std::get<Partial>(part));
+      if (is_failure(assembly.merged)) continue;
+      if (assembly.next > 0 && !is_failure(part)) {
+        std::get<Partial>(assembly.merged).merge(std::get<Partial>(part));
       } else {
         assembly.merged = std::move(part);
       }
@@ -161,6 +193,8 @@ class Schedule {
   Finish finish_;
   /// The number of each job's first piece among all pieces, and then their count.
   std::vector<std::uint64_t> starts_ = {0};
+  /// How many of each job's pieces come before its earliest known failure.
+  std::vector<std::atomic<std::uint64_t>> worthwhile_;
   std::uint64_t bytes_ = 0;
   std::atomic<std::uint64_t> bytes_done_ = 0;
   std::atomic<std::size_t> wanted_;

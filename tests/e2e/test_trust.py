@@ -1,5 +1,6 @@
 """Files from crashed jobs and from strangers."""
 
+import json
 import os
 import struct
 import subprocess
@@ -10,7 +11,7 @@ import h5py
 import numpy as np
 import pytest
 
-from tests.support import FINE, NAN, PROGRAM, ROOT, diff, messages, names, run, save, scan
+from tests.support import FINE, NAN, PROGRAM, ROOT, diff, messages, names, run, running, save, scan
 
 SAMPLES = [
     *sorted((ROOT / "samples").glob("*/*.npz")),
@@ -36,14 +37,18 @@ def test_every_sample_cut_at_many_lengths(tmp_path, sample):
     assert failed | skipped == set(os.listdir(tmp_path))
 
 
-def test_a_file_that_shrinks_while_it_is_mapped(tmp_path):
-    path = tmp_path / "huge.npy"
-    np.lib.format.open_memmap(path, "w+", np.float32, (1 << 36,))
-    with subprocess.Popen([PROGRAM, "scan", path], stderr=subprocess.PIPE, text=True) as job:
-        while "huge.npy" not in Path(f"/proc/{job.pid}/maps").read_text():
+@pytest.mark.parametrize("command", ["scan cut.npy", "diff cut.npy a.npy", "diff a.npy cut.npy"])
+def test_a_file_that_shrinks_while_it_is_mapped(tmp_path, command):
+    # Sparse, and so large that the cut always comes before the end is reached.
+    for name in ("cut.npy", "a.npy"):
+        np.lib.format.open_memmap(tmp_path / name, "w+", np.float32, (1 << 36,))
+    with running(*command.split(), "--json", cwd=tmp_path) as job:
+        while "cut.npy" not in Path(f"/proc/{job.pid}/maps").read_text():
             assert job.poll() is None
-        os.truncate(path, 128)
-        assert (job.wait(120), "shrank" in job.stderr.read()) == (2, True)
+        os.truncate(tmp_path / "cut.npy", 128)
+        found = json.loads(job.communicate(timeout=120)[0])
+    assert (job.returncode, [error["file"] for error in found["errors"]]) == (2, ["cut.npy"])
+    assert "shrank" in messages(found)
 
 
 def test_corrupt_hdf5_takes_down_only_its_own_file(tmp_path):
@@ -63,12 +68,7 @@ def test_corrupt_hdf5_takes_down_only_its_own_file(tmp_path):
 def test_libhdf5_going_down_is_that_files_error(tmp_path, signal):
     with h5py.File(save(tmp_path, {"a": NAN}) / "slow.h5", "w") as file:
         file.create_dataset("x", (1 << 31,), "f4", chunks=(1 << 8,), fillvalue=1)
-    with subprocess.Popen(
-        [PROGRAM, "scan", tmp_path, "--threads", "1"],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-    ) as job:
+    with running("scan", tmp_path, "--threads", 1) as job:
         while job.poll() is None:
             subprocess.run(["pkill", f"-{signal}", "-x", "-P", str(job.pid), "numcheck-hdf5"])
         assert (job.returncode, "slow.h5" in job.stderr.read()) == (2, True)
