@@ -1,34 +1,47 @@
+import contextlib
 import io
 import json
+import re
 import signal
-import subprocess
+import threading
 import time
+from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 
-from tests.support import FINE, NAN, PROGRAM, messages, names, save, scan
+from tests.support import FINE, NAN, messages, names, running, save, scan
+
+
+def catches_sigterm(job):
+    caught = re.search(r"SigCgt:\s*(\w+)", Path(f"/proc/{job.pid}/status").read_text())[1]
+    return int(caught, 16) >> (signal.SIGTERM - 1) & 1
 
 
 @pytest.fixture
 def follow():
-    jobs = []
+    with contextlib.ExitStack() as cleanup:
 
-    def start(*arguments):
-        command = [PROGRAM, "scan", "--follow", "--json", *map(str, arguments)]
-        jobs.append(
-            subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
-        )
-        return jobs[-1]
+        def start(*arguments):
+            job = cleanup.enter_context(running("scan", "--follow", "--json", *arguments))
+            # A message that never comes must fail the test, not hang it.
+            watchdog = threading.Timer(120, job.kill)
+            watchdog.start()
+            cleanup.callback(watchdog.cancel)
+            while job.poll() is None and not catches_sigterm(job):
+                time.sleep(0.01)
+            return job
 
-    yield start
-    for job in jobs:
-        job.kill()
+        yield start
+
+
+def tells_of_a_finding(job):
+    return any("first abnormal" in line for line in job.stderr)
 
 
 def finish(job):
-    output = job.communicate(timeout=120)[0]
+    output = job.communicate()[0]
     return job.returncode, json.loads(output)
 
 
@@ -65,7 +78,7 @@ def test_files_that_change_are_read_again(tmp_path, follow):
         time.sleep(1.6)
         dataset.resize(4, 0)
         dataset[2:] = NAN
-    assert "first abnormal" in "".join(job.stderr.readline() for _ in range(3))
+    assert tells_of_a_finding(job)
     np.save(tmp_path / "x.npy", NAN)
     job.terminate()
     assert finish(job)[1]["summary"]["abnormal"] == 2
@@ -85,10 +98,10 @@ def test_it_ends_after_the_last_batch_that_is_wanted(tmp_path):
 def test_a_write_through_a_mapping_is_seen_and_then_not_forgotten(tmp_path, follow):
     array = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", "f4", (64,))
     array[:] = 1
-    job = follow(tmp_path, "--idle-timeout", 30)
+    job = follow(tmp_path)
     time.sleep(1.6)
     array[5] = np.nan
-    assert "first abnormal" in job.stderr.readline()
+    assert tells_of_a_finding(job)
     array[5] = 1
     job.terminate()
     status, report = finish(job)
@@ -109,7 +122,8 @@ def test_a_replica_that_is_half_written_is_no_finding(tmp_path, follow):
     (tmp_path / "w_rank0.f32").write_bytes(content)
     with open(tmp_path / "w_rank1.f32", "wb", buffering=0) as file:
         file.write(content[:200])
-        job = follow(tmp_path, "--replicas", "w", "--fail-fast", "--idle-timeout", 2)
+        job = follow(tmp_path, "--replicas", "w", "--fail-fast")
         time.sleep(0.7)
         file.write(content[200:])
+    job.terminate()
     assert finish(job)[0] == 0
