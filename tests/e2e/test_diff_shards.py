@@ -93,6 +93,21 @@ def test_a_lost_replica_is_no_match(tmp_path):
     diff(ref, new, "--ignore-missing")
 
 
+@pytest.mark.parametrize(
+    ("way", "rule"), [("columns", -1), ("terms", "sum"), ("copies", "replica")]
+)
+@pytest.mark.parametrize(("lacking", "holders"), [([3], "ranks 0-2"), ([0, 2, 3], "rank 1")])
+def test_a_rule_for_what_some_ranks_lack_is_noted(tmp_path, way, rule, lacking, holders):
+    ref, new = write(tmp_path, {"x": WAYS[way][0], "y": [WHOLE] * 4})
+    (tmp_path / "map.toml").write_text(f"[[map]]\nnew = 'x'\nshard = {rule!r}\n")
+    flags = ["--map-file", tmp_path / "map.toml"]
+    assert "only some ranks" not in str(diff(ref, new, *flags)["notes"])
+    for rank in lacking:
+        np.savez(new / f"x_rank{rank}.npz", y=WHOLE)
+    found = diff(ref, new, *flags, status=0 if way == "copies" else 1)
+    assert f"x on {holders} of 4" in str(found["notes"])
+
+
 def test_a_sum_with_one_large_term(tmp_path):
     small = [term / 50 for term in TERMS]
     diff(*write(tmp_path, {"x": [WHOLE - sum(small), *small]}))

@@ -27,6 +27,10 @@ double misfit(const Differences& found) {
                        : static_cast<double>(std::sqrt(found.dd / std::max(found.aa, found.bb)));
 }
 
+bool has_shard_rule(const Match& match) {
+  return match.rule != nullptr && match.rule->sharding.kind != Kind::unknown;
+}
+
 /// The auto rule's four measures, each weighted by about how much of it rounding is allowed.
 auto badness(const Differences& found) {
   const Measures error = measures_of(found);
@@ -43,13 +47,12 @@ class Shards::Assembler {
 
   void add(const Match& match) {
     Set& set = owner_.sets_[match.*owner_.side_];
-    const bool has_rule = match.rule != nullptr && match.rule->sharding.kind != Kind::unknown;
     const Tensor& facing = owner_.facing(match);
     if (set.shards.size() < 2 || facing.error ||
         std::ranges::any_of(set.shards, [](const Tensor& t) { return t.error != nullptr; }))
       return;
     Task& task = tasks_.try_emplace(match.*owner_.side_, Task{match, &set}).first->second;
-    if (has_rule) task.match = match;
+    if (has_shard_rule(match)) task.match = match;
     task.has_values = facing.source != nullptr;
   }
 
@@ -112,7 +115,7 @@ class Shards::Assembler {
     if (!std::ranges::all_of(shards, [](const Tensor& shard) { return shard.source != nullptr; }))
       return;
     std::vector<Sharding> ways;
-    if (task.match.rule != nullptr && task.match.rule->sharding.kind != Kind::unknown) {
+    if (has_shard_rule(task.match)) {
       task.basis = Basis::map;
       ways = {task.match.rule->sharding};
     } else if (shards[0].sharding.kind != Kind::unknown) {
@@ -204,7 +207,7 @@ Shards::Shards(DiffReport& report, const DiffOptions& options)
   }
 }
 
-void Shards::note_what_is_absent(std::vector<std::string>& faults) const {
+void Shards::note_what_is_absent(const Pairing& pairing, std::vector<std::string>& faults) const {
   if (many_->filtered || options_.ignore_missing) return;
   std::set<std::int64_t> present;
   for (const Set& set : sets_) {
@@ -223,6 +226,18 @@ void Shards::note_what_is_absent(std::vector<std::string>& faults) const {
     faults.push_back(fmt::format("some ranks lack {}, such as {}",
                                  counted(std::ranges::count_if(sets_, is_short), "sharded tensor"),
                                  set->shards[0].name));
+  }
+  // No fault, since each stage of a pipeline holds only its own layers.
+  for (const Match& match : pairing.matches) {
+    const std::vector<Tensor>& shards = sets_[match.*side_].shards;
+    if (!has_shard_rule(match) || shards.size() >= present.size()) continue;
+    Ranks holders;
+    for (const Tensor& shard : shards) holders.push_back(shard.rank.value_or(0));
+    report_.notes.push_back(fmt::format(
+        "a shard rule was applied to what only some ranks have, such as {} on {} of {}; if the "
+        "others should have it too, their dumps are incomplete",
+        shards[0].name, name_ranks(holders), present.size()));
+    break;
   }
 }
 
@@ -244,7 +259,7 @@ void Shards::assemble(Pairing& pairing, const Compute& compute) {
     faults.push_back(fmt::format("no tensor of NEW matches '{}' ({})", rule->regex, rule->origin));
   }
   if (many_ != nullptr) {
-    note_what_is_absent(faults);
+    note_what_is_absent(pairing, faults);
     Assembler assembler(*this, compute);
     for (const Match& match : pairing.matches) assembler.add(match);
     assembler.run();

@@ -29,7 +29,7 @@ class Shards {
   };
   class Assembler;
 
-  void note_what_is_absent(std::vector<std::string>& faults) const;
+  void note_what_is_absent(const Pairing& pairing, std::vector<std::string>& faults) const;
   /// The tensor of the run that has one rank.
   [[nodiscard]] const Tensor& facing(const Match& match) const;
   /// The comparison that `match` would be with `standing_in` on the side of the many.
