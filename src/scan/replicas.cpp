@@ -101,7 +101,7 @@ class ReplicaChecker {
 
   void sort_once(std::vector<Copies>& all) {
     struct Trial {
-      std::size_t copies, tensor;
+      std::size_t copies, model, tensor;
     };
     std::vector<Places> sets(all.size());
     std::vector<CompareJob> jobs;
@@ -114,7 +114,7 @@ class ReplicaChecker {
           sets[k].push_back(i);
         } else if (std::optional<CompareJob> job = job_for(model, i)) {
           jobs.push_back(std::move(*job));
-          trials.push_back({k, i});
+          trials.push_back({k, model, i});
         } else if (are_alike_in_form(model, i)) {
           by_figures_ = true;
           if (look_alike(report_.checked[model].figures, report_.checked[i].figures))
@@ -124,10 +124,12 @@ class ReplicaChecker {
     }
     const std::vector<Compared> results = compare(jobs, compute_);
     for (std::size_t i = 0; i < trials.size(); ++i) {
-      const Tensor& tensor = tensors_[trials[i].tensor];
-      const std::string failure = results[i].ref_error + results[i].other_error;
-      if (!failure.empty())
-        report_.run.errors.push_back({tensor.file->path, tensor.name, failure, tensor.batch});
+      if (results[i].failed()) {
+        const bool of_model = !results[i].ref_error.empty();
+        const Tensor& tensor = tensors_[of_model ? trials[i].model : trials[i].tensor];
+        report_.run.errors.push_back({tensor.file->path, tensor.name,
+                                      results[i].ref_error + results[i].other_error, tensor.batch});
+      }
       if (results[i].differences.identical()) sets[trials[i].copies].push_back(trials[i].tensor);
     }
     for (std::size_t k = 0; k < all.size(); ++k) {

@@ -37,18 +37,35 @@ def test_every_sample_cut_at_many_lengths(tmp_path, sample):
     assert failed | skipped == set(os.listdir(tmp_path))
 
 
+def make_huge(path):
+    """Sparse, and so large that a test always acts before its end is reached."""
+    np.lib.format.open_memmap(path, "w+", np.float32, (1 << 36,))
+
+
+def cut_once_mapped(job, mapped, *others):
+    while mapped.name not in Path(f"/proc/{job.pid}/maps").read_text():
+        assert job.poll() is None
+    for path in (*others, mapped):
+        os.truncate(path, 128)
+    found = json.loads(job.communicate(timeout=120)[0])
+    assert (job.returncode, "shrank" in messages(found)) == (2, True)
+    return sorted(Path(error["file"]).name for error in found["errors"])
+
+
 @pytest.mark.parametrize("command", ["scan cut.npy", "diff cut.npy a.npy", "diff a.npy cut.npy"])
 def test_a_file_that_shrinks_while_it_is_mapped(tmp_path, command):
-    # Sparse, and so large that the cut always comes before the end is reached.
-    for name in ("cut.npy", "a.npy"):
-        np.lib.format.open_memmap(tmp_path / name, "w+", np.float32, (1 << 36,))
+    make_huge(tmp_path / "cut.npy")
+    make_huge(tmp_path / "a.npy")
     with running(*command.split(), "--json", cwd=tmp_path) as job:
-        while "cut.npy" not in Path(f"/proc/{job.pid}/maps").read_text():
-            assert job.poll() is None
-        os.truncate(tmp_path / "cut.npy", 128)
-        found = json.loads(job.communicate(timeout=120)[0])
-    assert (job.returncode, [error["file"] for error in found["errors"]]) == (2, ["cut.npy"])
-    assert "shrank" in messages(found)
+        assert cut_once_mapped(job, tmp_path / "cut.npy") == ["cut.npy"]
+
+
+@pytest.mark.parametrize("cut", ["w_rank0.npy", "w_rank1.npy"])
+def test_a_replica_that_shrinks_after_its_scan_is_the_one_named(tmp_path, cut):
+    save(tmp_path, {"step0/w_rank0": FINE, "step0/w_rank1": FINE, "step1/x_rank0": FINE})
+    make_huge(later := tmp_path / "step1/x_rank0.npy")
+    with running("scan", tmp_path, "--replicas", "w", "--threads", 1, "--json") as job:
+        assert cut_once_mapped(job, later, tmp_path / "step0" / cut) == [cut, later.name]
 
 
 def test_corrupt_hdf5_takes_down_only_its_own_file(tmp_path):
