@@ -223,8 +223,9 @@ class Differ {
           pair.allowed ? pair.allowed->l2 : 8 * roundoff(std::max(judging_.compute, stored));
       const double noise = std::max(3 * roundoff(std::max(judging_.compute, stored)),
                                     2 * error_before(divergence.pair));
-      if (pair.reason == Reason::tolerance && !pair.by_figures && !is_complex(job.ref.dtype))
-        pair.worst = find_worst_violation(job).value_or(*pair.worst);
+      if (pair.reason == Reason::tolerance && !pair.by_figures && !is_complex(job.ref.dtype)) {
+        if (const auto worst = find_worst_violation(job)) pair.worst = worst;
+      }
       diagnose({job, evidence, pair, std::min(rounding, 0.3), noise, judging_.compute}, divergence);
       if (options_.map_size && !pair.by_figures && pair.reason != Reason::shape)
         divergence.portrait = portray_difference(job, *options_.map_size);
