@@ -127,7 +127,8 @@ void list(const Probe& probe, Listing& listing) {
           i + 1 < header.records.size() ? place(header.records[i + 1].offset) : probe.all.size;
       const ByteRange range{probe.all.bytes, place(record.offset), end - place(record.offset)};
       entry.shape = record.shape;
-      if ((entry.dtype = plain_type(record.type))) {
+      entry.dtype = plain_type(record.type);
+      if (entry.dtype) {
         entry.source =
             dense_source(range, entry.shape, element_of(*entry.dtype, header.big_endian));
         return;

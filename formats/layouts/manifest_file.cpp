@@ -80,8 +80,9 @@ ManifestLine read_line(const Json& object) {
                     .batch = read_natural(object, "batch"),
                     .rank = read_natural(object, "rank"),
                     .call = read_natural(object, "call", UINT32_MAX - 1)};
-  if (const auto text = read_text(object, "dtype"); text && !(line.dtype = parse_dtype(*text))) {
-    throw Error("'{}' is not a dtype; use one of {}", *text, dtype_names());
+  if (const auto text = read_text(object, "dtype")) {
+    line.dtype = parse_dtype(*text);
+    if (!line.dtype) throw Error("'{}' is not a dtype; use one of {}", *text, dtype_names());
   }
   if (const auto text = read_text(object, "role")) {
     line.ending = *text;

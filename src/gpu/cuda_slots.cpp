@@ -46,6 +46,8 @@ double seconds_between(const Event& earlier, const Event& later) {
   return milliseconds / 1e3;
 }
 
+std::byte* bytes_at(void* memory) { return static_cast<std::byte*>(memory); }
+
 class CudaSlot final : public Slot {
  public:
   CudaSlot(int device, std::size_t bytes)
@@ -54,10 +56,10 @@ class CudaSlot final : public Slot {
         on_device_(cudaMalloc, bytes),
         stream_(cudaStreamCreateWithFlags, unsigned{cudaStreamNonBlocking}) {}
 
-  std::byte* host() override { return static_cast<std::byte*>(static_cast<void*>(pinned_)); }
+  std::byte* host() override { return bytes_at(pinned_); }
 
   void start(const Launch& launch) override {
-    auto* batch = static_cast<std::byte*>(static_cast<void*>(on_device_));
+    std::byte* batch = bytes_at(on_device_);
     // The choice of device is each thread's own.
     check(cudaSetDevice(device_));
     check(cudaEventRecord(begun_, stream_));
