@@ -36,10 +36,6 @@ def follow():
         yield start
 
 
-def tells_of_a_finding(job):
-    return any("first abnormal" in line for line in job.stderr)
-
-
 def finish(job):
     output = job.communicate()[0]
     return job.returncode, json.loads(output)
@@ -78,7 +74,7 @@ def test_files_that_change_are_read_again(tmp_path, follow):
         time.sleep(1.6)
         dataset.resize(4, 0)
         dataset[2:] = NAN
-    assert tells_of_a_finding(job)
+    assert any("first abnormal" in job.stderr.readline() for _ in range(3))
     np.save(tmp_path / "x.npy", NAN)
     job.terminate()
     assert finish(job)[1]["summary"]["abnormal"] == 2
@@ -101,7 +97,7 @@ def test_a_write_through_a_mapping_is_seen_and_then_not_forgotten(tmp_path, foll
     job = follow(tmp_path)
     time.sleep(1.6)
     array[5] = np.nan
-    assert tells_of_a_finding(job)
+    assert "first abnormal" in job.stderr.readline()
     array[5] = 1
     job.terminate()
     status, report = finish(job)

@@ -47,8 +47,9 @@ def cut_once_mapped(job, mapped, *others):
         assert job.poll() is None
     for path in (*others, mapped):
         os.truncate(path, 128)
-    found = json.loads(job.communicate(timeout=120)[0])
-    assert (job.returncode, "shrank" in messages(found)) == (2, True)
+    output, complaint = job.communicate(timeout=120)
+    found = json.loads(output)
+    assert (job.returncode, "shrank" in complaint, "shrank" in messages(found)) == (2, True, True)
     return sorted(Path(error["file"]).name for error in found["errors"])
 
 
