@@ -37,17 +37,19 @@ NAN = np.array([[1, -2], [np.nan, 4]], np.float32)
 INF = np.array([[1, np.inf], [3, 4]], np.float32)
 
 
-def run(*args, env=None, **options):
+def _launch_options(*args, env=None, **options):
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(("NUMCHECK_", "HDF5_"))}
-    options.setdefault("stdout", subprocess.PIPE)
-    options.setdefault("stderr", subprocess.PIPE)
-    result = subprocess.run(
-        [PROGRAM, *map(str, args)],
-        env=inherited | (env or {}),
-        encoding="utf-8",
-        timeout=300,
-        **options,
-    )
+    return {
+        "args": [PROGRAM, *map(str, args)],
+        "env": inherited | (env or {}),
+        "encoding": "utf-8",
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.PIPE,
+    } | options
+
+
+def run(*args, **options):
+    result = subprocess.run(**_launch_options(*args, **options), timeout=300)
     assert result.returncode in (0, 1, 2), result.stderr
     return result
 
@@ -55,8 +57,7 @@ def run(*args, env=None, **options):
 @contextlib.contextmanager
 def running(*args, **options):
     """The program in the background. A test that fails does not wait for it."""
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen([PROGRAM, *map(str, args)], text=True, **pipes, **options) as job:
+    with subprocess.Popen(**_launch_options(*args, **options)) as job:
         try:
             yield job
         finally:
@@ -110,6 +111,11 @@ def by_name(parsed):
 
 def messages(parsed):
     return " | ".join(error["message"] for error in parsed["errors"])
+
+
+def make_huge(path):
+    """Sparse, and so large that a test always acts before its end is reached."""
+    np.lib.format.open_memmap(path, "w+", np.float32, (1 << 36,))
 
 
 def save(folder, arrays, gap_ms=10):

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.support import FINE, NAN, PROGRAM, ROOT, random_array, run, save
+from tests.support import FINE, NAN, PROGRAM, ROOT, make_huge, random_array, run, save
 
 pytestmark = pytest.mark.skipif(
     not (shutil.which("mpirun") and os.path.exists(f"{PROGRAM}-mpi")), reason="needs MPI"
@@ -101,7 +101,7 @@ def test_a_process_that_fails_gives_one_report(tmp_path):
 
 
 def test_a_process_that_is_killed(tmp_path):
-    np.lib.format.open_memmap(tmp_path / "huge.npy", "w+", np.float32, (1 << 36,))
+    make_huge(tmp_path / "huge.npy")
 
     def children(pid):
         tasks = Path(f"/proc/{pid}/task").glob("*/children")

@@ -11,7 +11,20 @@ import h5py
 import numpy as np
 import pytest
 
-from tests.support import FINE, NAN, PROGRAM, ROOT, diff, messages, names, run, running, save, scan
+from tests.support import (
+    FINE,
+    NAN,
+    PROGRAM,
+    ROOT,
+    diff,
+    make_huge,
+    messages,
+    names,
+    run,
+    running,
+    save,
+    scan,
+)
 
 SAMPLES = [
     *sorted((ROOT / "samples").glob("*/*.npz")),
@@ -35,11 +48,6 @@ def test_every_sample_cut_at_many_lengths(tmp_path, sample):
     # Until a .json shows whose it is, it is someone's notes.
     skipped = {Path(entry["file"]).name for entry in found["skipped"] if sample.suffix == ".json"}
     assert failed | skipped == set(os.listdir(tmp_path))
-
-
-def make_huge(path):
-    """Sparse, and so large that a test always acts before its end is reached."""
-    np.lib.format.open_memmap(path, "w+", np.float32, (1 << 36,))
 
 
 def cut_once_mapped(job, mapped, *others):
