@@ -81,7 +81,7 @@ if has_mpi
   companions += executable(
     'numcheck-mpi',
     'cli/main.cpp',
-    'cli/with_mpi.cpp',
+    'cli/mpi/with_mpi.cpp',
     cpp_args: ['-DOMPI_SKIP_MPICXX', '-DMPICH_SKIP_MPICXX'],
     dependencies: [cli, mpi],
     install: true,
@@ -91,7 +91,7 @@ endif
 numcheck = executable(
   'numcheck',
   'cli/main.cpp',
-  'cli/hand_over.cpp',
+  'cli/mpi/hand_over.cpp',
   dependencies: cli,
   link_depends: companions,
   install: true,
@@ -107,7 +107,7 @@ endif
 install_subdir('schemas', install_dir: get_option('datadir') / 'numcheck')
 
 if meson.can_run_host_binaries()
-  subdir('cli/completions')
+  subdir('completions')
 endif
 subdir('python')
 subdir('tests')

@@ -1,9 +1,9 @@
 #include <csignal>
 
-#include "cli/command.hpp"
-#include "cli/mpi.hpp"
-#include "cli/output.hpp"
-#include "numcheck/parallel.hpp"
+#include "cli/commands/commands.hpp"
+#include "cli/mpi/mpi.hpp"
+#include "cli/render/output.hpp"
+#include "src/base/parallel.hpp"
 
 int main(int argc, char** argv) {
   using namespace numcheck::cli;
@@ -11,16 +11,17 @@ int main(int argc, char** argv) {
     // A closed pipe or a file size limit then shows as a failed write, and the status stays ours.
     std::signal(SIGPIPE, SIG_IGN);
     std::signal(SIGXFSZ, SIG_IGN);
-    std::vector<std::unique_ptr<Command>> commands;
+    Commands commands;
     commands.push_back(make_scan_command());
     commands.push_back(make_diff_command());
     commands.push_back(make_ls_command());
     commands.push_back(make_show_command());
     commands.push_back(make_flight_command());
     commands.push_back(make_completions_command(commands));
-    return static_cast<int>(run_where_asked(argv, [&] { return dispatch(commands, argc, argv); }));
+    return static_cast<int>(
+        run_here_or_under_mpi(argv, [&] { return dispatch(commands, argc, argv); }));
   } catch (const std::exception& failure) {
-    complain(numcheck::explain(failure));
+    print_error(numcheck::explain(failure));
     return static_cast<int>(Status::trouble);
   }
 }

@@ -24,8 +24,8 @@ if cxx.get_id() == 'clang' and get_option('b_sanitize') != 'none'
   executable(
     'fuzz',
     'fuzz/fuzz.cpp',
-    '../cli/hand_over.cpp',
-    '../formats/hdf5/helper/filters.cpp',
+    '../cli/mpi/hand_over.cpp',
+    '../formats/containers/hdf5/helper/filters.cpp',
     dependencies: [cli, hdf5, isal, lz4, lzf, zstd],
     link_args: '-fsanitize=fuzzer',
     build_by_default: false,

@@ -1,11 +1,12 @@
 #include <algorithm>
+#include <map>
 #include <set>
 #include <unordered_map>
 
-#include "formats/file_kinds.hpp"
+#include "formats/catalog/walk.hpp"
+#include "formats/containers/file_kinds.hpp"
 #include "formats/flight/rank_dump.hpp"
-#include "formats/walk.hpp"
-#include "numcheck/text.hpp"
+#include "src/base/text.hpp"
 
 namespace numcheck::flight {
 namespace {

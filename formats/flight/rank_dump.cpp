@@ -6,9 +6,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "formats/io/file.hpp"
-#include "formats/pickle/pickle.hpp"
-#include "numcheck/text.hpp"
+#include "formats/containers/pickle/pickle.hpp"
+#include "formats/store/file.hpp"
+#include "src/base/text.hpp"
 
 namespace numcheck::flight {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <set>
 
-#include "formats/file_kinds.hpp"
+#include "formats/containers/file_kinds.hpp"
 #include "formats/layouts/conventions.hpp"
-#include "numcheck/text.hpp"
+#include "src/base/text.hpp"
 
 namespace numcheck {
 namespace {
@@ -49,7 +49,8 @@ void read_trainer(Dump& dump) {
           {.file = file.path->path, .reason = "the state of the random generators"});
     }
   }
-  std::erase_if(dump.found, [&](const Found& found) { return random_states.contains(found.file); });
+  std::erase_if(dump.found,
+                [&](const DumpTensor& found) { return random_states.contains(found.file); });
 }
 
 }  // namespace

@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "formats/dump.hpp"
+#include "formats/dump/dump.hpp"
 #include "numcheck/open_run.hpp"
 
 namespace numcheck {

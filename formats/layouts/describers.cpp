@@ -1,9 +1,10 @@
 #include "formats/layouts/describers.hpp"
 
+#include <algorithm>
 #include <charconv>
 
-#include "formats/dump.hpp"
-#include "formats/file_kinds.hpp"
+#include "formats/containers/file_kinds.hpp"
+#include "formats/dump/dump.hpp"
 
 namespace numcheck {
 
@@ -28,19 +29,19 @@ std::optional<Number> parse_real(std::string_view text) {
   return error == std::errc{} && end == text.end() ? std::optional<Number>(number) : std::nullopt;
 }
 
-Figures from_extremes(Number min, Number max) {
-  Figures figures;
+Statistics from_extremes(Number min, Number max) {
+  Statistics statistics;
   const auto note = [&](Flaw flaw, bool present, Count& count) {
-    present ? figures.uncounted.add(flaw) : void(count = 0);
+    present ? statistics.uncounted.add(flaw) : void(count = 0);
   };
-  note(Flaw::nan, std::isnan(min) || std::isnan(max), figures.nan);
-  if (!figures.nan) return figures;
-  note(Flaw::pos_inf, max == INFINITY, figures.pos_inf);
-  note(Flaw::neg_inf, min == -INFINITY, figures.neg_inf);
-  if (std::isfinite(min)) figures.min = min;
-  if (std::isfinite(max)) figures.max = max;
-  if (figures.non_finite() == 0) figures.abs_max = std::max(std::abs(min), std::abs(max));
-  return figures;
+  note(Flaw::nan, std::isnan(min) || std::isnan(max), statistics.nan);
+  if (!statistics.nan) return statistics;
+  note(Flaw::pos_inf, max == INFINITY, statistics.pos_inf);
+  note(Flaw::neg_inf, min == -INFINITY, statistics.neg_inf);
+  if (std::isfinite(min)) statistics.min = min;
+  if (std::isfinite(max)) statistics.max = max;
+  if (statistics.non_finite() == 0) statistics.abs_max = std::max(std::abs(min), std::abs(max));
+  return statistics;
 }
 
 void name_line(ManifestLine& line, std::string layer, Role role, std::string_view ending) {

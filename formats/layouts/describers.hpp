@@ -1,6 +1,7 @@
 #pragma once
 
-// Other tools' files that do a manifest's job: they list tensors in order, or give their figures.
+// Other tools' files that do a manifest's job: they list tensors in order, or give their
+// statistics.
 
 #include <string>
 
@@ -26,8 +27,8 @@ bool may_be_log(std::string_view path);
 /// All of `text` as a number, which may be nan or inf.
 std::optional<Number> parse_real(std::string_view text);
 
-/// Figures from extremes that were taken over all values, so that NaN or Inf shows in them.
-Figures from_extremes(Number min, Number max);
+/// Statistics from extremes that were taken over all values, so that NaN or Inf shows in them.
+Statistics from_extremes(Number min, Number max);
 
 /// Sets a line's layer, role and name. `ending` is as in "input[0]".
 void name_line(ManifestLine& line, std::string layer, Role role, std::string_view ending);

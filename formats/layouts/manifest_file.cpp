@@ -7,10 +7,10 @@
 
 #include <nlohmann/json.hpp>
 
-#include "formats/dump.hpp"
-#include "formats/figures_json.hpp"
-#include "formats/io/lines.hpp"
-#include "numcheck/text.hpp"
+#include "formats/dump/dump.hpp"
+#include "formats/dump/statistics_json.hpp"
+#include "formats/store/lines.hpp"
+#include "src/base/text.hpp"
 
 namespace numcheck {
 namespace {
@@ -105,17 +105,17 @@ ManifestLine read_line(const Json& object) {
   if (stats == nullptr || !stats->is_object())
     throw Error(R"(it needs "file", or an object "stats")");
   if (!line.name && !line.layer) throw Error(R"("stats" needs a "name" or a "layer")");
-  Figures figures = read_figures(*stats);
-  if (!figures.uncounted.any() && !figures.nan && !figures.pos_inf && !figures.neg_inf &&
-      !is_known(figures.max) && !is_known(figures.abs_max) && !is_known(figures.mean) &&
-      !is_known(figures.l2)) {
+  Statistics statistics = read_statistics(*stats);
+  if (!statistics.uncounted.any() && !statistics.nan && !statistics.pos_inf &&
+      !statistics.neg_inf && !is_known(statistics.max) && !is_known(statistics.abs_max) &&
+      !is_known(statistics.mean) && !is_known(statistics.l2)) {
     throw Error(
         R"("stats" shows nothing that could be checked; give "nan", "pos_inf" and "neg_inf")");
   }
-  if (!figures.count && line.shape) {
-    figures.count = element_count(*line.shape) * components_in(line.dtype.value_or(DType::f32));
+  if (!statistics.count && line.shape) {
+    statistics.count = element_count(*line.shape) * components_in(line.dtype.value_or(DType::f32));
   }
-  line.stats = std::make_shared<const Figures>(std::move(figures));
+  line.stats = std::make_shared<const Statistics>(std::move(statistics));
   return line;
 }
 

@@ -14,7 +14,7 @@ namespace numcheck {
 struct ManifestLine {
   std::size_t number = 0;
   std::string file;  ///< Empty if there are only `stats`.
-  std::shared_ptr<const Figures> stats;
+  std::shared_ptr<const Statistics> stats;
   std::optional<std::string> key, name, layer;
   std::string layer_class;
   std::optional<std::uint64_t> offset;
@@ -29,7 +29,7 @@ struct ManifestLine {
   std::string ending;
   /// For other tools' files: why it is not to be read, and whether its place in them is a guess.
   std::string skip_reason;
-  bool place_guessed = false;
+  bool order_guessed = false;
 };
 
 struct ManifestFile {

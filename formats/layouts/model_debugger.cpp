@@ -7,10 +7,10 @@
 
 #include <nlohmann/json.hpp>
 
-#include "formats/dump.hpp"
-#include "formats/figures_json.hpp"
+#include "formats/dump/dump.hpp"
+#include "formats/dump/statistics_json.hpp"
 #include "formats/layouts/describers.hpp"
-#include "numcheck/text.hpp"
+#include "src/base/text.hpp"
 
 namespace numcheck {
 namespace {
@@ -65,7 +65,7 @@ class TreeReader {
     add_node(tree, "", "");
     for (auto& [place, lines] : files_) {
       for (auto& [name, line] : lines)
-        dump.lines.emplace_back(std::move(line)).place_guessed = true;
+        dump.lines.emplace_back(std::move(line)).order_guessed = true;
     }
   }
 
@@ -127,17 +127,17 @@ class TreeReader {
     };
     line->dtype = parse_dtype(value.value("dtype", ""));
     line->shape = parse_shape(inside_parentheses(value.value("shape", ""), ")"));
-    Figures figures =
-        real("min") && real("max") ? from_extremes(*real("min"), *real("max")) : Figures{};
+    Statistics statistics =
+        real("min") && real("max") ? from_extremes(*real("min"), *real("max")) : Statistics{};
     if (!real("min") || !real("max")) line->skip_reason = "no statistics were recorded for it";
-    if (line->shape) figures.count = element_count(*line->shape);
-    if (std::isfinite(real("mean").value_or(kUnknown))) figures.mean = *real("mean");
-    if (std::isfinite(real("std").value_or(kUnknown)) && figures.count > 1U) {
-      figures.std = *real("std") * std::sqrt(1 - Number{1} / *figures.count);
+    if (line->shape) statistics.count = element_count(*line->shape);
+    if (std::isfinite(real("mean").value_or(kUnknown))) statistics.mean = *real("mean");
+    if (std::isfinite(real("std").value_or(kUnknown)) && statistics.count > 1U) {
+      statistics.std = *real("std") * std::sqrt(1 - Number{1} / *statistics.count);
     }
-    figures.resolution = 1e-4;
+    statistics.resolution = 1e-4;
     line->follows_gap = std::exchange(after_gap_, false);
-    line->stats = std::make_shared<const Figures>(std::move(figures));
+    line->stats = std::make_shared<const Statistics>(std::move(statistics));
     dump.lines.push_back(std::move(*line));
   }
 

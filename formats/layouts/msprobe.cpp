@@ -3,15 +3,16 @@
 #include <algorithm>
 #include <filesystem>
 #include <set>
+#include <tuple>
 
 #include <fmt/ranges.h>
 #include <re2/re2.h>
 #include <nlohmann/json.hpp>
 
-#include "formats/dump.hpp"
-#include "formats/figures_json.hpp"
+#include "formats/dump/dump.hpp"
+#include "formats/dump/statistics_json.hpp"
 #include "formats/layouts/describers.hpp"
-#include "numcheck/text.hpp"
+#include "src/base/text.hpp"
 
 namespace numcheck {
 namespace {
@@ -88,7 +89,7 @@ ManifestLine describe(const Call& call, const Words& place) {
   return line;
 }
 
-Figures figures_of(const Json& record) {
+Statistics statistics_of(const Json& record) {
   const auto real = [&](const char* field) -> std::optional<Number> {
     const auto value = record.find(field);
     if (value == record.end()) return std::nullopt;
@@ -98,14 +99,14 @@ Figures figures_of(const Json& record) {
   };
   const auto min = real("Min");
   const auto max = real("Max");
-  Figures figures = min && max ? from_extremes(*min, *max) : Figures{};
-  if (!max && std::isnan(real("Mean").value_or(0))) figures.uncounted.add(Flaw::nan);
+  Statistics statistics = min && max ? from_extremes(*min, *max) : Statistics{};
+  if (!max && std::isnan(real("Mean").value_or(0))) statistics.uncounted.add(Flaw::nan);
   const auto finite = [&](const char* field) {
     return std::isfinite(real(field).value_or(kUnknown)) ? *real(field) : kUnknown;
   };
-  figures.mean = finite("Mean");
-  figures.l2 = finite("Norm");
-  return figures;
+  statistics.mean = finite("Mean");
+  statistics.l2 = finite("Norm");
+  return statistics;
 }
 
 class DumpReader {
@@ -145,7 +146,7 @@ class DumpReader {
       if (!call || call->rest.empty()) continue;
       ManifestLine& line = dump.lines.emplace_back(describe(*call, call->rest));
       line.file = std::string(kTensorFolder) + name;
-      line.place_guessed = true;
+      line.order_guessed = true;
     }
   }
 
@@ -172,11 +173,11 @@ class DumpReader {
     }
     line.dtype = parse_dtype(record.at("dtype").get<std::string>());
     line.shape = record.at("shape").get<Shape>();
-    Figures figures = figures_of(record);
-    figures.count = element_count(*line.shape);
-    if (!figures.nan && !figures.uncounted.any() && line.skip_reason.empty())
+    Statistics statistics = statistics_of(record);
+    statistics.count = element_count(*line.shape);
+    if (!statistics.nan && !statistics.uncounted.any() && line.skip_reason.empty())
       line.skip_reason = "msprobe recorded no statistics for it";
-    line.stats = std::make_shared<const Figures>(std::move(figures));
+    line.stats = std::make_shared<const Statistics>(std::move(statistics));
     dump.lines.push_back(std::move(line));
   }
 

@@ -1,13 +1,14 @@
 // The frames that transformers' DebugUnderflowOverflow prints, and lightly-train's copy of it logs.
 
+#include <algorithm>
 #include <array>
 
 #include <re2/re2.h>
 
-#include "formats/dump.hpp"
-#include "formats/io/lines.hpp"
+#include "formats/dump/dump.hpp"
 #include "formats/layouts/describers.hpp"
-#include "numcheck/text.hpp"
+#include "formats/store/lines.hpp"
+#include "src/base/text.hpp"
 
 namespace numcheck {
 namespace {
@@ -84,16 +85,16 @@ class LogReader {
 
   void add_row(Number least, Number most, std::string_view label) {
     // It prints magnitudes, so an infinity of either sign is reported as +Inf.
-    const Figures sizes = from_extremes(least, most);
+    const Statistics sizes = from_extremes(least, most);
     saw_flaw_ = saw_flaw_ || sizes.uncounted.any();
-    Figures figures{.nan = sizes.nan,
-                    .pos_inf = sizes.pos_inf,
-                    .neg_inf = sizes.pos_inf,
-                    .abs_min = sizes.min,
-                    .abs_max = sizes.max};
-    figures.uncounted = sizes.uncounted;
-    figures.resolution = 5e-3;
-    ManifestLine line{.stats = std::make_shared<const Figures>(std::move(figures)),
+    Statistics statistics{.nan = sizes.nan,
+                          .pos_inf = sizes.pos_inf,
+                          .neg_inf = sizes.pos_inf,
+                          .abs_min = sizes.min,
+                          .abs_max = sizes.max};
+    statistics.uncounted = sizes.uncounted;
+    statistics.resolution = 5e-3;
+    ManifestLine line{.stats = std::make_shared<const Statistics>(std::move(statistics)),
                       .layer_class = class_,
                       .batch = batch_};
     const std::string_view word = label.substr(0, label.find('['));

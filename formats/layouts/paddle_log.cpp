@@ -1,9 +1,9 @@
 // The [PRECISION] lines of paddle.amp.debugging and FLAGS_check_nan_inf: one for each op's result.
 
-#include "formats/dump.hpp"
-#include "formats/io/lines.hpp"
+#include "formats/dump/dump.hpp"
 #include "formats/layouts/describers.hpp"
-#include "numcheck/text.hpp"
+#include "formats/store/lines.hpp"
+#include "src/base/text.hpp"
 
 namespace numcheck {
 namespace {
@@ -18,7 +18,7 @@ std::optional<std::string_view> field(std::string_view line, std::string_view na
   return std::nullopt;
 }
 
-Figures read_figures(std::string_view line) {
+Statistics read_statistics(std::string_view line) {
   const auto count = [&](std::string_view name, std::string_view otherwise) {
     const auto number = parse_natural(field(line, name).value_or(otherwise));
     if (!number) throw Error("{} is missing", name);
@@ -32,28 +32,28 @@ Figures read_figures(std::string_view line) {
   const Number min = real("min");
   const Number max = real("max");
   const Number mean = real("mean");
-  Figures figures = from_extremes(min, max);
-  figures.count = count("numel", "");
-  if (field(line, "num_zero")) figures.zero = count("num_zero", "");
-  figures.nan = count("num_nan", "0");
-  figures.uncounted = {};
+  Statistics statistics = from_extremes(min, max);
+  statistics.count = count("numel", "");
+  if (field(line, "num_zero")) statistics.zero = count("num_zero", "");
+  statistics.nan = count("num_nan", "0");
+  statistics.uncounted = {};
   // Only the extremes tell the signs of the infinities.
   const std::uint64_t inf = count("num_inf", "0");
   if (inf == 0 || std::isfinite(min) != std::isfinite(max) || min == max) {
-    (max == INFINITY ? figures.pos_inf : figures.neg_inf) = inf;
-    (max == INFINITY ? figures.neg_inf : figures.pos_inf) = 0;
+    (max == INFINITY ? statistics.pos_inf : statistics.neg_inf) = inf;
+    (max == INFINITY ? statistics.neg_inf : statistics.pos_inf) = 0;
   } else {
-    figures.pos_inf = figures.neg_inf = std::nullopt;
-    figures.uncounted.add(Flaw::pos_inf);
-    if (min == -INFINITY) figures.uncounted.add(Flaw::neg_inf);
+    statistics.pos_inf = statistics.neg_inf = std::nullopt;
+    statistics.uncounted.add(Flaw::pos_inf);
+    if (min == -INFINITY) statistics.uncounted.add(Flaw::neg_inf);
   }
-  if (figures.non_finite() == 0 && std::isfinite(mean)) figures.mean = mean;
-  figures.resolution = 1e-6;
-  return figures;
+  if (statistics.non_finite() == 0 && std::isfinite(mean)) statistics.mean = mean;
+  statistics.resolution = 1e-6;
+  return statistics;
 }
 
 ManifestLine read_line(std::string_view text) {
-  ManifestLine line{.stats = std::make_shared<const Figures>(read_figures(text))};
+  ManifestLine line{.stats = std::make_shared<const Statistics>(read_statistics(text))};
   line.layer_class = field(text, "op").value_or("");
   std::string tensor(field(text, "tensor").value_or(""));
   // A mixed-precision run adds these to the names that it shares with a plain one.

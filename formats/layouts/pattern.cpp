@@ -7,10 +7,10 @@
 
 #include <re2/re2.h>
 
-#include "formats/file_kinds.hpp"
-#include "formats/list_files.hpp"
-#include "formats/naming/roles.hpp"
-#include "numcheck/text.hpp"
+#include "formats/catalog/list_files.hpp"
+#include "formats/containers/file_kinds.hpp"
+#include "formats/names/roles.hpp"
+#include "src/base/text.hpp"
 
 namespace numcheck {
 namespace {
@@ -98,7 +98,7 @@ Role role_of(const std::string& text) {
 }
 
 /// `key` is what the pattern left of the tensor's key.
-void apply_fields(const Fields& fields, const std::string& key, Found& found) {
+void apply_fields(const Fields& fields, const std::string& key, DumpTensor& found) {
   const auto number = [&](std::string_view field) {
     return fields.contains(field) ? parse_natural(fields.at(field)) : std::nullopt;
   };
@@ -132,7 +132,7 @@ void apply_fields(const Fields& fields, const std::string& key, Found& found) {
   }
 }
 
-bool apply_to_entry(const Pattern& pattern, Found& found) {
+bool apply_to_entry(const Pattern& pattern, DumpTensor& found) {
   const std::string& path = found.file->path->relative;
   const std::string stem(strip_known_extension(path));
   const auto apply = [&](const std::string& text, const std::string& key) {
@@ -154,7 +154,7 @@ void add_raw_file(Dump& dump, const DumpFile& file, const Fields& fields, RawOpt
     raw.shape = parse_shape(text);
   }
   if (fields.contains("dtype")) raw.dtype = parse_dtype(fields.at("dtype"));
-  Found& found = add_raw(dump, file, raw, false);
+  DumpTensor& found = add_raw(dump, file, raw, false);
   if (fields.contains("dtype") && !raw.dtype) {
     fail(found,
          fmt::format("'{}' is not a dtype; use one of {}", fields.at("dtype"), dtype_names()));
@@ -168,7 +168,7 @@ void apply_pattern(Dump& dump, const OpenOptions& options) {
   const Pattern pattern(options.pattern);
   std::size_t matched = 0;
   std::size_t unmatched = 0;
-  for (Found& found : dump.found) {
+  for (DumpTensor& found : dump.found) {
     if (!found.listed_at) ++(apply_to_entry(pattern, found) ? matched : unmatched);
   }
   for (DumpFile& file : dump.files) {

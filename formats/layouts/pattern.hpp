@@ -1,6 +1,6 @@
 #pragma once
 
-#include "formats/dump.hpp"
+#include "formats/dump/dump.hpp"
 #include "numcheck/open_run.hpp"
 
 namespace numcheck {

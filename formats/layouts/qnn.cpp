@@ -2,10 +2,10 @@
 
 #include <unordered_set>
 
-#include "formats/file_kinds.hpp"
+#include "formats/catalog/list_files.hpp"
+#include "formats/containers/file_kinds.hpp"
 #include "formats/layouts/conventions.hpp"
-#include "formats/list_files.hpp"
-#include "numcheck/text.hpp"
+#include "src/base/text.hpp"
 
 namespace numcheck {
 
@@ -41,7 +41,7 @@ void read_qnn(Dump& dump, const RawOptions& raw) {
     file.stem = own == std::string::npos ? stem : stem.erase(own, end - at);
     RawOptions options = raw;
     if (!is_native && !options.dtype) options.dtype = DType::f32;
-    Found& found = add_raw(dump, file, options, false);
+    DumpTensor& found = add_raw(dump, file, options, false);
     found.tensor.batch = sample;
     found.given.labels = true;
   }

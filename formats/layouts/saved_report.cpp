@@ -4,9 +4,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "formats/figures_json.hpp"
-#include "formats/raw.hpp"
-#include "numcheck/text.hpp"
+#include "formats/containers/raw.hpp"
+#include "formats/dump/statistics_json.hpp"
+#include "src/base/text.hpp"
 
 namespace numcheck {
 namespace {
@@ -37,13 +37,13 @@ Label label_of(const Json& value) { return value.is_null() ? Label() : value.get
 
 void add_tensor(const Json& record, const DumpFile& file, Dump& dump) {
   const Json& shape = record.at("shape");
-  Found& found =
+  DumpTensor& found =
       dump.add(file, {.dtype = parse_dtype(text_of(record, "dtype")),
                       .shape = shape.is_null() ? Shape() : shape.get<Shape>(),
                       .shape_known = !shape.is_null() && record.value("shape_known", true)});
   Tensor& tensor = found.tensor;
   element_count(tensor.shape);
-  tensor.recorded = std::make_shared<const Figures>(read_figures(record));
+  tensor.recorded = std::make_shared<const Statistics>(read_statistics(record));
   tensor.name = text_of(record, "name");
   tensor.layer = text_of(record, "layer");
   tensor.layer_class = text_of(record, "class");

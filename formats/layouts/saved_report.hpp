@@ -1,14 +1,13 @@
 #pragma once
 
-#include <optional>
 #include <string>
 
-#include "formats/dump.hpp"
+#include "formats/dump/dump.hpp"
 
 namespace numcheck {
 
-/// If `path` is a report that scan --json wrote, fills in `dump` with its tensors' figures, named
-/// and in order, and returns true. Inside a folder such a file is never read.
+/// If `path` is a report that scan --json wrote, fills in `dump` with its tensors' statistics,
+/// named and in order, and returns true. Inside a folder such a file is never read.
 bool read_saved_report(const std::string& path, Dump& dump);
 
 }  // namespace numcheck

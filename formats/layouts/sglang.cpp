@@ -2,10 +2,10 @@
 
 #include <re2/re2.h>
 
-#include "formats/file_kinds.hpp"
+#include "formats/containers/file_kinds.hpp"
 #include "formats/layouts/conventions.hpp"
-#include "formats/naming/roles.hpp"
-#include "numcheck/text.hpp"
+#include "formats/names/roles.hpp"
+#include "src/base/text.hpp"
 
 namespace numcheck {
 namespace {
@@ -31,7 +31,7 @@ bool take_prefix(std::string& name, std::string_view prefix) {
   return true;
 }
 
-void name_dumped(Tags tags, Found& found) {
+void name_dumped(Tags tags, DumpTensor& found) {
   const auto take = [&](std::string_view tag) {
     return tags.contains(tag) ? tags.extract(tag).mapped() : "";
   };
@@ -57,7 +57,7 @@ void name_dumped(Tags tags, Found& found) {
       prefix += fmt::format("{}={}/", tag, value);
   }
   name.insert(0, prefix);
-  const Reading reading = read_roles({name}).front();
+  const LayerAndRole reading = read_roles({name}).front();
   tensor.layer = name.substr(0, reading.layer_size);
   tensor.role = is_parameter ? Role::weight : reading.role;
   if (is_grad) {
@@ -74,7 +74,7 @@ void name_dumped(Tags tags, Found& found) {
 }
 
 /// The hook saves each module's output, or a list of them, and then the model's inputs.
-void name_hooked(Found& found) {
+void name_hooked(DumpTensor& found) {
   const bool is_input = contains(found.key, ".forward_batch_info.");
   const std::size_t end = is_input        ? found.key.find(".forward_batch_info.")
                           : found.in_list ? found.key.rfind('.')
@@ -90,7 +90,7 @@ void name_hooked(Found& found) {
 }  // namespace
 
 void read_sglang(Dump& dump, const RawOptions& /*raw*/) {
-  for (Found& found : dump.found) {
+  for (DumpTensor& found : dump.found) {
     const std::string& path = found.file->path->path;
     if (found.given.name || found.listed_at || !path.ends_with(".pt")) continue;
     const std::string_view stem = strip_known_extension(base_name(path));

@@ -1,6 +1,6 @@
 #include "formats/layouts/sglang_dims.hpp"
 
-#include "numcheck/text.hpp"
+#include "src/base/text.hpp"
 
 namespace numcheck {
 

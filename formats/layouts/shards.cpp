@@ -7,8 +7,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "formats/file_kinds.hpp"
-#include "numcheck/text.hpp"
+#include "formats/containers/file_kinds.hpp"
+#include "src/base/text.hpp"
 
 namespace numcheck {
 namespace {
@@ -56,7 +56,7 @@ void apply_index(Dump& dump, DumpFile& index, std::set<std::string>& checked) {
   std::unordered_map<std::string_view, DumpFile*> files;
   for (DumpFile& file : dump.files) files[file.path->relative] = &file;
   std::unordered_map<const DumpFile*, std::unordered_set<std::string_view>> keys;
-  for (const Found& found : dump.found) keys[found.file].insert(found.key);
+  for (const DumpTensor& found : dump.found) keys[found.file].insert(found.key);
 
   std::set<std::string> missing;
   bool any_present = false;

@@ -8,8 +8,8 @@
 
 #include "numcheck/compute.hpp"
 #include "numcheck/mapping.hpp"
-#include "numcheck/portrait.hpp"
 #include "numcheck/run.hpp"
+#include "numcheck/tensor_summary.hpp"
 
 namespace numcheck {
 
@@ -82,7 +82,7 @@ struct Pair {
   Verdict verdict = Verdict::identical;
   Reason reason = Reason::none;
   /// One side has no values, so `error` and `max_abs` are only lower bounds.
-  bool by_figures = false;
+  bool by_statistics = false;
   Shape shape;  ///< Of what was compared, in REF's axes.
   std::optional<Measures> error;
   std::optional<Measures> allowed;  ///< Under the auto and noise rules.
@@ -126,7 +126,7 @@ struct Divergence {
   /// Of an assembled tensor. Empty if none stands out.
   Ranks wrong_ranks;
   /// Of NEW less REF, if it was asked for.
-  std::optional<Portrait> portrait;
+  std::optional<TensorSummary> summary;
 };
 
 /// What the values show of how a run computed.
@@ -158,11 +158,14 @@ struct DiffReport {
   bool stopped_early = false;
   bool filtered = false;
   /// Those of both runs, and of the comparison.
-  std::vector<Omission> errors, skipped;
+  std::vector<Diagnostic> errors, skipped;
   std::vector<std::string> notes;
 
   [[nodiscard]] bool complete() const { return !stopped_early && !filtered && errors.empty(); }
   [[nodiscard]] bool has_unpaired() const { return !only_in_ref.empty() || !only_in_new.empty(); }
+  [[nodiscard]] bool has_findings() const {
+    return divergence || (has_unpaired() && !ignore_missing);
+  }
 };
 
 /// `noise` is a second healthy run, for Rule::noise.

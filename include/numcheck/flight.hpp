@@ -67,7 +67,7 @@ struct Job {
   std::vector<Call> calls;
   /// Every rank that is known to have been in the job, and those whose file could not be read.
   Ranks world, unreadable;
-  std::vector<Omission> errors, skipped;
+  std::vector<Diagnostic> errors, skipped;
   std::vector<std::string> inputs;
 
   [[nodiscard]] const Entry& entry(Witness at) const {

@@ -18,7 +18,7 @@ std::string_view name_of(Order order);
 std::optional<Order> parse_order(std::string_view text);
 
 /// Something that was not read: an error if it may hold tensors, otherwise merely skipped.
-struct Omission {
+struct Diagnostic {
   std::string file;
   std::string name;  ///< Empty when the whole file is meant.
   std::string reason;
@@ -40,8 +40,8 @@ struct Run {
   bool names_one_file = false;
   /// Whether filters left anything out.
   bool filtered = false;
-  std::vector<Omission> errors;
-  std::vector<Omission> skipped;
+  std::vector<Diagnostic> errors;
+  std::vector<Diagnostic> skipped;
   std::vector<std::string> notes;
   /// Every file that holds or describes tensors, filtered or not. These must never be written.
   std::vector<std::string> inputs;
@@ -73,6 +73,6 @@ std::size_t count_files(const std::vector<Tensor>& tensors);
 std::uint64_t count_bytes(const std::vector<Tensor>& tensors);
 
 /// The error that a tensor carries, as an entry for Run::errors.
-Omission error_of(const Tensor& tensor);
+Diagnostic error_of(const Tensor& tensor);
 
 }  // namespace numcheck

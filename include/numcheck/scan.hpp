@@ -39,9 +39,9 @@ struct ScanOptions {
   std::vector<std::string> replicas;
 };
 
-/// One tensor's figures, and what they mean under the options.
-struct Checked {
-  Figures figures;
+/// One tensor's statistics, and what they mean under the options.
+struct TensorCheck {
+  Statistics statistics;
   FlawSet findings;
   FlawSet allowed;
   bool mask = false;
@@ -65,11 +65,11 @@ struct Culprit {
   std::vector<std::size_t> history;
 };
 
-struct BatchFigures {
+struct BatchRange {
   Label batch;
   Number min = kUnknown, max = kUnknown, abs_max = kUnknown;
   std::uint64_t nan = 0, inf = 0;
-  bool integral = false;  ///< Whether they are integer tensors' figures.
+  bool integral = false;  ///< Whether they are integer tensors' statistics.
 };
 
 /// The largest power of two by which the gradients can be multiplied and still fit.
@@ -80,7 +80,7 @@ struct LossScale {
 };
 
 /// One rank's part in a bad value.
-struct RankFigures {
+struct RankSummary {
   /// `undecided` ranks show it first in the same place and alike, as after an all-reduce.
   enum class State : std::uint8_t { clean, made, received, undecided };
   std::int64_t rank = 0;
@@ -91,7 +91,7 @@ struct RankFigures {
   std::vector<std::int64_t> missing_batches;
 };
 
-std::string_view name_of(RankFigures::State state);
+std::string_view name_of(RankSummary::State state);
 
 struct ReplicaCheck {
   /// The first tensor that is not the same everywhere.
@@ -112,23 +112,23 @@ struct ReplicaCheck {
 struct ScanReport {
   /// Holds only the tensors that were read. Its errors and notes include the scan's own.
   Run run;
-  std::vector<Checked> checked;  ///< One for each of run.tensors.
+  std::vector<TensorCheck> checked;  ///< One for each of run.tensors.
   bool stopped_early = false;
   /// With a culprit, whether it is known to be the first; otherwise Run::order_certain.
   bool order_certain = false;
   std::optional<Culprit> culprit;
   std::vector<Frame> frames;
-  std::vector<BatchFigures> batches;
+  std::vector<BatchRange> batches;
   std::optional<DType> fits;
   std::optional<LossScale> loss_scale;
   std::size_t abnormal = 0;
   /// Empty unless the job had several.
-  std::vector<RankFigures> ranks;
+  std::vector<RankSummary> ranks;
   Ranks missing_ranks;
   std::optional<ReplicaCheck> replicas;
 
   [[nodiscard]] bool has_findings() const { return abnormal > 0 || (replicas && replicas->first); }
-  [[nodiscard]] Ranks ranks_that(RankFigures::State state) const;
+  [[nodiscard]] Ranks ranks_that(RankSummary::State state) const;
   [[nodiscard]] bool complete() const {
     return !stopped_early && !run.filtered && run.errors.empty();
   }

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "numcheck/function_ref.hpp"
+#include "src/base/function_ref.hpp"
 
 namespace numcheck {
 

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "numcheck/mapping.hpp"
-#include "numcheck/portrait.hpp"
 #include "numcheck/scan.hpp"
+#include "numcheck/tensor_summary.hpp"
 
 namespace numcheck {
 
@@ -22,8 +22,8 @@ struct ShowReport {
   ScanReport scan;
   /// The one that is shown: the first abnormal one, or else the first.
   std::optional<std::size_t> tensor;
-  /// Absent where only figures were recorded.
-  std::optional<Portrait> portrait;
+  /// Absent where only statistics were recorded.
+  std::optional<TensorSummary> summary;
   Box box;
   std::vector<Number> values;
 };

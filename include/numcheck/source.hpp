@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <memory>
 
-#include "numcheck/function_ref.hpp"
 #include "numcheck/shape.hpp"
+#include "src/base/function_ref.hpp"
 
 namespace numcheck {
 
@@ -12,7 +12,7 @@ namespace numcheck {
 struct Storage {
   AxisOrder order;
   /// The extents of the units that are decoded whole, such as HDF5 chunks. Empty if there are none.
-  Shape grain;
+  Shape chunk_shape;
   /// Values are used where they lie, so a large box costs no more per value than a small one.
   bool in_place = false;
   /// One reader must take the boxes in storage order, as from a deflate stream.

@@ -7,9 +7,9 @@
 #include <string_view>
 
 #include "numcheck/dtype.hpp"
-#include "numcheck/figures.hpp"
 #include "numcheck/shape.hpp"
 #include "numcheck/source.hpp"
+#include "numcheck/statistics.hpp"
 
 namespace numcheck {
 
@@ -60,15 +60,15 @@ struct Tensor {
   std::uint32_t call = 0;
   Role role = Role::none;
   std::optional<DType> dtype;
-  /// False for a raw file, whose shape is then its count, and for figures recorded without one.
+  /// False for a raw file, whose shape is then its count, and for statistics recorded without one.
   bool shape_known = true;
   /// Its place in the run rests on weaker evidence than the run's order as a whole.
-  bool place_guessed = false;
+  bool order_guessed = false;
   /// Filters left out a result just before it, or an input or weight of its layer.
   bool follows_gap = false;
   bool lacks_inputs = false;
   /// Its dump allows what is wrong with it, as in a step that a GradScaler skipped.
-  bool flaws_expected = false;
+  bool flaws_allowed = false;
   /// How much of the end of a raw file's name is its type and shape.
   std::uint8_t hint_size = 0;
   /// Tensors with the same nonzero tie could have come in any order.
@@ -79,7 +79,7 @@ struct Tensor {
 
   // Exactly one of these three is set.
   std::shared_ptr<const Source> source;
-  std::shared_ptr<const Figures> recorded;
+  std::shared_ptr<const Statistics> recorded;
   std::shared_ptr<const std::string> error;
 
   /// The size of its values once decoded; 0 if it has none.

@@ -1,11 +1,12 @@
 #include "numcheck/dtype.hpp"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <cstring>
 
-#include "numcheck/text.hpp"
+#include "src/base/text.hpp"
 
 static_assert(std::endian::native == std::endian::little, "only little-endian hosts are supported");
 

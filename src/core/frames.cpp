@@ -1,6 +1,6 @@
 #include "numcheck/frames.hpp"
 
-#include <algorithm>
+#include <functional>
 #include <unordered_map>
 
 namespace numcheck {

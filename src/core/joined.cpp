@@ -1,11 +1,12 @@
-#include "numcheck/joined.hpp"
+#include "src/core/joined.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <optional>
 #include <utility>
 
-#include "numcheck/buffer.hpp"
 #include "numcheck/error.hpp"
+#include "src/base/buffer.hpp"
 
 namespace numcheck {
 namespace {

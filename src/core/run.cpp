@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 #include <utility>
 
 #include "numcheck/error.hpp"
-#include "numcheck/text.hpp"
+#include "src/base/text.hpp"
 
 namespace numcheck {
 namespace {
@@ -80,7 +81,7 @@ bool has_many_ranks(const Run& run) {
 }
 
 bool Run::order_certain() const {
-  return order_trusted && std::ranges::none_of(tensors, &Tensor::place_guessed);
+  return order_trusted && std::ranges::none_of(tensors, &Tensor::order_guessed);
 }
 
 std::size_t count_files(const std::vector<Tensor>& tensors) {
@@ -98,7 +99,7 @@ std::uint64_t count_bytes(const std::vector<Tensor>& tensors) {
   return bytes;
 }
 
-Omission error_of(const Tensor& tensor) {
+Diagnostic error_of(const Tensor& tensor) {
   return {tensor.file->path, tensor.name, *tensor.error, tensor.batch};
 }
 

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "numcheck/error.hpp"
-#include "numcheck/text.hpp"
+#include "src/base/text.hpp"
 
 namespace numcheck {
 

@@ -2,13 +2,14 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
 #include <numeric>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include "numcheck/error.hpp"
-#include "numcheck/text.hpp"
+#include "src/base/text.hpp"
 
 namespace numcheck {
 namespace {

@@ -1,23 +1,24 @@
 #include "numcheck/diff.hpp"
 
 #include <algorithm>
+#include <span>
 #include <unordered_map>
 #include <utility>
 
 #include <fmt/format.h>
 
 #include "numcheck/error.hpp"
-#include "numcheck/parallel.hpp"
 #include "numcheck/selection.hpp"
-#include "numcheck/text.hpp"
+#include "src/base/parallel.hpp"
+#include "src/base/text.hpp"
+#include "src/cluster/hosts.hpp"
+#include "src/diff/align/suggest.hpp"
 #include "src/diff/diagnosis/diagnose.hpp"
 #include "src/diff/first.hpp"
 #include "src/diff/precision.hpp"
-#include "src/diff/rounding.hpp"
+#include "src/diff/rule/rounding.hpp"
 #include "src/diff/shards/gather.hpp"
-#include "src/diff/suggest.hpp"
-#include "src/engine/hosts.hpp"
-#include "src/show/painter.hpp"
+#include "src/engine/summary_builder.hpp"
 
 namespace numcheck {
 namespace {
@@ -223,12 +224,12 @@ class Differ {
           pair.allowed ? pair.allowed->l2 : 8 * roundoff(std::max(judging_.compute, stored));
       const double noise = std::max(3 * roundoff(std::max(judging_.compute, stored)),
                                     2 * error_before(divergence.pair));
-      if (pair.reason == Reason::tolerance && !pair.by_figures && !is_complex(job.ref.dtype)) {
+      if (pair.reason == Reason::tolerance && !pair.by_statistics && !is_complex(job.ref.dtype)) {
         if (const auto worst = find_worst_violation(job)) pair.worst = worst;
       }
       diagnose({job, evidence, pair, std::min(rounding, 0.3), noise, judging_.compute}, divergence);
-      if (options_.map_size && !pair.by_figures && pair.reason != Reason::shape)
-        divergence.portrait = portray_difference(job, *options_.map_size);
+      if (options_.map_size && !pair.by_statistics && pair.reason != Reason::shape)
+        divergence.summary = summarize_difference(job, *options_.map_size);
       divergence.wrong_ranks = shards_.blame(evidence.match, pair);
     } catch (const std::exception& failure) {
       report_.errors.push_back({other.file->path, other.name, explain(failure), other.batch});
@@ -259,7 +260,7 @@ class Differ {
 
   void add_notes() {
     if (const auto count =
-            static_cast<std::size_t>(std::ranges::count_if(report_.pairs, &Pair::by_figures));
+            static_cast<std::size_t>(std::ranges::count_if(report_.pairs, &Pair::by_statistics));
         count > 0) {
       report_.notes.push_back(fmt::format(
           "{} compared by statistics alone, which are weaker evidence than values: they miss "
@@ -298,7 +299,7 @@ class Differ {
   const Compute& compute_;
   Shards shards_;
   Pairing pairing_;
-  Judging judging_;
+  JudgeOptions judging_;
   std::vector<PairEvidence> evidence_, noise_;
   std::vector<const PairEvidence*> noise_of_pair_;
 };

@@ -1,9 +1,11 @@
 #include "src/diff/evidence.hpp"
 
 #include <algorithm>
+#include <span>
+#include <variant>
 
 #include "numcheck/error.hpp"
-#include "src/diff/by_figures.hpp"
+#include "src/diff/by_statistics.hpp"
 #include "src/diff/precision.hpp"
 #include "src/engine/measure.hpp"
 #include "src/scan/judge.hpp"
@@ -18,9 +20,9 @@ double ratio(Number part, Number whole) {
 void read_differences(const CompareJob& job, const Differences& found, PairEvidence& evidence) {
   Pair& pair = evidence.pair;
   evidence.differences = found;
-  evidence.ref = show_precision(job.ref.dtype, found.ref_grain, found.other_grain, found.compared);
+  evidence.ref = show_precision(job.ref.dtype, found.ref_bits, found.other_bits, found.compared);
   evidence.other =
-      show_precision(job.other.dtype, found.other_grain, found.ref_grain, found.compared);
+      show_precision(job.other.dtype, found.other_bits, found.ref_bits, found.compared);
   pair.error = measures_of(found);
   pair.max_abs = found.max_abs;
   if (found.aa > 0 && found.bb > 0) {
@@ -56,11 +58,11 @@ class Gatherer {
     try {
       CompareJob job = make_job(a, b, match.rule, options_);
       evidence.pair.shape = job.ref.shape;
-      evidence.pair.by_figures = a.recorded || b.recorded;
+      evidence.pair.by_statistics = a.recorded || b.recorded;
       const bool shapeless = (a.recorded && !a.shape_known) || (b.recorded && !b.shape_known);
       if (!shapeless && !can_be_compared(job)) {
         evidence.pair.reason = Reason::shape;
-      } else if (evidence.pair.by_figures) {
+      } else if (evidence.pair.by_statistics) {
         add_figures(a, job.ref);
         add_figures(b, job.other);
         figure_pairs_.emplace_back(all_.size() - 1, job.options);
@@ -106,21 +108,22 @@ class Gatherer {
   }
 
   void finish_figures(const Compute& compute) {
-    std::vector<Figures> figures(sides_.size());
+    std::vector<Statistics> statistics(sides_.size());
     std::vector<std::string> failures(sides_.size());
-    measure(sides_, {}, compute, [&](std::size_t i, Outcome<Figures>&& outcome) {
+    measure(sides_, {}, compute, [&](std::size_t i, Outcome<Statistics>&& outcome) {
       if (auto* failure = std::get_if<std::string>(&outcome)) {
         failures[i] = std::move(*failure);
       } else {
-        figures[i] = std::get<Figures>(std::move(outcome));
+        statistics[i] = std::get<Statistics>(std::move(outcome));
       }
       return std::optional<std::size_t>();
     });
     for (std::size_t i = 0; i < figure_pairs_.size(); ++i) {
       PairEvidence& evidence = all_[figure_pairs_[i].first];
       if (note_failure(evidence, failures[2 * i], failures[2 * i + 1])) continue;
-      if (!read_figures({sides_[2 * i], figures[2 * i]}, {sides_[2 * i + 1], figures[2 * i + 1]},
-                        figure_pairs_[i].second, evidence)) {
+      if (!compare_statistics({sides_[2 * i], statistics[2 * i]},
+                              {sides_[2 * i + 1], statistics[2 * i + 1]}, figure_pairs_[i].second,
+                              evidence)) {
         note_failure(
             evidence, "",
             "the two sides have no figure in common to compare; record min, max, mean and std");

@@ -2,16 +2,15 @@
 
 #include <optional>
 #include <span>
-#include <string>
 #include <vector>
 
-#include "src/diff/pairing.hpp"
+#include "src/diff/align/pairing.hpp"
 #include "src/engine/compare.hpp"
 
 namespace numcheck {
 
 /// What one side of a pair shows of its precision.
-struct Shown {
+struct TensorPrecision {
   Precision stored = Precision::f64;
   /// Absent if its values are too few or too plain to tell.
   std::optional<Precision> computed;
@@ -22,13 +21,13 @@ struct PairEvidence {
   Match match;
   /// Its verdict is `identical` or `close`, unless it diverges under every rule.
   Pair pair;
-  std::optional<Omission> error;
+  std::optional<Diagnostic> error;
   Role role = Role::none;
   bool holds_floats = false;
   /// Set if the pair has its own tolerance or the rule has one.
   std::optional<bool> within_tolerance;
   Differences differences;
-  Shown ref, other;
+  TensorPrecision ref, other;
 
   [[nodiscard]] Number rms() const {
     return differences.compared == 0 ? 0 : std::sqrt(differences.aa / differences.compared);

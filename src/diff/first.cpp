@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <span>
 #include <tuple>
 
 #include "numcheck/frames.hpp"
@@ -11,7 +12,7 @@ namespace {
 
 class FirstFinder {
  public:
-  FirstFinder(std::span<const Pair> pairs, const Judging& judging)
+  FirstFinder(std::span<const Pair> pairs, const JudgeOptions& judging)
       : pairs_(pairs), judging_(judging) {}
 
   First find(std::size_t earliest) {
@@ -26,13 +27,13 @@ class FirstFinder {
         agree = agree.value_or(true) && !diverged(i);
       const bool could_be_first = !judging_.lead.order_trusted ||
                                   (first.tie != 0 && tensor.tie == first.tie) ||
-                                  first.place_guessed || tensor.place_guessed;
+                                  first.order_guessed || tensor.order_guessed;
       if (diverged(i) && is_gradient(tensor.role) == is_gradient(first.role) &&
           (i == earliest || could_be_first)) {
         candidates.push_back(i);
       }
     }
-    const bool certain = judging_.lead.order_trusted && !first.place_guessed &&
+    const bool certain = judging_.lead.order_trusted && !first.order_guessed &&
                          std::ranges::all_of(candidates, [&](std::size_t i) {
                            return frame_of(i) == frame_of(earliest);
                          });
@@ -88,13 +89,13 @@ class FirstFinder {
   }
 
   std::span<const Pair> pairs_;
-  const Judging& judging_;
+  const JudgeOptions& judging_;
   std::map<FrameKey, Agreement> frames_;
 };
 
 }  // namespace
 
-std::optional<First> find_first(std::span<const Pair> pairs, const Judging& judging) {
+std::optional<First> find_first(std::span<const Pair> pairs, const JudgeOptions& judging) {
   const auto earliest = std::ranges::find(pairs, Verdict::diverged, &Pair::verdict);
   if (earliest == pairs.end()) return std::nullopt;
   return FirstFinder(pairs, judging).find(static_cast<std::size_t>(earliest - pairs.begin()));

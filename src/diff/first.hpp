@@ -1,8 +1,9 @@
 #pragma once
 
 #include <optional>
+#include <span>
 
-#include "src/diff/verdicts.hpp"
+#include "src/diff/rule/verdicts.hpp"
 
 namespace numcheck {
 
@@ -12,6 +13,6 @@ struct First {
 };
 
 /// Picks the first divergent pair, and says whether its layer's inputs and weights still agreed.
-std::optional<First> find_first(std::span<const Pair> pairs, const Judging& judging);
+std::optional<First> find_first(std::span<const Pair> pairs, const JudgeOptions& judging);
 
 }  // namespace numcheck

@@ -1,12 +1,14 @@
 #include "src/diff/precision.hpp"
 
+#include <algorithm>
 #include <array>
 #include <bit>
+#include <span>
 
 namespace numcheck {
 namespace {
 
-int bits_used(const Grain& grain) { return 52 - std::min(52, std::countr_zero(grain.mantissas)); }
+int bits_used(const UsedBits& used) { return 52 - std::min(52, std::countr_zero(used.mantissas)); }
 
 Precision narrowest_with(int bits) {
   if (bits <= 7) return Precision::bf16;
@@ -14,11 +16,11 @@ Precision narrowest_with(int bits) {
   return bits <= 23 ? Precision::f32 : Precision::f64;
 }
 
-Shown show(DType type, const Grain& grain, bool telling) {
+TensorPrecision show(DType type, const UsedBits& used, bool telling) {
   const Precision stored = precision_of(type);
   // Masks, counts and constants use few bits in any precision.
-  if (grain.has_fractions && (telling || bits_used(grain) > 20)) {
-    return {stored, std::max(stored, narrowest_with(bits_used(grain)))};
+  if (used.has_fractions && (telling || bits_used(used) > 20)) {
+    return {stored, std::max(stored, narrowest_with(bits_used(used)))};
   }
   return {stored, stored > Precision::f32 ? std::optional(stored) : std::nullopt};
 }
@@ -57,24 +59,26 @@ Precision precision_of(DType type) {
   }
 }
 
-Shown show_precision(DType type, const Grain& grain, const Grain& facing, std::uint64_t count) {
-  const int bits = bits_used(grain);
+TensorPrecision show_precision(DType type, const UsedBits& used, const UsedBits& facing,
+                               std::uint64_t count) {
+  const int bits = bits_used(used);
   const bool fills_a_type = count >= 16 && (bits == 7 || bits == 10);
   const bool was_rounded = bits >= 5 && bits_used(facing) >= bits + (count < 4 ? 12 : 8);
-  return show(type, grain, fills_a_type || was_rounded);
+  return show(type, used, fills_a_type || was_rounded);
 }
 
-Shown show_precision_of_extremes(DType type, const Grain& grain) {
-  return show(type, grain, bits_used(grain) >= 5);
+TensorPrecision show_precision_of_extremes(DType type, const UsedBits& used) {
+  return show(type, used, bits_used(used) >= 5);
 }
 
-SidePrecision infer_precision(std::span<const PairEvidence> pairs, Shown PairEvidence::*side) {
+SidePrecision infer_precision(std::span<const PairEvidence> pairs,
+                              TensorPrecision PairEvidence::*side) {
   Tally weights;
   Tally results;
   for (const PairEvidence& evidence : pairs) {
     if (!evidence.holds_floats || !evidence.pair.error) continue;
     Tally& tally = evidence.role == Role::weight ? weights : results;
-    const Shown& shown = evidence.*side;
+    const TensorPrecision& shown = evidence.*side;
     tally.stored = std::max(tally.stored, std::min(shown.stored, Precision::f32));
     if (!shown.computed) continue;
     const auto place = static_cast<std::size_t>(std::min(*shown.computed, Precision::bf16));

@@ -9,10 +9,12 @@
 namespace numcheck {
 
 /// What `count` values show. `facing` is the other side of their pair.
-Shown show_precision(DType type, const Grain& grain, const Grain& facing, std::uint64_t count);
-Shown show_precision_of_extremes(DType type, const Grain& grain);
+TensorPrecision show_precision(DType type, const UsedBits& used, const UsedBits& facing,
+                               std::uint64_t count);
+TensorPrecision show_precision_of_extremes(DType type, const UsedBits& used);
 
 /// The coarsest precision that a fair share of one side's tensors show.
-SidePrecision infer_precision(std::span<const PairEvidence> pairs, Shown PairEvidence::*side);
+SidePrecision infer_precision(std::span<const PairEvidence> pairs,
+                              TensorPrecision PairEvidence::*side);
 
 }  // namespace numcheck

@@ -10,7 +10,7 @@
 namespace numcheck {
 namespace {
 
-void merge_into(SampleFigures& sample, const SampleFigures& other) {
+void merge_into(SampleStatistics& sample, const SampleStatistics& other) {
   // fmin and fmax pass over kUnknown.
   sample.min = std::fmin(sample.min, other.min);
   sample.max = std::fmax(sample.max, other.max);
@@ -19,10 +19,10 @@ void merge_into(SampleFigures& sample, const SampleFigures& other) {
   sample.neg_inf += other.neg_inf;
 }
 
-void add_run(DType type, const std::byte* values, std::uint64_t count, SampleFigures& sample) {
+void add_run(DType type, const std::byte* values, std::uint64_t count, SampleStatistics& sample) {
   constexpr std::uint64_t kWorthAKernel = 32;
   if (count >= kWorthAKernel) {
-    const Stats stats = scan_values(type, values, count);
+    const PartialStatistics stats = scan_values(type, values, count);
     const bool any = stats.moments.count > 0;
     merge_into(sample, {any ? stats.min : kUnknown, any ? stats.max : kUnknown, stats.nan,
                         stats.pos_inf, stats.neg_inf});
@@ -49,32 +49,32 @@ void ScanPartial::merge(const ScanPartial& other) {
   for (std::size_t i = 0; i < other.samples.size(); ++i) merge_into(samples[i], other.samples[i]);
 }
 
-Figures ScanPartial::to_figures(DType type, bool fits) const {
-  Figures figures{.count = stats.count,
-                  .nan = stats.nan,
-                  .pos_inf = stats.pos_inf,
-                  .neg_inf = stats.neg_inf,
-                  .zero = stats.zero,
-                  .subnormal = stats.subnormal,
-                  .first = stats.first,
-                  .samples = samples};
-  if (is_fp8(type)) figures.saturated = stats.saturated;
+Statistics ScanPartial::to_statistics(DType type, bool fits) const {
+  Statistics statistics{.count = stats.count,
+                        .nan = stats.nan,
+                        .pos_inf = stats.pos_inf,
+                        .neg_inf = stats.neg_inf,
+                        .zero = stats.zero,
+                        .subnormal = stats.subnormal,
+                        .first = stats.first,
+                        .samples = samples};
+  if (is_fp8(type)) statistics.saturated = stats.saturated;
   if (fits) {
-    figures.overflow = stats.overflow;
-    figures.underflow = stats.underflow;
+    statistics.overflow = stats.overflow;
+    statistics.underflow = stats.underflow;
   }
   const Moments<Number>& moments = stats.moments;
-  if (moments.count == 0) return figures;
+  if (moments.count == 0) return statistics;
   const auto finite = static_cast<Number>(moments.count);
-  figures.min = stats.min;
-  figures.max = stats.max;
-  figures.abs_max = std::max(std::abs(stats.min), std::abs(stats.max));
-  figures.abs_min = stats.zero > 0 ? 0 : stats.abs_min_nonzero;
-  if (stats.zero < moments.count) figures.abs_min_nonzero = stats.abs_min_nonzero;
-  figures.mean = std::clamp(moments.origin + moments.offset, stats.min, stats.max);
-  figures.std = std::sqrt(moments.m2 / finite);
-  figures.l2 = std::sqrt(moments.m2 + finite * figures.mean * figures.mean);
-  return figures;
+  statistics.min = stats.min;
+  statistics.max = stats.max;
+  statistics.abs_max = std::max(std::abs(stats.min), std::abs(stats.max));
+  statistics.abs_min = stats.zero > 0 ? 0 : stats.abs_min_nonzero;
+  if (stats.zero < moments.count) statistics.abs_min_nonzero = stats.abs_min_nonzero;
+  statistics.mean = std::clamp(moments.origin + moments.offset, stats.min, stats.max);
+  statistics.std = std::sqrt(moments.m2 / finite);
+  statistics.l2 = std::sqrt(moments.m2 + finite * statistics.mean * statistics.mean);
+  return statistics;
 }
 
 BoxScan::BoxScan(const Tensor& tensor, AxisOrder order, std::optional<DType> fits,
@@ -93,14 +93,15 @@ void BoxScan::add(const Box& box, const std::byte* values, gpu::Batcher* batcher
   const bool in_c_order = std::ranges::is_sorted(order_);
   // In any other order, finding the first flaw takes another look at the values.
   if (batcher != nullptr && is_float(component_) && in_c_order) {
-    return gpu::scan_later(
-        *batcher, {component_, values}, count, limits_,
-        [scan = *this, box, &into](const Stats& stats) { scan.merge(box, stats, nullptr, into); });
+    return gpu::scan_later(*batcher, {component_, values}, count, limits_,
+                           [scan = *this, box, &into](const PartialStatistics& stats) {
+                             scan.merge(box, stats, nullptr, into);
+                           });
   }
   merge(box, scan_values(component_, values, count, limits_), in_c_order ? nullptr : values, into);
 }
 
-void BoxScan::merge(const Box& box, Stats stats, const std::byte* unordered,
+void BoxScan::merge(const Box& box, PartialStatistics stats, const std::byte* unordered,
                     ScanPartial& into) const {
   for (const Flaw flaw : FirstPositions::kLocated) {
     std::uint64_t& first = stats.first[flaw];

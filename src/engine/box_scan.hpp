@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "numcheck/figures.hpp"
+#include "numcheck/statistics.hpp"
 #include "numcheck/tensor.hpp"
 #include "src/gpu/batcher.hpp"
 #include "src/kernels/scan_kernel.hpp"
@@ -13,13 +13,13 @@ namespace numcheck {
 
 /// The partial result for some boxes of a tensor. Positions are those of the whole tensor.
 struct ScanPartial {
-  Stats stats;
+  PartialStatistics stats;
   /// Empty, or one for each index along the batch axis.
-  std::vector<SampleFigures> samples;
+  std::vector<SampleStatistics> samples;
 
   void merge(const ScanPartial& other);
   /// `fits` says whether a cast was asked about.
-  [[nodiscard]] Figures to_figures(DType type, bool fits) const;
+  [[nodiscard]] Statistics to_statistics(DType type, bool fits) const;
 };
 
 void carry(auto& wire, ScanPartial& partial) { wire(partial.stats, partial.samples); }
@@ -35,7 +35,8 @@ class BoxScan {
 
  private:
   /// `unordered` is the box's values, unless they lie in C order.
-  void merge(const Box& box, Stats stats, const std::byte* unordered, ScanPartial& into) const;
+  void merge(const Box& box, PartialStatistics stats, const std::byte* unordered,
+             ScanPartial& into) const;
   [[nodiscard]] std::uint64_t first_in_c_order(const Box& box, const std::byte* values,
                                                Flaw flaw) const;
   void add_samples(const Box& box, const std::byte* values, ScanPartial& into) const;

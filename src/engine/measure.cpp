@@ -1,7 +1,7 @@
 #include "src/engine/measure.hpp"
 
-#include <algorithm>
 #include <utility>
+#include <variant>
 
 #include "numcheck/error.hpp"
 #include "src/engine/box_scan.hpp"
@@ -11,24 +11,24 @@
 namespace numcheck {
 namespace {
 
-Cuts cut(const Tensor& tensor) {
-  return cut_for(tensor.shape, tensor.source->storage(), size_of(*tensor.dtype));
+ReadPlan cut(const Tensor& tensor) {
+  return plan_reading(tensor.shape, tensor.source->storage(), size_of(*tensor.dtype));
 }
 
 void scan_piece(const Tensor& tensor, std::uint64_t piece, const MeasureOptions& options,
                 gpu::Batcher* batcher, ScanPartial& into) {
-  if (const Stats* stats = ScannedSource::stats_of(tensor, options.fits);
+  if (const PartialStatistics* stats = ScannedSource::stats_of(tensor, options.fits);
       stats != nullptr && !options.batch_axis) {
     into.stats = *stats;
     return;
   }
-  const Cuts cuts = cut(tensor);
+  const ReadPlan plan = cut(tensor);
   std::optional<std::size_t> axis = sample_axis(tensor, options.batch_axis);
   if (axis && tensor.shape[*axis] > kMaxSamples) axis.reset();
-  const BoxScan scan(tensor, cuts.order, options.fits, axis);
+  const BoxScan scan(tensor, plan.order, options.fits, axis);
   const std::unique_ptr<Reader> reader = tensor.source->open();
-  for (std::uint64_t i = cuts.begin_of(piece); i < cuts.begin_of(piece + 1); ++i) {
-    const Box box = cuts.boxes[i];
+  for (std::uint64_t i = plan.begin_of(piece); i < plan.begin_of(piece + 1); ++i) {
+    const Box box = plan.boxes[i];
     reader->read(box, [&](const std::byte* values) { scan.add(box, values, batcher, into); });
   }
   reader->finish();
@@ -72,19 +72,19 @@ std::size_t measure(const std::vector<Tensor>& tensors, const MeasureOptions& op
       jobs, compute,
       [&](std::size_t job, std::uint64_t piece, gpu::Batcher* batcher, ScanPartial& into) {
         const Tensor& tensor = tensors[job];
-        if (!tensor.source || MeasuredSource::figures_of(tensor) != nullptr) return;
+        if (!tensor.source || MeasuredSource::statistics_of(tensor) != nullptr) return;
         scan_piece(tensor, piece, options, batcher, into);
       },
       [&](std::size_t job, Outcome<ScanPartial>&& outcome) {
         const Tensor& tensor = tensors[job];
         if (tensor.error) return on_measured(job, *tensor.error);
         if (tensor.recorded) return on_measured(job, *tensor.recorded);
-        if (const Figures* figures = MeasuredSource::figures_of(tensor))
-          return on_measured(job, *figures);
+        if (const Statistics* statistics = MeasuredSource::statistics_of(tensor))
+          return on_measured(job, *statistics);
         if (auto* failure = std::get_if<std::string>(&outcome)) {
           return on_measured(job, std::move(*failure));
         }
-        return on_measured(job, std::get<ScanPartial>(outcome).to_figures(
+        return on_measured(job, std::get<ScanPartial>(outcome).to_statistics(
                                     *tensor.dtype, options.fits.has_value()));
       });
 }

@@ -9,7 +9,7 @@
 
 namespace numcheck {
 
-/// Longer axes are not batches, and their figures would outgrow the memory bound.
+/// Longer axes are not batches, and their statistics would outgrow the memory bound.
 inline constexpr std::uint64_t kMaxSamples = 65536;
 
 struct MeasureOptions {
@@ -18,9 +18,9 @@ struct MeasureOptions {
 };
 
 /// Called once for each tensor, from any thread. May return the last tensor that is still wanted.
-using OnMeasured = FunctionRef<std::optional<std::size_t>(std::size_t, Outcome<Figures>&&)>;
+using OnMeasured = FunctionRef<std::optional<std::size_t>(std::size_t, Outcome<Statistics>&&)>;
 
-/// Gets each tensor's figures, from its values or its record. Returns how many were wanted.
+/// Gets each tensor's statistics, from its values or its record. Returns how many were wanted.
 std::size_t measure(const std::vector<Tensor>& tensors, const MeasureOptions& options,
                     const Compute& compute, OnMeasured on_measured);
 

@@ -9,9 +9,9 @@ namespace numcheck {
 namespace {
 
 /// Across unlike layouts, a larger box makes for longer runs on the side that is read crosswise.
-constexpr std::uint64_t kCrosswiseBoxBytes = 8 << 20;
+constexpr std::uint64_t kTransposedBoxBytes = 8 << 20;
 
-bool lie_alike(AxisOrder left, AxisOrder right, const Shape& extent) {
+bool have_same_order(AxisOrder left, AxisOrder right, const Shape& extent) {
   const auto is_unit = [&](std::size_t axis) { return extent[axis] == 1; };
   std::erase_if(left, is_unit);
   std::erase_if(right, is_unit);
@@ -42,10 +42,10 @@ void blaming_other(const Work& work) {
 PairPlan plan_pair(const View& ref, const View& other) {
   const Shape& shape = ref.shape;
   const std::size_t size = std::max(size_of(ref.dtype), size_of(other.dtype));
-  const std::uint64_t most = kCrosswiseBoxBytes / size;
+  const std::uint64_t most = kTransposedBoxBytes / size;
   Storage a = ref.source->storage();
   Storage b = other.source->storage();
-  const bool alike = lie_alike(a.order, b.order, shape);
+  const bool alike = have_same_order(a.order, b.order, shape);
   const Shape least_a = least_tile(shape, a);
   const Shape least_b = least_tile(shape, b);
   Shape tile = least_a;
@@ -73,11 +73,11 @@ PairPlan plan_pair(const View& ref, const View& other) {
 
   const bool spools = spool_ref || spool_other;
   if (alike && !spools) {
-    return {cut_for(shape, {order, tile, a.in_place && b.in_place, streams}, size)};
+    return {plan_reading(shape, {order, tile, a.in_place && b.in_place, streams}, size)};
   }
   if (!streams && !alike)
     tile = grow_tile(tile, shape, b.order, element_count(tile) > 1 ? 0 : 1024);
-  Cuts cuts{order, Tiling(shape, order, grow_tile(tile, shape, order, most))};
+  ReadPlan cuts{order, Tiling(shape, order, grow_tile(tile, shape, order, most))};
   if (streams || spools) cuts.boxes_per_piece = cuts.boxes.size();
   return {cuts, spool_ref, spool_other};
 }
@@ -89,7 +89,7 @@ void PairReader::Side::open(const View& view, bool spooled) {
 }
 
 void PairReader::Side::read(const Box& box, const AxisOrder& wanted, UseBytes use) {
-  if (order == wanted || lie_alike(order, wanted, box.extent)) return reader->read(box, use);
+  if (order == wanted || have_same_order(order, wanted, box.extent)) return reader->read(box, use);
   std::byte* turned = buffer.reserve(element_count(box.extent) * size);
   reader->read(box, [&](const std::byte* values) {
     copy_strided(values, dense_strides(box.extent, order, size), turned,

@@ -3,7 +3,7 @@
 #include <memory>
 #include <stdexcept>
 
-#include "numcheck/buffer.hpp"
+#include "src/base/buffer.hpp"
 #include "src/engine/tiling.hpp"
 #include "src/engine/views.hpp"
 
@@ -11,7 +11,7 @@ namespace numcheck {
 
 /// How to walk two views of one shape together, whatever their layouts, in bounded memory.
 struct PairPlan {
-  Cuts cuts;
+  ReadPlan cuts;
   bool spool_ref = false;
   bool spool_other = false;
 };

@@ -6,7 +6,7 @@
 
 #include "numcheck/error.hpp"
 #include "numcheck/tensor.hpp"
-#include "src/kernels/stats.hpp"
+#include "src/kernels/partial_statistics.hpp"
 
 namespace numcheck {
 
@@ -14,14 +14,14 @@ namespace numcheck {
 class ScannedSource final : public Source {
  public:
   ScannedSource(std::shared_ptr<const Source> inner, DType dtype, std::optional<DType> fits,
-                const Stats& stats)
+                const PartialStatistics& stats)
       : inner_(std::move(inner)), dtype_(dtype), fits_(fits), stats_(stats) {}
 
   [[nodiscard]] Storage storage() const override { return inner_->storage(); }
   [[nodiscard]] std::unique_ptr<Reader> open() const override { return inner_->open(); }
 
   /// Null unless `tensor` has such a source, and is still read as it was then.
-  static const Stats* stats_of(const Tensor& tensor, std::optional<DType> fits) {
+  static const PartialStatistics* stats_of(const Tensor& tensor, std::optional<DType> fits) {
     const auto* source = dynamic_cast<const ScannedSource*>(tensor.source.get());
     const bool holds = source != nullptr && source->dtype_ == tensor.dtype && source->fits_ == fits;
     return holds ? &source->stats_ : nullptr;
@@ -31,15 +31,16 @@ class ScannedSource final : public Source {
   std::shared_ptr<const Source> inner_;
   DType dtype_;
   std::optional<DType> fits_;
-  Stats stats_;
+  PartialStatistics stats_;
 };
 
-/// Values whose figures are known: from an earlier look, or from the host on whose disk they lie.
+/// Values whose statistics are known: from an earlier look, or from the host on whose disk they
+/// lie.
 class MeasuredSource final : public Source {
  public:
   /// `inner` is null for another host's.
-  MeasuredSource(std::shared_ptr<const Source> inner, std::size_t axes, Figures figures)
-      : inner_(std::move(inner)), axes_(axes), figures_(std::move(figures)) {}
+  MeasuredSource(std::shared_ptr<const Source> inner, std::size_t axes, Statistics statistics)
+      : inner_(std::move(inner)), axes_(axes), figures_(std::move(statistics)) {}
 
   [[nodiscard]] Storage storage() const override {
     return inner_ ? inner_->storage() : Storage{.order = c_order(axes_), .sequential = true};
@@ -55,7 +56,7 @@ class MeasuredSource final : public Source {
   }
 
   /// Null unless `tensor` has such a source.
-  static const Figures* figures_of(const Tensor& tensor) {
+  static const Statistics* statistics_of(const Tensor& tensor) {
     const auto* source = dynamic_cast<const MeasuredSource*>(tensor.source.get());
     return source == nullptr ? nullptr : &source->figures_;
   }
@@ -63,7 +64,7 @@ class MeasuredSource final : public Source {
  private:
   std::shared_ptr<const Source> inner_;
   std::size_t axes_;
-  Figures figures_;
+  Statistics figures_;
 };
 
 }  // namespace numcheck

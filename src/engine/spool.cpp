@@ -3,13 +3,14 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdlib>
 #include <system_error>
 
-#include "numcheck/buffer.hpp"
-#include "numcheck/descriptor.hpp"
 #include "numcheck/error.hpp"
+#include "src/base/buffer.hpp"
+#include "src/base/descriptor.hpp"
 #include "src/engine/tiling.hpp"
 
 namespace numcheck {
@@ -33,9 +34,9 @@ class Spool final : public Reader {
  public:
   explicit Spool(const View& view)
       : size_(size_of(view.dtype)),
-        cuts_(cut_for(view.shape, view.source->storage(), size_)),
+        plan_(plan_reading(view.shape, view.source->storage(), size_)),
         shape_(view.shape),
-        tile_(cuts_.boxes[0].extent) {
+        tile_(plan_.boxes[0].extent) {
     const auto page = static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
     slot_ = (element_count(tile_) * size_ + page - 1) / page * page;
     std::string path = temporary_folder() + "/numcheck-XXXXXX";
@@ -43,8 +44,8 @@ class Spool final : public Reader {
     if (!file_) throw_no_room();
     unlink(path.c_str());
     const std::unique_ptr<Reader> reader = view.source->open();
-    for (std::uint64_t i = 0; i < cuts_.boxes.size(); ++i) {
-      const Box box = cuts_.boxes[i];
+    for (std::uint64_t i = 0; i < plan_.boxes.size(); ++i) {
+      const Box box = plan_.boxes[i];
       reader->read(box, [&](const std::byte* values) {
         write(values, element_count(box.extent) * size_, i * slot_);
       });
@@ -62,7 +63,7 @@ class Spool final : public Reader {
       tiles.extent[axis] =
           (box.offset[axis] + box.extent[axis] - 1) / tile_[axis] - tiles.offset[axis] + 1;
     }
-    const Shape grid_strides = dense_strides(grid, cuts_.order);
+    const Shape grid_strides = dense_strides(grid, plan_.order);
     std::byte* values = buffer_.reserve(element_count(box.extent) * size_);
     for (std::uint64_t i = 0; i < element_count(tiles.extent); ++i) {
       copy_overlap(dot(tiles.offset, grid_strides) + dot(unravel(i, tiles.extent), grid_strides),
@@ -82,7 +83,7 @@ class Spool final : public Reader {
   }
 
   void copy_overlap(std::uint64_t number, const Box& box, std::byte* into) const {
-    const Box tile = cuts_.boxes[number];
+    const Box tile = plan_.boxes[number];
     Shape in_tile = box.offset;
     Shape in_box = box.offset;
     Shape extent = box.extent;
@@ -95,15 +96,15 @@ class Spool final : public Reader {
     void* mapped = mmap(nullptr, slot_, PROT_READ, MAP_SHARED, file_.get(),
                         static_cast<off_t>(number * slot_));
     if (mapped == MAP_FAILED) throw_no_room();
-    const Shape from = dense_strides(tile.extent, cuts_.order, size_);
-    const Shape to = dense_strides(box.extent, cuts_.order, size_);
+    const Shape from = dense_strides(tile.extent, plan_.order, size_);
+    const Shape to = dense_strides(box.extent, plan_.order, size_);
     copy_strided(static_cast<std::byte*>(mapped) + dot(in_tile, from), from, into + dot(in_box, to),
                  to, extent, size_);
     munmap(mapped, slot_);
   }
 
   std::size_t size_;
-  Cuts cuts_;
+  ReadPlan plan_;
   Shape shape_;
   Shape tile_;
   std::uint64_t slot_ = 0;

@@ -23,17 +23,17 @@ Box Tiling::operator[](std::uint64_t index) const {
   return box;
 }
 
-Cuts cut_for(const Shape& shape, const Storage& storage, std::size_t size) {
+ReadPlan plan_reading(const Shape& shape, const Storage& storage, std::size_t size) {
   constexpr std::uint64_t kDecodedBoxesPerPiece = 8;
   const std::uint64_t budget = (storage.in_place ? kMappedBoxBytes : kDecodedBoxBytes) / size;
   const Shape tile = grow_tile(least_tile(shape, storage), shape, storage.order, budget);
-  Cuts cuts{storage.order, Tiling(shape, storage.order, tile)};
+  ReadPlan plan{storage.order, Tiling(shape, storage.order, tile)};
   if (storage.sequential) {
-    cuts.boxes_per_piece = std::max<std::uint64_t>(1, cuts.boxes.size());
+    plan.boxes_per_piece = std::max<std::uint64_t>(1, plan.boxes.size());
   } else if (!storage.in_place && element_count(tile) <= budget) {
-    cuts.boxes_per_piece = kDecodedBoxesPerPiece;
+    plan.boxes_per_piece = kDecodedBoxesPerPiece;
   }
-  return cuts;
+  return plan;
 }
 
 Shape grow_tile(Shape tile, const Shape& shape, const AxisOrder& order, std::uint64_t budget) {
@@ -59,8 +59,8 @@ std::uint64_t position_of(const Box& box, std::uint64_t stored, const AxisOrder&
 
 Shape least_tile(const Shape& shape, const Storage& storage) {
   Shape tile(shape.size(), 1);
-  for (std::size_t axis = 0; axis < storage.grain.size(); ++axis) {
-    tile[axis] = std::max<std::uint64_t>(1, std::min(storage.grain[axis], shape[axis]));
+  for (std::size_t axis = 0; axis < storage.chunk_shape.size(); ++axis) {
+    tile[axis] = std::max<std::uint64_t>(1, std::min(storage.chunk_shape[axis], shape[axis]));
   }
   return tile;
 }

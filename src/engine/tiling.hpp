@@ -30,7 +30,7 @@ inline constexpr std::uint64_t kMappedBoxBytes = 16 << 20;
 inline constexpr std::uint64_t kDecodedBoxBytes = 512 << 10;
 
 /// Boxes, grouped into the pieces that threads take.
-struct Cuts {
+struct ReadPlan {
   AxisOrder order;
   Tiling boxes;
   std::uint64_t boxes_per_piece = 1;
@@ -44,7 +44,7 @@ struct Cuts {
 };
 
 /// The cuts that suit `storage`, for elements of `size` bytes.
-Cuts cut_for(const Shape& shape, const Storage& storage, std::size_t size);
+ReadPlan plan_reading(const Shape& shape, const Storage& storage, std::size_t size);
 
 /// Grows `tile` by whole multiples towards `budget` elements, along the fastest axes first, so
 /// that it stays as contiguous as it can.

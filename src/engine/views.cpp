@@ -5,7 +5,7 @@
 #include <optional>
 #include <utility>
 
-#include "numcheck/buffer.hpp"
+#include "src/base/buffer.hpp"
 
 namespace numcheck {
 namespace {
@@ -23,8 +23,8 @@ class MappedAxes final : public Source {
     Storage storage{.in_place = inner.in_place && whole_, .sequential = inner.sequential};
     for (std::size_t axis = 0; axis < axes_.size(); ++axis) {
       if (!axes_[axis]) storage.order.push_back(axis);
-      if (!inner.grain.empty())
-        storage.grain.push_back(axes_[axis] ? inner.grain[*axes_[axis]] : 1);
+      if (!inner.chunk_shape.empty())
+        storage.chunk_shape.push_back(axes_[axis] ? inner.chunk_shape[*axes_[axis]] : 1);
     }
     for (const std::size_t axis : inner.order) {
       const auto own = std::ranges::find(axes_, axis);

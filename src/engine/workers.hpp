@@ -9,7 +9,7 @@
 #include <variant>
 
 #include "numcheck/compute.hpp"
-#include "numcheck/parallel.hpp"
+#include "src/base/parallel.hpp"
 #include "src/gpu/batcher.hpp"
 
 namespace numcheck {

@@ -1,9 +1,10 @@
 #include <algorithm>
+#include <map>
 #include <tuple>
 
 #include <fmt/format.h>
 
-#include "numcheck/text.hpp"
+#include "src/base/text.hpp"
 #include "src/flight/checks.hpp"
 
 namespace numcheck::flight {

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <algorithm>
+#include <map>
+
 #include "numcheck/flight.hpp"
 
 namespace numcheck::flight {

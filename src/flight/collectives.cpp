@@ -1,9 +1,11 @@
 #include <algorithm>
+#include <functional>
+#include <map>
 #include <span>
 
 #include <fmt/format.h>
 
-#include "numcheck/text.hpp"
+#include "src/base/text.hpp"
 #include "src/flight/checks.hpp"
 
 namespace numcheck::flight {

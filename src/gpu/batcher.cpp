@@ -3,7 +3,7 @@
 #include <cstring>
 #include <utility>
 
-#include "numcheck/parallel.hpp"
+#include "src/base/parallel.hpp"
 
 namespace numcheck::gpu {
 namespace {

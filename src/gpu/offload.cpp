@@ -1,5 +1,6 @@
 #include "src/gpu/offload.hpp"
 
+#include <algorithm>
 #include <memory>
 #include <utility>
 
@@ -42,22 +43,22 @@ void move_on(std::uint64_t& place, std::size_t by) { place += place == kNowhere 
 bool is_out_of_range(double size) { return size > 0 && !(size >= kTiny && size <= kHuge); }
 
 /// Absent if the sums cannot be trusted.
-std::optional<Stats> to_stats(const ScanTile& tile, const ScanSums& sums) {
+std::optional<PartialStatistics> to_stats(const ScanTile& tile, const ScanSums& sums) {
   const std::uint64_t finite =
       tile.count - sums.nan.count - sums.pos_inf.count - sums.neg_inf.count;
   // Adding 0 turns -0 into the 0 that the CPU reports.
-  Stats stats{.count = tile.count,
-              .nan = sums.nan.count,
-              .pos_inf = sums.pos_inf.count,
-              .neg_inf = sums.neg_inf.count,
-              .zero = sums.zero,
-              .subnormal = sums.subnormal,
-              .saturated = sums.saturated,
-              .overflow = sums.overflow.count,
-              .underflow = sums.underflow,
-              .min = sums.min + 0.0,
-              .max = sums.max + 0.0,
-              .abs_min_nonzero = sums.abs_min_nonzero};
+  PartialStatistics stats{.count = tile.count,
+                          .nan = sums.nan.count,
+                          .pos_inf = sums.pos_inf.count,
+                          .neg_inf = sums.neg_inf.count,
+                          .zero = sums.zero,
+                          .subnormal = sums.subnormal,
+                          .saturated = sums.saturated,
+                          .overflow = sums.overflow.count,
+                          .underflow = sums.underflow,
+                          .min = sums.min + 0.0,
+                          .max = sums.max + 0.0,
+                          .abs_min_nonzero = sums.abs_min_nonzero};
   stats.first[Flaw::nan] = widen_place(sums.nan.first);
   stats.first[Flaw::pos_inf] = widen_place(sums.pos_inf.first);
   stats.first[Flaw::neg_inf] = widen_place(sums.neg_inf.first);
@@ -99,17 +100,17 @@ std::optional<Differences> to_differences(const CompareSums& sums, std::size_t c
                      .excess = sums.excess,
                      .worst = widen_place(sums.worst),
                      .first_mismatch = widen_place(sums.first_mismatch),
-                     .ref_grain = {sums.ref_mantissas, sums.ref_has_fractions},
-                     .other_grain = {sums.other_mantissas, sums.other_has_fractions}};
+                     .ref_bits = {sums.ref_mantissas, sums.ref_has_fractions},
+                     .other_bits = {sums.other_mantissas, sums.other_has_fractions}};
 }
 
 }  // namespace
 
 void scan_later(Batcher& batcher, Values values, std::size_t count, const CastLimits& limits,
-                std::function<void(const Stats&)> done) {
+                std::function<void(const PartialStatistics&)> done) {
   const Encoding type = encoding_of(values.type);
   const std::size_t step = kSideBytes / type.size;
-  const auto total = std::make_shared<Stats>();
+  const auto total = std::make_shared<PartialStatistics>();
   for (std::size_t start = 0; start < count; start += step) {
     const std::size_t size = std::min(step, count - start);
     const auto first = static_cast<double>(load_value(values.type, values.bytes, start));
@@ -121,7 +122,7 @@ void scan_later(Batcher& batcher, Values values, std::size_t count, const CastLi
                         .underflow_up_to = limits.underflow_up_to,
                         .shift = std::isfinite(first) ? first : 0};
     batcher.add_tile(&tile, [=](const std::byte* batch, const std::byte* sums) {
-      std::optional<Stats> stats = to_stats(tile, load<ScanSums>(sums));
+      std::optional<PartialStatistics> stats = to_stats(tile, load<ScanSums>(sums));
       if (!stats) stats = scan_values(values.type, batch + tile.at, size, limits);
       for (const Flaw flaw : FirstPositions::kLocated) move_on(stats->first[flaw], start);
       total->merge(*stats);

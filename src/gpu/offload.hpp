@@ -12,7 +12,7 @@
 namespace numcheck::gpu {
 
 void scan_later(Batcher& batcher, Values values, std::size_t count, const CastLimits& limits,
-                std::function<void(const Stats&)> done);
+                std::function<void(const PartialStatistics&)> done);
 
 void compare_later(Batcher& batcher, Values ref, Values other, std::size_t count,
                    const CompareOptions& options, std::function<void(const Differences&)> done);

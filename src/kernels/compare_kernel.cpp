@@ -1,7 +1,7 @@
 #include <array>
 #include <cmath>
 
-#include "numcheck/function_ref.hpp"
+#include "src/base/function_ref.hpp"
 #include "src/kernels/differences.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -58,19 +58,19 @@ class Comparison {
       total.worst =
           worst_block + find_worst(ref.from(worst_block), other.from(worst_block), size, total);
     }
-    note_fractions(ref, count, total.ref_grain);
-    note_fractions(other, count, total.other_grain);
+    note_fractions(ref, count, total.ref_bits);
+    note_fractions(other, count, total.other_bits);
     return total;
   }
 
  private:
   /// Values that are not whole numbers show at once, so a few are enough.
-  void note_fractions(Values values, std::size_t count, Grain& grain) {
+  void note_fractions(Values values, std::size_t count, UsedBits& used) {
     constexpr std::size_t kSample = 64;
-    for (std::size_t at = 0; at < count && !grain.has_fractions; at += kSample + count / 8) {
+    for (std::size_t at = 0; at < count && !used.has_fractions; at += kSample + count / 8) {
       const std::size_t size = std::min(kSample, count - at);
       widen(values.from(at), size, a_.data());
-      grain.has_fractions = std::any_of(a_.begin(), a_.begin() + size, [](double v) HWY_ATTR {
+      used.has_fractions = std::any_of(a_.begin(), a_.begin() + size, [](double v) HWY_ATTR {
         return std::abs(v - std::trunc(v)) > 0;
       });
     }
@@ -127,7 +127,7 @@ class Comparison {
   Differences compare_block(Values ref, Values other, std::size_t count,
                             const Differences& so_far) {
     // Odd cells come in block after block, so after one such block the next is sifted at once.
-    if (!last_had_odd_cells_) {
+    if (!last_had_special_cells_) {
       if (const auto found = compare_usual(ref, other, count, so_far)) return *found;
     }
     const auto found = in_floats_ ? compare_sifted<float>(ref, other, count, so_far)
@@ -139,24 +139,24 @@ class Comparison {
   std::optional<Differences> compare_sifted(Values ref, Values other, std::size_t count,
                                             const Differences& so_far) {
     Sieve<Real> sieve;
-    const OddCells odd = sieve.sift(ref, other, count);
-    last_had_odd_cells_ = odd.size() > 0;
+    const SpecialCells special = sieve.sift(ref, other, count);
+    last_had_special_cells_ = special.size() > 0;
     std::optional<Differences> found = compare_usual(sieve.ref(), sieve.other(), count, so_far);
     if (!found) return std::nullopt;
-    found->count -= odd.repeats + odd.others;
-    found->compared -= odd.size();
-    found->ref_zeros -= odd.size();
-    found->shared_nans = odd.shared_nans;
-    found->non_finite_mismatches = odd.lone_nans;
-    found->first_mismatch = odd.first_lone_nan;
-    if (odd.repeats > 0) {
+    found->count -= special.repeats + special.others;
+    found->compared -= special.size();
+    found->ref_zeros -= special.size();
+    found->shared_nans = special.shared_nans;
+    found->non_finite_mismatches = special.lone_nans;
+    found->first_mismatch = special.first_lone_nan;
+    if (special.repeats > 0) {
       found->merge(compare_at(ref, other, 1, [&](std::size_t) {
-                     return odd.first_repeat;
-                   }).times(odd.repeats));
+                     return special.first_repeat;
+                   }).times(special.repeats));
     }
-    if (odd.others > 0) {
-      found->merge(
-          compare_at(ref, other, odd.others, [&](std::size_t i) { return sieve.other_place(i); }));
+    if (special.others > 0) {
+      found->merge(compare_at(ref, other, special.others,
+                              [&](std::size_t i) { return sieve.other_place(i); }));
     }
     return found;
   }
@@ -198,8 +198,8 @@ class Comparison {
                        .growth = sums.growth,
                        .max_abs = sums.max_abs,
                        .excess = tolerance ? 0 : sums.excess,
-                       .ref_grain = {sums.ref_mantissas},
-                       .other_grain = {sums.other_mantissas}};
+                       .ref_bits = {sums.ref_mantissas},
+                       .other_bits = {sums.other_mantissas}};
   }
 
   const CompareOptions& options_;
@@ -207,7 +207,7 @@ class Comparison {
   double lowest_usual_;
   double largest_usual_squares_;
   std::array<double, kCompareBlock> a_, b_;
-  bool last_had_odd_cells_ = false;
+  bool last_had_special_cells_ = false;
 };
 
 void compare_on_target(Values ref, Values other, std::size_t count, const CompareOptions& options,

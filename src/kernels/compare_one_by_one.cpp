@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cfloat>
@@ -40,9 +41,9 @@ bool is_lowest(Number value, DType type) {
          value == -DBL_MAX || (is_fp8(type) && value == -max_finite(type));
 }
 
-void add_grain(Grain& grain, double value) {
-  grain.mantissas |= std::bit_cast<std::uint64_t>(value);
-  grain.has_fractions = grain.has_fractions || value != std::trunc(value);
+void add_bits(UsedBits& used, double value) {
+  used.mantissas |= std::bit_cast<std::uint64_t>(value);
+  used.has_fractions = used.has_fractions || value != std::trunc(value);
 }
 
 class OneByOne {
@@ -92,8 +93,8 @@ class OneByOne {
           static_cast<double>(size) >
               tolerance->atol + tolerance->rtol * static_cast<double>(std::abs(a));
     }
-    add_grain(result.ref_grain, static_cast<double>(a));
-    add_grain(result.other_grain, static_cast<double>(unscaled));
+    add_bits(result.ref_bits, static_cast<double>(a));
+    add_bits(result.other_bits, static_cast<double>(unscaled));
   }
 
   void add_nan(bool on_both_sides) {

@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <optional>
 
-#include "numcheck/figures.hpp"
 #include "numcheck/mapping.hpp"
+#include "numcheck/statistics.hpp"
 
 namespace numcheck {
 
@@ -21,7 +21,7 @@ struct CompareOptions {
 };
 
 /// What one side's values show of the precision that made them.
-struct Grain {
+struct UsedBits {
   /// The union of the mantissas' bits, as a double's.
   std::uint64_t mantissas = 0;
   bool has_fractions = false;
@@ -39,7 +39,7 @@ struct Differences {
   Number max_abs = 0;
   Number excess = 0;  ///< The largest |d| - kOwnShare * |a|.
   std::uint64_t worst = kNowhere, first_mismatch = kNowhere;
-  Grain ref_grain, other_grain;
+  UsedBits ref_bits, other_bits;
 
   [[nodiscard]] bool identical() const {
     return max_abs == 0 && non_finite_mismatches == 0 && mask_mismatches == 0 && !masks_differ;
@@ -80,14 +80,14 @@ struct Differences {
     max_abs = std::max(max_abs, other.max_abs);
     excess = std::max(excess, other.excess);
     first_mismatch = std::min(first_mismatch, other.first_mismatch);
-    merge_grain(ref_grain, other.ref_grain);
-    merge_grain(other_grain, other.other_grain);
+    merge_bits(ref_bits, other.ref_bits);
+    merge_bits(other_bits, other.other_bits);
   }
 
  private:
-  static void merge_grain(Grain& grain, const Grain& other) {
-    grain.mantissas |= other.mantissas;
-    grain.has_fractions = grain.has_fractions || other.has_fractions;
+  static void merge_bits(UsedBits& used, const UsedBits& other) {
+    used.mantissas |= other.mantissas;
+    used.has_fractions = used.has_fractions || other.has_fractions;
   }
 };
 

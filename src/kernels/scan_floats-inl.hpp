@@ -26,7 +26,8 @@ class FloatScan {
   using Wide = std::conditional_t<Type == DType::f64, Number, double>;
 
  public:
-  static Stats run(const std::byte* values, std::size_t count, const CastLimits& limits) {
+  static PartialStatistics run(const std::byte* values, std::size_t count,
+                               const CastLimits& limits) {
     constexpr std::size_t kBlock = kBlockBytes / Lanes::kSize;
     FloatScan scan(limits);
     for (std::size_t done = 0; done < count; done += kBlock) {
@@ -124,7 +125,7 @@ class FloatScan {
   }
 
   CastLimits limits_;
-  Stats stats_;
+  PartialStatistics stats_;
   Moments<Wide> moments_;
   double min_ = INFINITY, max_ = -INFINITY, abs_min_nonzero_ = INFINITY;
   Centre centre_;

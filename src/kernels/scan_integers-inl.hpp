@@ -13,7 +13,7 @@
 
 #include <hwy/highway.h>
 
-#include "src/kernels/stats.hpp"
+#include "src/kernels/partial_statistics.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace numcheck::HWY_NAMESPACE {
@@ -60,11 +60,11 @@ HWY_INLINE Moments<Number> integer_moments(const std::byte* block, std::size_t c
 }
 
 template <class T, bool IsBool = false>
-Stats scan_integers(const std::byte* values, std::size_t count) {
+PartialStatistics scan_integers(const std::byte* values, std::size_t count) {
   using Unsigned = std::make_unsigned_t<T>;
   // Small enough that the sums above cannot overflow.
   constexpr std::size_t kBlock = 16384 / sizeof(T);
-  Stats stats;
+  PartialStatistics stats;
   stats.count = count;
   for (std::size_t done = 0; done < count; done += kBlock) {
     const std::byte* block = values + done * sizeof(T);

@@ -13,7 +13,7 @@ HWY_BEFORE_NAMESPACE();
 namespace numcheck::HWY_NAMESPACE {
 
 void scan_on_target(DType type, const std::byte* values, std::size_t count,
-                    const CastLimits& limits, Stats& stats) {
+                    const CastLimits& limits, PartialStatistics& stats) {
   switch (type) {
     case DType::f64: stats = FloatScan<DType::f64>::run(values, count, limits); break;
     case DType::f32: stats = FloatScan<DType::f32>::run(values, count, limits); break;
@@ -45,9 +45,9 @@ namespace numcheck {
 
 HWY_EXPORT(scan_on_target);
 
-Stats scan_values(DType type, const std::byte* values, std::size_t count,
-                  const CastLimits& limits) {
-  Stats stats;
+PartialStatistics scan_values(DType type, const std::byte* values, std::size_t count,
+                              const CastLimits& limits) {
+  PartialStatistics stats;
   HWY_DYNAMIC_DISPATCH(scan_on_target)(type, values, count, limits, stats);
   return stats;
 }

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "numcheck/dtype.hpp"
-#include "src/kernels/stats.hpp"
+#include "src/kernels/partial_statistics.hpp"
 
 namespace numcheck {
 
@@ -23,8 +23,8 @@ CastLimits cast_limits(DType from, std::optional<DType> to);
 std::uint64_t nearest_pattern(DType type, double value);
 
 /// Scans `count` values of a real type on the current SIMD target. They need not be aligned.
-Stats scan_values(DType type, const std::byte* values, std::size_t count,
-                  const CastLimits& limits = {});
+PartialStatistics scan_values(DType type, const std::byte* values, std::size_t count,
+                              const CastLimits& limits = {});
 
 /// The position of the first of `count` float values that has `flaw`, or kNowhere.
 std::uint64_t find_flaw(DType type, const std::byte* values, std::size_t count, Flaw flaw,

@@ -22,7 +22,7 @@ namespace numcheck::HWY_NAMESPACE {
 inline constexpr std::size_t kCompareBlock = 4096;
 
 /// The cells that were taken out of a block.
-struct OddCells {
+struct SpecialCells {
   std::size_t shared_nans = 0, lone_nans = 0;
   std::uint64_t first_lone_nan = kNowhere;
   /// A mask is one pair of values many times over, so the block's first such pair is only counted.
@@ -38,7 +38,7 @@ template <class Real>
 class Sieve {
  public:
   /// Copies a block, with zeros on both sides wherever either is not finite or may be a mask.
-  OddCells sift(Values ref, Values other, std::size_t count) {
+  SpecialCells sift(Values ref, Values other, std::size_t count) {
     const std::size_t lanes = hn::Lanes(D());
     const std::byte* from_a = as_reals(ref, count, a_.data());
     const std::byte* from_b = as_reals(other, count, b_.data());
@@ -48,7 +48,7 @@ class Sieve {
     // Large integers that differ can widen to one value.
     const bool finds_repeats = is_float(ref.type) && is_float(other.type);
     auto repeat_a = hn::Zero(d), repeat_b = hn::Zero(d);
-    OddCells odd;
+    SpecialCells special;
     for (std::size_t at = 0; at < count; at += lanes) {
       prefetch_ahead(from_a + at * sizeof(Real));
       prefetch_ahead(from_b + at * sizeof(Real));
@@ -61,27 +61,27 @@ class Sieve {
 
       const auto nan_a = hn::IsNaN(a), nan_b = hn::IsNaN(b);
       const auto lone = hn::Xor(nan_a, nan_b);
-      if (odd.lone_nans == 0 && !hn::AllFalse(d, lone))
-        odd.first_lone_nan = at + static_cast<std::size_t>(hn::FindFirstTrue(d, lone));
-      odd.lone_nans += hn::CountTrue(d, lone);
-      odd.shared_nans += hn::CountTrue(d, hn::And(nan_a, nan_b));
+      if (special.lone_nans == 0 && !hn::AllFalse(d, lone))
+        special.first_lone_nan = at + static_cast<std::size_t>(hn::FindFirstTrue(d, lone));
+      special.lone_nans += hn::CountTrue(d, lone);
+      special.shared_nans += hn::CountTrue(d, hn::And(nan_a, nan_b));
 
       auto rest = hn::Not(hn::Or(usual, hn::Or(nan_a, nan_b)));
       if (hn::AllFalse(d, rest)) continue;
-      if (odd.repeats == 0 && finds_repeats) {
+      if (special.repeats == 0 && finds_repeats) {
         const auto lane = static_cast<std::size_t>(hn::FindFirstTrue(d, rest));
-        odd.first_repeat = at + lane;
+        special.first_repeat = at + lane;
         repeat_a = spread_lane(a, lane);
         repeat_b = spread_lane(b, lane);
       }
       const auto same = hn::And(rest, hn::And(hn::Eq(a, repeat_a), hn::Eq(b, repeat_b)));
-      odd.repeats += hn::CountTrue(d, same);
+      special.repeats += hn::CountTrue(d, same);
       rest = hn::AndNot(same, rest);
       if (hn::AllFalse(d, rest)) continue;
-      odd.others += hn::CompressStore(hn::Iota(d, static_cast<Real>(at)), rest, d,
-                                      &other_places_[odd.others]);
+      special.others += hn::CompressStore(hn::Iota(d, static_cast<Real>(at)), rest, d,
+                                          &other_places_[special.others]);
     }
-    return odd;
+    return special;
   }
 
   [[nodiscard]] Values ref() const { return {kType, bytes_of(a_.data())}; }

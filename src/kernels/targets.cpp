@@ -3,7 +3,7 @@
 
 #include "numcheck/compute.hpp"
 #include "numcheck/error.hpp"
-#include "numcheck/text.hpp"
+#include "src/base/text.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "src/kernels/targets.cpp"

@@ -6,7 +6,7 @@
 
 #include <fmt/format.h>
 
-#include "numcheck/text.hpp"
+#include "src/base/text.hpp"
 #include "src/scan/judge.hpp"
 
 namespace numcheck {
@@ -17,49 +17,49 @@ bool is_result(Role role) {
 }
 
 /// An allowed -Inf is as harmless as a mask's, but an allowed NaN still spreads.
-bool is_sound(const Evidence& evidence, std::size_t i) {
-  const Checked& checked = evidence.checked[i];
-  return !evidence.run.tensors[i].error && !checked.abnormal() && !checked.allowed.has(Flaw::nan) &&
+bool is_sound(const Trace& trace, std::size_t i) {
+  const TensorCheck& checked = trace.checked[i];
+  return !trace.run.tensors[i].error && !checked.abnormal() && !checked.allowed.has(Flaw::nan) &&
          !checked.allowed.has(Flaw::pos_inf);
 }
 
 /// Whether the frame shows what went in, and all of that is sound.
-bool has_sound_inputs(const Evidence& evidence, const Frame& frame) {
+bool has_sound_inputs(const Trace& trace, const Frame& frame) {
   bool any_input = false;
   for (const std::size_t i : frame) {
-    const Tensor& tensor = evidence.run.tensors[i];
+    const Tensor& tensor = trace.run.tensors[i];
     if (!is_incoming(tensor.role) && tensor.role != Role::weight) continue;
-    if (!is_sound(evidence, i) || tensor.lacks_inputs) return false;
+    if (!is_sound(trace, i) || tensor.lacks_inputs) return false;
     any_input = any_input || is_incoming(tensor.role);
   }
   return any_input;
 }
 
 /// Hooks write a frame's tensors in any order, but what went in precedes what came out.
-std::size_t first_in_frame(const Evidence& evidence, std::size_t abnormal) {
-  for (const std::size_t i : evidence.frames.of(abnormal)) {
-    const Role role = evidence.run.tensors[i].role;
-    if (evidence.checked[i].abnormal() && (is_incoming(role) || role == Role::weight)) return i;
+std::size_t first_in_frame(const Trace& trace, std::size_t abnormal) {
+  for (const std::size_t i : trace.frames.of(abnormal)) {
+    const Role role = trace.run.tensors[i].role;
+    if (trace.checked[i].abnormal() && (is_incoming(role) || role == Role::weight)) return i;
   }
   return abnormal;
 }
 
 /// The abnormal tensors that could be the first, in order.
-std::vector<std::size_t> find_candidates(const Evidence& evidence, std::size_t first) {
-  const std::vector<Tensor>& tensors = evidence.run.tensors;
+std::vector<std::size_t> find_candidates(const Trace& trace, std::size_t first) {
+  const std::vector<Tensor>& tensors = trace.run.tensors;
   const Tensor& earliest = tensors[first];
   std::vector<std::size_t> candidates;
   for (std::size_t i = first; i < tensors.size() && tensors[i].batch == earliest.batch; ++i) {
-    if (!evidence.checked[i].abnormal() || tensors[i].rank != earliest.rank) continue;
+    if (!trace.checked[i].abnormal() || tensors[i].rank != earliest.rank) continue;
     const bool tied = earliest.tie != 0 && tensors[i].tie == earliest.tie;
     // Gradients come after the forward pass wherever they were listed.
-    const bool guessed = (earliest.place_guessed || tensors[i].place_guessed) &&
+    const bool guessed = (earliest.order_guessed || tensors[i].order_guessed) &&
                          is_gradient(tensors[i].role) == is_gradient(earliest.role);
     // A module's result cannot precede its parts': the dump was written from the top down.
     const bool inner = (earliest.role == Role::output || earliest.role == Role::none) &&
-                       !is_gradient(tensors[i].role) && evidence.run.order > Order::index &&
+                       !is_gradient(tensors[i].role) && trace.run.order > Order::index &&
                        is_inside(tensors[i].layer, earliest.layer);
-    if (i == first || !evidence.run.order_trusted || tied || guessed || inner) {
+    if (i == first || !trace.run.order_trusted || tied || guessed || inner) {
       candidates.push_back(i);
     }
   }
@@ -68,15 +68,15 @@ std::vector<std::size_t> find_candidates(const Evidence& evidence, std::size_t f
 
 /// Without a known order, the best sign is a frame that turned sound inputs into a bad result.
 /// Every module around the culprit is such a frame too, so go as far in as the signs lead.
-std::size_t best_guess(const Evidence& evidence, const std::vector<std::size_t>& candidates) {
-  const std::vector<Tensor>& tensors = evidence.run.tensors;
+std::size_t best_guess(const Trace& trace, const std::vector<std::size_t>& candidates) {
+  const std::vector<Tensor>& tensors = trace.run.tensors;
   const bool forward_is_bad =
       std::ranges::any_of(candidates, [&](std::size_t i) { return !is_gradient(tensors[i].role); });
   const auto is_origin = [&](std::size_t i) {
     const Role role = tensors[i].role;
     if (forward_is_bad && is_gradient(role)) return false;
     return role == Role::weight ||
-           (!is_incoming(role) && has_sound_inputs(evidence, evidence.frames.of(i)));
+           (!is_incoming(role) && has_sound_inputs(trace, trace.frames.of(i)));
   };
   const auto narrow = [&](std::size_t outer, const auto& test) {
     while (tensors[outer].role != Role::weight) {
@@ -101,16 +101,15 @@ bool is_input_around(const Tensor& input, const Tensor& part) {
   return input.role == Role::input && is_inside(part.layer, input.layer);
 }
 
-std::optional<std::size_t> find_previous(const Evidence& evidence, std::size_t culprit) {
-  const std::vector<Tensor>& tensors = evidence.run.tensors;
+std::optional<std::size_t> find_previous(const Trace& trace, std::size_t culprit) {
+  const std::vector<Tensor>& tensors = trace.run.tensors;
   for (std::size_t i = culprit; i-- > 0 && tensors[i].batch == tensors[culprit].batch;) {
     // A module's own input is what its first part follows.
     const bool encloses =
         tensors[i].role == Role::input && is_inside(tensors[culprit].layer, tensors[i].layer);
     if (tensors[i].rank == tensors[culprit].rank && (is_result(tensors[i].role) || encloses) &&
-        !is_input_around(tensors[culprit], tensors[i]) && is_sound(evidence, i) &&
-        !evidence.checked[i].mask &&
-        evidence.frames.number_of(i) != evidence.frames.number_of(culprit)) {
+        !is_input_around(tensors[culprit], tensors[i]) && is_sound(trace, i) &&
+        !trace.checked[i].mask && trace.frames.number_of(i) != trace.frames.number_of(culprit)) {
       return i;
     }
   }
@@ -118,10 +117,10 @@ std::optional<std::size_t> find_previous(const Evidence& evidence, std::size_t c
 }
 
 /// A value that seems to arise between two layers may have come in with a module around both.
-std::size_t find_way_in(const Evidence& evidence, std::size_t culprit) {
-  const std::vector<Tensor>& tensors = evidence.run.tensors;
+std::size_t find_way_in(const Trace& trace, std::size_t culprit) {
+  const std::vector<Tensor>& tensors = trace.run.tensors;
   const Tensor& bad = tensors[culprit];
-  const std::optional<std::size_t> previous = find_previous(evidence, culprit);
+  const std::optional<std::size_t> previous = find_previous(trace, culprit);
   if (bad.role != Role::input || !previous) return culprit;
   std::set<std::string_view> left;
   for (std::size_t i = culprit + 1; i < tensors.size() && tensors[i].batch == bad.batch; ++i) {
@@ -129,20 +128,20 @@ std::size_t find_way_in(const Evidence& evidence, std::size_t culprit) {
     if (outer.rank != bad.rank || !is_inside(bad.layer, outer.layer) ||
         !left.insert(outer.layer).second)
       continue;
-    for (const std::size_t own : evidence.frames.of(i)) {
-      if (evidence.checked[own].abnormal() && is_input_around(tensors[own], tensors[*previous]))
-        return find_way_in(evidence, own);
+    for (const std::size_t own : trace.frames.of(i)) {
+      if (trace.checked[own].abnormal() && is_input_around(tensors[own], tensors[*previous]))
+        return find_way_in(trace, own);
     }
   }
   return culprit;
 }
 
-Cause find_cause(const Evidence& evidence, const Culprit& culprit) {
-  const std::vector<Tensor>& tensors = evidence.run.tensors;
+Cause find_cause(const Trace& trace, const Culprit& culprit) {
+  const std::vector<Tensor>& tensors = trace.run.tensors;
   const Tensor& tensor = tensors[culprit.tensor];
   if (tensor.role == Role::weight) return Cause::weight;
   if (!is_incoming(tensor.role)) {
-    const bool created = has_sound_inputs(evidence, evidence.frames.of(culprit.tensor));
+    const bool created = has_sound_inputs(trace, trace.frames.of(culprit.tensor));
     return created ? Cause::created : Cause::unknown;
   }
   if (tensor.role == Role::input && tensor.layer.empty() && !culprit.previous) return Cause::input;
@@ -150,7 +149,7 @@ Cause find_cause(const Evidence& evidence, const Culprit& culprit) {
   for (std::size_t i = culprit.tensor + 1;
        i-- > 0 && i != culprit.previous && tensors[i].batch == tensor.batch;) {
     const bool unsound =
-        is_result(tensors[i].role) && !is_sound(evidence, i) && !evidence.checked[i].abnormal();
+        is_result(tensors[i].role) && !is_sound(trace, i) && !trace.checked[i].abnormal();
     if (tensors[i].rank == tensor.rank && (tensors[i].follows_gap || unsound))
       return Cause::unknown;
   }
@@ -159,8 +158,8 @@ Cause find_cause(const Evidence& evidence, const Culprit& culprit) {
   for (std::size_t i = culprit.tensor; i-- > 0 && tensors[i].batch == tensor.batch;) {
     if (tensors[i].rank == tensor.rank && tensors[i].role != Role::weight &&
         tensors[i].layer != tensor.layer && !is_inside(tensor.layer, tensors[i].layer) &&
-        !is_input_around(tensor, tensors[i]) && !evidence.checked[i].abnormal() &&
-        !evidence.checked[i].mask) {
+        !is_input_around(tensor, tensors[i]) && !trace.checked[i].abnormal() &&
+        !trace.checked[i].mask) {
       return Cause::unknown;
     }
   }
@@ -199,33 +198,33 @@ std::string_view name_of(Cause cause) {
   return kNames[static_cast<std::size_t>(cause)];
 }
 
-Answer find_culprit(const Evidence& evidence, std::size_t first) {
-  const std::vector<Tensor>& tensors = evidence.run.tensors;
+Answer find_culprit(const Trace& trace, std::size_t first) {
+  const std::vector<Tensor>& tensors = trace.run.tensors;
 
-  const std::vector<std::size_t> candidates = find_candidates(evidence, first);
+  const std::vector<std::size_t> candidates = find_candidates(trace, first);
   Answer answer;
-  answer.certain = evidence.run.order_trusted && !tensors[first].place_guessed &&
+  answer.certain = trace.run.order_trusted && !tensors[first].order_guessed &&
                    std::ranges::all_of(candidates, [&](std::size_t i) {
-                     return evidence.frames.number_of(i) == evidence.frames.number_of(first);
+                     return trace.frames.number_of(i) == trace.frames.number_of(first);
                    });
   answer.culprit.tensor =
-      first_in_frame(evidence, answer.certain ? first : best_guess(evidence, candidates));
-  answer.culprit.tensor = find_way_in(evidence, answer.culprit.tensor);
+      first_in_frame(trace, answer.certain ? first : best_guess(trace, candidates));
+  answer.culprit.tensor = find_way_in(trace, answer.culprit.tensor);
   // A tensor without a batch is listed first, but could belong anywhere among the batches.
   for (std::size_t i = first; !tensors[first].batch && i < tensors.size(); ++i) {
-    if (tensors[i].batch && evidence.checked[i].abnormal()) answer.certain = false;
+    if (tensors[i].batch && trace.checked[i].abnormal()) answer.certain = false;
   }
-  answer.culprit.previous = find_previous(evidence, answer.culprit.tensor);
-  answer.culprit.cause = find_cause(evidence, answer.culprit);
+  answer.culprit.previous = find_previous(trace, answer.culprit.tensor);
+  answer.culprit.cause = find_cause(trace, answer.culprit);
   return answer;
 }
 
-std::vector<std::size_t> find_history(const Evidence& evidence, std::size_t culprit) {
+std::vector<std::size_t> find_history(const Trace& trace, std::size_t culprit) {
   constexpr std::size_t kBatchesShown = 6;
-  const Tensor& tensor = evidence.run.tensors[culprit];
+  const Tensor& tensor = trace.run.tensors[culprit];
   std::vector<std::size_t> history;
   for (std::size_t i = culprit; i-- > 0 && history.size() < kBatchesShown;) {
-    const Tensor& other = evidence.run.tensors[i];
+    const Tensor& other = trace.run.tensors[i];
     if (other.batch && other.batch != tensor.batch && other.rank == tensor.rank &&
         other.call == tensor.call && other.name == tensor.name && !other.error) {
       history.insert(history.begin(), i);
@@ -234,22 +233,22 @@ std::vector<std::size_t> find_history(const Evidence& evidence, std::size_t culp
   return history;
 }
 
-std::string doubt_about(const Evidence& evidence, const Culprit& culprit) {
-  const Tensor& tensor = evidence.run.tensors[culprit.tensor];
+std::string doubt_about(const Trace& trace, const Culprit& culprit) {
+  const Tensor& tensor = trace.run.tensors[culprit.tensor];
   if (tensor.tie != 0)
-    return evidence.run.order == Order::index ? "several layers share its position"
-                                              : "several files have the same time";
-  if (!evidence.run.order_doubt.empty()) return evidence.run.order_doubt;
-  if (!tensor.batch && evidence.run.tensors.back().batch) return "it belongs to no batch";
+    return trace.run.order == Order::index ? "several layers share its position"
+                                           : "several files have the same time";
+  if (!trace.run.order_doubt.empty()) return trace.run.order_doubt;
+  if (!tensor.batch && trace.run.tensors.back().batch) return "it belongs to no batch";
   return "modules are listed before their parts, which ran first";
 }
 
-std::optional<std::string> overwrite_warning(const Evidence& evidence, const Culprit& culprit) {
-  const std::vector<Tensor>& tensors = evidence.run.tensors;
+std::optional<std::string> overwrite_warning(const Trace& trace, const Culprit& culprit) {
+  const std::vector<Tensor>& tensors = trace.run.tensors;
   const Tensor& bad = tensors[culprit.tensor];
-  const FlawSet findings = evidence.checked[culprit.tensor].findings;
+  const FlawSet findings = trace.checked[culprit.tensor].findings;
   // Positions keep calls apart, and a softmax does turn -Inf into finite values.
-  if (evidence.run.order <= Order::index || bad.role == Role::weight || is_gradient(bad.role) ||
+  if (trace.run.order <= Order::index || bad.role == Role::weight || is_gradient(bad.role) ||
       !(findings.has(Flaw::nan) || findings.has(Flaw::pos_inf))) {
     return std::nullopt;
   }
@@ -261,10 +260,10 @@ std::optional<std::string> overwrite_warning(const Evidence& evidence, const Cul
         next.role == Role::weight || is_gradient(next.role) ||
         (next.role == Role::input &&
          (bad.role != Role::input || is_inside(bad.layer, next.layer))) ||
-        evidence.checked[i].mask || !holds_floats(next)) {
+        trace.checked[i].mask || !holds_floats(next)) {
       continue;
     }
-    if (evidence.checked[i].abnormal()) break;
+    if (trace.checked[i].abnormal()) break;
     if (!is_parallel_branch(next.layer)) ++clean;
   }
   if (clean == 0) return std::nullopt;

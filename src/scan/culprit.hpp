@@ -10,9 +10,9 @@ namespace numcheck {
 
 /// A run with its results. A tensor that could not be read has Tensor::error set, and stays in
 /// place so that nothing is concluded from its absence.
-struct Evidence {
+struct Trace {
   const Run& run;
-  const std::vector<Checked>& checked;
+  const std::vector<TensorCheck>& checked;
   const Frames& frames;
 };
 
@@ -23,15 +23,15 @@ struct Answer {
 
 /// Picks one rank's first abnormal tensor, given the first that it lists, and says how it came
 /// about.
-Answer find_culprit(const Evidence& evidence, std::size_t first);
+Answer find_culprit(const Trace& trace, std::size_t first);
 
 /// The same tensor in the batches leading up to it.
-std::vector<std::size_t> find_history(const Evidence& evidence, std::size_t culprit);
+std::vector<std::size_t> find_history(const Trace& trace, std::size_t culprit);
 
 /// Why a culprit is uncertain although the run's order is trusted.
-std::string doubt_about(const Evidence& evidence, const Culprit& culprit);
+std::string doubt_about(const Trace& trace, const Culprit& culprit);
 
 /// A warning if the culprit seems to be a later call of its layer, written over an earlier one.
-std::optional<std::string> overwrite_warning(const Evidence& evidence, const Culprit& culprit);
+std::optional<std::string> overwrite_warning(const Trace& trace, const Culprit& culprit);
 
 }  // namespace numcheck

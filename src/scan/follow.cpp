@@ -6,10 +6,11 @@
 #include <map>
 #include <thread>
 #include <unordered_map>
+#include <variant>
 
 #include <fmt/format.h>
 
-#include "numcheck/writers.hpp"
+#include "src/base/file_lease.hpp"
 #include "src/engine/measure.hpp"
 #include "src/engine/scanned_source.hpp"
 
@@ -40,14 +41,14 @@ FileState state_of(const std::string& path) {
               std::chrono::nanoseconds(status.st_ctim.tv_nsec)};
 }
 
-/// Figures from earlier looks, for as long as their files stay the same.
+/// Statistics from earlier looks, for as long as their files stay the same.
 class Memory {
  public:
-  /// Gives each tensor that can be read its figures. The last look trusts only what is certain.
+  /// Gives each tensor that can be read its statistics. The last look trusts only what is certain.
   void measure_new(Run& run, bool is_last, const ScanOptions& options, const Compute& compute) {
     struct Fresh {
       Tensor* tensor;
-      std::string key;  ///< Empty if its figures will not keep.
+      std::string key;  ///< Empty if its statistics will not keep.
       bool is_certain;
     };
     std::unordered_map<std::string, Known> kept;
@@ -62,7 +63,7 @@ class Memory {
       if (file.second) file.first->second = state_of(tensor.file->path);
       std::string key = key_of(tensor, file.first->second);
       if (auto known = known_.extract(key); known && (known.mapped().is_certain || !is_last)) {
-        attach(tensor, known.mapped().figures);
+        attach(tensor, known.mapped().statistics);
         kept.insert(std::move(known));
         continue;
       }
@@ -75,22 +76,22 @@ class Memory {
       owners.push_back({&tensor, keeps ? std::move(key) : "", is_open.has_value()});
     }
     measure(fresh, {options.fits, options.batch_axis}, compute,
-            [&](std::size_t i, Outcome<Figures>&& outcome) {
-              if (const Figures* figures = std::get_if<Figures>(&outcome))
-                attach(*owners[i].tensor, *figures);
+            [&](std::size_t i, Outcome<Statistics>&& outcome) {
+              if (const Statistics* statistics = std::get_if<Statistics>(&outcome))
+                attach(*owners[i].tensor, *statistics);
               return std::optional<std::size_t>();
             });
     for (auto& [tensor, key, is_certain] : owners) {
-      const Figures* figures = MeasuredSource::figures_of(*tensor);
-      if (figures != nullptr && !key.empty())
-        kept.emplace(std::move(key), Known{*figures, is_certain});
+      const Statistics* statistics = MeasuredSource::statistics_of(*tensor);
+      if (statistics != nullptr && !key.empty())
+        kept.emplace(std::move(key), Known{*statistics, is_certain});
     }
     known_ = std::move(kept);
   }
 
  private:
   struct Known {
-    Figures figures;
+    Statistics statistics;
     /// Its file is known to have had no writer when it was read.
     bool is_certain;
   };
@@ -101,9 +102,9 @@ class Memory {
                        to_string(tensor.shape), tensor.file->path, tensor.name);
   }
 
-  static void attach(Tensor& tensor, const Figures& figures) {
+  static void attach(Tensor& tensor, const Statistics& statistics) {
     tensor.source =
-        std::make_shared<const MeasuredSource>(tensor.source, tensor.shape.size(), figures);
+        std::make_shared<const MeasuredSource>(tensor.source, tensor.shape.size(), statistics);
   }
 
   std::unordered_map<std::string, Known> known_;
@@ -131,7 +132,7 @@ bool may_be_half_written(const ScanReport& report) {
 
 /// The job is still running, so files that it is still writing are no trouble.
 void excuse_unfinished(ScanReport& report) {
-  std::erase_if(report.run.errors, [&](const Omission& error) {
+  std::erase_if(report.run.errors, [&](const Diagnostic& error) {
     if (state_of(error.file).age > 60s) return false;
     report.run.skipped.push_back({error.file, error.name, "still being written"});
     return true;

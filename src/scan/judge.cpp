@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "numcheck/error.hpp"
-#include "numcheck/text.hpp"
+#include "src/base/text.hpp"
 
 namespace numcheck {
 namespace {
@@ -18,21 +18,21 @@ bool says_mask(const Tensor& tensor) {
   return contains(text, "mask") && !contains(text, "unmask");
 }
 
-FlawSet find_flaws(const Tensor& tensor, const Figures& figures, const ScanOptions& options) {
+FlawSet find_flaws(const Tensor& tensor, const Statistics& statistics, const ScanOptions& options) {
   FlawSet flaws;
   for (const Flaw flaw : {Flaw::nan, Flaw::pos_inf, Flaw::neg_inf}) {
-    if (figures.at_least(flaw) > 0) flaws.add(flaw);
+    if (statistics.at_least(flaw) > 0) flaws.add(flaw);
   }
   if (!options.fits || !holds_floats(tensor)) return flaws;
-  // The extremes decide where only figures were recorded, and agree with the counts elsewhere.
-  if (figures.abs_max >= overflow_threshold(*options.fits)) flaws.add(Flaw::overflow);
-  if (figures.underflow) {
-    const std::uint64_t nonzero = *figures.count - figures.non_finite() - *figures.zero;
-    if (static_cast<double>(*figures.underflow) >
+  // The extremes decide where only statistics were recorded, and agree with the counts elsewhere.
+  if (statistics.abs_max >= overflow_threshold(*options.fits)) flaws.add(Flaw::overflow);
+  if (statistics.underflow) {
+    const std::uint64_t nonzero = *statistics.count - statistics.non_finite() - *statistics.zero;
+    if (static_cast<double>(*statistics.underflow) >
         options.max_underflow * static_cast<double>(nonzero)) {
       flaws.add(Flaw::underflow);
     }
-  } else if (figures.abs_max > 0 && figures.abs_max <= underflow_threshold(*options.fits) &&
+  } else if (statistics.abs_max > 0 && statistics.abs_max <= underflow_threshold(*options.fits) &&
              options.max_underflow < 1) {
     flaws.add(Flaw::underflow);
   }
@@ -83,45 +83,46 @@ Allowance parse_allowance(std::string_view text) {
   return allowance;
 }
 
-std::optional<std::uint64_t> Checked::first_bad() const {
+std::optional<std::uint64_t> TensorCheck::first_bad() const {
   const FlawSet& flaws = findings.any() ? findings : allowed;
   std::uint64_t first = kNowhere;
   for (const Flaw flaw : FirstPositions::kLocated) {
     const bool outranked = flaw == Flaw::overflow && flaws.any_non_finite();
-    if (flaws.has(flaw) && !outranked) first = std::min(first, figures.first[flaw]);
+    if (flaws.has(flaw) && !outranked) first = std::min(first, statistics.first[flaw]);
   }
   return first == kNowhere ? std::nullopt : std::optional(first);
 }
 
 bool holds_floats(const Tensor& tensor) { return !tensor.dtype || !is_integral(*tensor.dtype); }
 
-bool is_attention_mask(const Tensor& tensor, const Figures& figures) {
-  if (!(figures.max == 0) || figures.nan != 0U || figures.pos_inf != 0U || !holds_floats(tensor) ||
-      (tensor.dtype && is_complex(*tensor.dtype)) || tensor.shape.size() < 2 ||
-      tensor.role == Role::weight || is_gradient(tensor.role) ||
+bool is_attention_mask(const Tensor& tensor, const Statistics& statistics) {
+  if (!(statistics.max == 0) || statistics.nan != 0U || statistics.pos_inf != 0U ||
+      !holds_floats(tensor) || (tensor.dtype && is_complex(*tensor.dtype)) ||
+      tensor.shape.size() < 2 || tensor.role == Role::weight || is_gradient(tensor.role) ||
       (tensor.role == Role::output && !says_mask(tensor))) {
     return false;
   }
-  if (figures.min == 0 || !is_known(figures.min)) return figures.at_least(Flaw::neg_inf) > 0;
-  // Recorded figures may not say whether anything lies between the lowest value and zero.
-  return is_lowest_of_a_float_type(figures.min) &&
-         (!is_known(figures.abs_min_nonzero) || figures.abs_min_nonzero == -figures.min);
+  if (statistics.min == 0 || !is_known(statistics.min))
+    return statistics.at_least(Flaw::neg_inf) > 0;
+  // Recorded statistics may not say whether anything lies between the lowest value and zero.
+  return is_lowest_of_a_float_type(statistics.min) &&
+         (!is_known(statistics.abs_min_nonzero) || statistics.abs_min_nonzero == -statistics.min);
 }
 
 bool allowance_covers(const Allowance& allowance, const Tensor& tensor) {
   return glob_matches(allowance.glob, tensor);
 }
 
-Checked judge(const Tensor& tensor, Figures figures, const ScanOptions& options) {
-  Checked checked{.figures = std::move(figures)};
-  checked.mask = is_attention_mask(tensor, checked.figures);
+TensorCheck judge(const Tensor& tensor, Statistics statistics, const ScanOptions& options) {
+  TensorCheck checked{.statistics = std::move(statistics)};
+  checked.mask = is_attention_mask(tensor, checked.statistics);
   if (checked.mask) {
-    if (options.fits) checked.figures.overflow = checked.figures.underflow = 0;
+    if (options.fits) checked.statistics.overflow = checked.statistics.underflow = 0;
     return checked;
   }
-  const FlawSet flaws = find_flaws(tensor, checked.figures, options);
+  const FlawSet flaws = find_flaws(tensor, checked.statistics, options);
   if (!flaws.any()) return checked;
-  FlawSet allowed = tensor.flaws_expected ? flaws : FlawSet();
+  FlawSet allowed = tensor.flaws_allowed ? flaws : FlawSet();
   for (const Allowance& allowance : options.allowances) {
     if (allowance_covers(allowance, tensor)) allowed.add(allowance.flaws);
   }

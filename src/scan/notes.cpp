@@ -4,14 +4,14 @@
 
 #include <fmt/format.h>
 
-#include "numcheck/text.hpp"
+#include "src/base/text.hpp"
 #include "src/engine/measure.hpp"
 #include "src/scan/judge.hpp"
 
 namespace numcheck {
 namespace {
 
-using Test = FunctionRef<bool(const Tensor&, const Checked&)>;
+using Test = FunctionRef<bool(const Tensor&, const TensorCheck&)>;
 
 /// Notes the tensors that pass `test` by their count and the first one's name.
 void note_tensors(ScanReport& report, std::string_view what, Test test) {
@@ -52,15 +52,15 @@ void note_idle_flags(ScanReport& report, const ScanOptions& options) {
 
 void add_notes(ScanReport& report, const ScanOptions& options) {
   note_tensors(report, "read as an attention mask, and left out of the batch figures and --fits",
-               [](const Tensor&, const Checked& checked) { return checked.mask; });
+               [](const Tensor&, const TensorCheck& checked) { return checked.mask; });
   note_tensors(report, "recorded without counts of NaN and Inf, which may therefore be missed",
-               [](const Tensor&, const Checked& checked) {
-                 return (!checked.figures.nan || !checked.figures.pos_inf) &&
-                        !checked.figures.uncounted.any();
+               [](const Tensor&, const TensorCheck& checked) {
+                 return (!checked.statistics.nan || !checked.statistics.pos_inf) &&
+                        !checked.statistics.uncounted.any();
                });
   note_tensors(report,
                fmt::format("no figures per sample, as the axis is over {} long", kMaxSamples),
-               [&](const Tensor& tensor, const Checked&) {
+               [&](const Tensor& tensor, const TensorCheck&) {
                  const auto axis = sample_axis(tensor, options.batch_axis);
                  return axis && tensor.shape[*axis] > kMaxSamples;
                });

@@ -13,7 +13,7 @@
 namespace numcheck {
 namespace {
 
-using State = RankFigures::State;
+using State = RankSummary::State;
 /// A place in a pass, which ranks share.
 using Point = std::tuple<Label, std::string_view, std::uint32_t>;
 
@@ -30,8 +30,7 @@ struct Party {
 
 class OriginFinder {
  public:
-  explicit OriginFinder(const Evidence& evidence)
-      : evidence_(evidence), tensors_(evidence.run.tensors) {
+  explicit OriginFinder(const Trace& trace) : trace_(trace), tensors_(trace.run.tensors) {
     form_parties();
     for (const Party& party : parties_) twins_[point(party)];
     for (std::size_t i = 0; i < tensors_.size(); ++i) {
@@ -40,7 +39,7 @@ class OriginFinder {
       if (holds_floats(tensors_[i]) && tensors_[i].role != Role::weight &&
           !is_gradient(tensors_[i].role))
         last_forward_[{tensors_[i].batch, tensors_[i].rank}] = i;
-      if (evidence.checked[i].abnormal()) bad_ranks_[tensors_[i].batch].insert(tensors_[i].rank);
+      if (trace.checked[i].abnormal()) bad_ranks_[tensors_[i].batch].insert(tensors_[i].rank);
     }
     for (Party& party : parties_) {
       party.was_handed = std::ranges::any_of(
@@ -52,7 +51,7 @@ class OriginFinder {
     const Party& first = *std::ranges::min_element(
         parties_, {}, [&](const Party& party) { return lateness(party); });
     Origin origin{first.answer};
-    origin.answer.culprit.history = find_history(evidence_, first.answer.culprit.tensor);
+    origin.answer.culprit.history = find_history(trace_, first.answer.culprit.tensor);
     for (const Party& party : parties_) {
       State state = made_its_own(party, first) ? State::made : State::received;
       if (&party == &first) state = could_be_one_copy(party) ? State::undecided : State::made;
@@ -71,13 +70,13 @@ class OriginFinder {
     };
     std::map<Label, Onset> onsets;
     for (std::size_t i = 0; i < tensors_.size(); ++i) {
-      if (!evidence_.checked[i].abnormal()) continue;
+      if (!trace_.checked[i].abnormal()) continue;
       Onset& onset = onsets.try_emplace(tensors_[i].rank, Onset{i}).first->second;
       if (tensors_[i].batch != tensors_[onset.first].batch) continue;
       ++onset.count;
       // A frame's output may be listed before the input that spoiled it.
-      if (!evidence_.run.order_trusted ||
-          evidence_.frames.number_of(i) == evidence_.frames.number_of(onset.first)) {
+      if (!trace_.run.order_trusted ||
+          trace_.frames.number_of(i) == trace_.frames.number_of(onset.first)) {
         onset.signature += std::hash<std::string>()(tensors_[i].name);
       }
     }
@@ -85,7 +84,7 @@ class OriginFinder {
     for (const auto& [rank, onset] : onsets) {
       const auto place =
           known.try_emplace({point_of(tensors_[onset.first]), onset.signature}, parties_.size());
-      if (place.second) parties_.push_back({find_culprit(evidence_, onset.first), {}, onset.count});
+      if (place.second) parties_.push_back({find_culprit(trace_, onset.first), {}, onset.count});
       parties_[place.first->second].ranks.push_back(rank);
     }
   }
@@ -104,12 +103,12 @@ class OriginFinder {
 
   [[nodiscard]] bool passed(const Party& walker, const Party& place) const {
     const auto own = twin(place, walker.ranks.front());
-    return own && !evidence_.checked[*own].abnormal();
+    return own && !trace_.checked[*own].abnormal();
   }
 
   [[nodiscard]] bool spares_a_rank(const Party& party) const {
     return std::ranges::any_of(twins_.at(point(party)), [&](const auto& twin) {
-      return !evidence_.checked[twin.second].abnormal();
+      return !trace_.checked[twin.second].abnormal();
     });
   }
 
@@ -127,10 +126,10 @@ class OriginFinder {
     // Both hold the result of one collective, and so run side by side.
     if (has_alike(giver, taker.ranks.front())) return false;
     const auto last = last_forward_.find({culprit(giver).batch, giver.ranks.front()});
-    const Figures& taken = evidence_.checked[taker.answer.culprit.tensor].figures;
+    const Statistics& taken = trace_.checked[taker.answer.culprit.tensor].statistics;
     // Tensors without a finite value all look alike.
     return last != last_forward_.end() && is_known(taken.max) &&
-           look_alike(evidence_.checked[last->second].figures, taken);
+           look_alike(trace_.checked[last->second].statistics, taken);
   }
 
   [[nodiscard]] bool follows(const Party& later, const Party& earlier) const {
@@ -155,17 +154,17 @@ class OriginFinder {
 
   [[nodiscard]] bool has_alike(const Party& party, Label rank) const {
     const auto own = twin(party, rank);
-    return own && look_alike(evidence_.checked[*own].figures,
-                             evidence_.checked[party.answer.culprit.tensor].figures);
+    return own && look_alike(trace_.checked[*own].statistics,
+                             trace_.checked[party.answer.culprit.tensor].statistics);
   }
 
   /// A bad weight that all share spoils the same places of otherwise different tensors.
   [[nodiscard]] bool could_be_one_copy(const Party& party) const {
-    const Checked& model = evidence_.checked[party.answer.culprit.tensor];
+    const TensorCheck& model = trace_.checked[party.answer.culprit.tensor];
     const auto is_spoiled_alike = [&](Label rank) {
       const auto own = twin(party, rank);
-      return own && model.first_bad() && evidence_.checked[*own].first_bad() == model.first_bad() &&
-             evidence_.checked[*own].figures.non_finite() == model.figures.non_finite();
+      return own && model.first_bad() && trace_.checked[*own].first_bad() == model.first_bad() &&
+             trace_.checked[*own].statistics.non_finite() == model.statistics.non_finite();
     };
     return party.ranks.size() > 1 && std::ranges::all_of(party.ranks, [&](Label rank) {
              return has_alike(party, rank) || is_spoiled_alike(rank);
@@ -187,7 +186,7 @@ class OriginFinder {
            (created_alone(party) && !has_alike(party, first.ranks.front()));
   }
 
-  const Evidence& evidence_;
+  const Trace& trace_;
   const std::vector<Tensor>& tensors_;
   std::vector<Party> parties_;
   std::map<Point, std::map<Label, std::size_t>> twins_;
@@ -199,6 +198,6 @@ class OriginFinder {
 
 }  // namespace
 
-Origin find_origin(const Evidence& evidence) { return OriginFinder(evidence).find(); }
+Origin find_origin(const Trace& trace) { return OriginFinder(trace).find(); }
 
 }  // namespace numcheck

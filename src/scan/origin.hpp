@@ -8,7 +8,7 @@ namespace numcheck {
 
 struct Origin {
   struct Part {
-    RankFigures::State state;
+    RankSummary::State state;
     std::size_t first_abnormal;
   };
   Answer answer;
@@ -17,6 +17,6 @@ struct Origin {
 };
 
 /// Finds where the bad value was made, among all the ranks. There must be one.
-Origin find_origin(const Evidence& evidence);
+Origin find_origin(const Trace& trace);
 
 }  // namespace numcheck

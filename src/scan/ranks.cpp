@@ -24,14 +24,14 @@ std::vector<std::int64_t> expected_batches(const std::set<std::int64_t>& seen) {
 
 }  // namespace
 
-std::string_view name_of(RankFigures::State state) {
+std::string_view name_of(RankSummary::State state) {
   constexpr std::array<std::string_view, 4> kNames = {"clean", "made", "received", "undecided"};
   return kNames[static_cast<std::size_t>(state)];
 }
 
-Ranks ScanReport::ranks_that(RankFigures::State state) const {
+Ranks ScanReport::ranks_that(RankSummary::State state) const {
   Ranks found;
-  for (const RankFigures& rank : ranks) {
+  for (const RankSummary& rank : ranks) {
     if (rank.state == state) found.push_back(rank.rank);
   }
   return found;
@@ -55,11 +55,11 @@ void summarize_ranks(ScanReport& report) {
   std::set<std::int64_t> present;
   for (const auto& entry : passes) {
     present.insert(entry.first);
-    RankFigures& figures = report.ranks.emplace_back(RankFigures{entry.first});
+    RankSummary& statistics = report.ranks.emplace_back(RankSummary{entry.first});
     for (const auto& [batch, is_bad] : entry.second) {
-      if (is_bad) figures.bad_batches.push_back(batch);
+      if (is_bad) statistics.bad_batches.push_back(batch);
     }
-    std::ranges::copy_if(expected, std::back_inserter(figures.missing_batches),
+    std::ranges::copy_if(expected, std::back_inserter(statistics.missing_batches),
                          [&](std::int64_t batch) { return !entry.second.contains(batch); });
   }
   if (!run.filtered && !report.stopped_early) report.missing_ranks = absent_ranks(run, present);

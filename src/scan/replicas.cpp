@@ -29,7 +29,7 @@ class ReplicaChecker {
 
   ReplicaCheck run(const std::vector<std::string>& globs) {
     // Each round tries the likeliest set that is left. With more sets than this none is a majority,
-    // short of ranks that differ in no figure.
+    // short of ranks that differ in no statistic.
     constexpr int kMostRounds = 4;
     std::vector<Copies> all = find_copies(globs);
     for (int round = 0; round < kMostRounds; ++round) sort_once(all);
@@ -38,7 +38,7 @@ class ReplicaChecker {
       if (copies.largest_set.size() < copies.all.size() && check.differing++ == 0)
         check.first = describe(copies);
     }
-    if (by_figures_) {
+    if (by_statistics_) {
       report_.run.notes.emplace_back(
           "--replicas: where values were not at hand, only their statistics were compared");
     }
@@ -79,12 +79,13 @@ class ReplicaChecker {
   }
 
   [[nodiscard]] std::size_t most_typical(const Places& places) const {
-    std::map<std::string, Places> by_figures;
+    std::map<std::string, Places> by_statistics;
     for (const std::size_t i : places) {
-      const Figures& figures = report_.checked[i].figures;
-      by_figures[fmt::format("{:a} {:a} {:a}", figures.min, figures.max, figures.l2)].push_back(i);
+      const Statistics& statistics = report_.checked[i].statistics;
+      by_statistics[fmt::format("{:a} {:a} {:a}", statistics.min, statistics.max, statistics.l2)]
+          .push_back(i);
     }
-    return std::ranges::max_element(by_figures, {},
+    return std::ranges::max_element(by_statistics, {},
                                     [](const auto& set) { return set.second.size(); })
         ->second.front();
   }
@@ -116,8 +117,8 @@ class ReplicaChecker {
           jobs.push_back(std::move(*job));
           trials.push_back({k, model, i});
         } else if (are_alike_in_form(model, i)) {
-          by_figures_ = true;
-          if (look_alike(report_.checked[model].figures, report_.checked[i].figures))
+          by_statistics_ = true;
+          if (look_alike(report_.checked[model].statistics, report_.checked[i].statistics))
             sets[k].push_back(i);
         }
       }
@@ -163,7 +164,7 @@ class ReplicaChecker {
   ScanReport& report_;
   const std::vector<Tensor>& tensors_;
   const Compute& compute_;
-  bool by_figures_ = false;
+  bool by_statistics_ = false;
 };
 
 }  // namespace

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <utility>
+#include <variant>
 
-#include "src/engine/hosts.hpp"
+#include "src/cluster/hosts.hpp"
 #include "src/engine/measure.hpp"
 #include "src/scan/judge.hpp"
 #include "src/scan/notes.hpp"
@@ -19,7 +20,7 @@ namespace {
 void stop_at(ScanReport& report, std::size_t count, Label last_batch) {
   Run& run = report.run;
   const auto dropped =
-      std::erase_if(run.errors, [&](const Omission& error) { return error.batch > last_batch; });
+      std::erase_if(run.errors, [&](const Diagnostic& error) { return error.batch > last_batch; });
   report.stopped_early = report.stopped_early || dropped > 0 || count < run.tensors.size();
   run.tensors.resize(count);
 }
@@ -50,12 +51,12 @@ void read_tensors(ScanReport& report, const ScanOptions& options, const Compute&
   report.checked.resize(tensors.size());
   const std::size_t wanted = measure(
       tensors, {options.fits, options.batch_axis}, compute,
-      [&](std::size_t i, Outcome<Figures>&& outcome) -> std::optional<std::size_t> {
+      [&](std::size_t i, Outcome<Statistics>&& outcome) -> std::optional<std::size_t> {
         if (auto* failure = std::get_if<std::string>(&outcome)) {
           tensors[i].error = std::make_shared<const std::string>(std::move(*failure));
           return std::nullopt;
         }
-        report.checked[i] = judge(tensors[i], std::get<Figures>(std::move(outcome)), options);
+        report.checked[i] = judge(tensors[i], std::get<Statistics>(std::move(outcome)), options);
         if (frames && report.checked[i].abnormal()) return last_wanted(i);
         return std::nullopt;
       });
@@ -64,27 +65,27 @@ void read_tensors(ScanReport& report, const ScanOptions& options, const Compute&
   // What is tied with an unread tensor may have come after it.
   for (std::size_t i = 0; i < wanted; ++i) {
     if (tensors[i].tie != 0 && tensors[i].tie == tensors[wanted].tie)
-      tensors[i].place_guessed = true;
+      tensors[i].order_guessed = true;
   }
   stop_at(report, wanted, tensors[wanted - 1].batch);
 }
 
 void name_culprit(ScanReport& report) {
-  report.abnormal = std::ranges::count_if(report.checked, &Checked::abnormal);
+  report.abnormal = std::ranges::count_if(report.checked, &TensorCheck::abnormal);
   if (report.abnormal == 0) return;
   const Frames frames(report.run.tensors);
-  const Evidence evidence{report.run, report.checked, frames};
-  const Origin origin = find_origin(evidence);
+  const Trace trace{report.run, report.checked, frames};
+  const Origin origin = find_origin(trace);
   const Answer& answer = origin.answer;
   report.culprit = answer.culprit;
   report.order_certain = answer.certain;
   if (!answer.certain && (report.run.order_trusted || report.run.order_doubt.empty())) {
-    report.run.order_doubt = doubt_about(evidence, answer.culprit);
+    report.run.order_doubt = doubt_about(trace, answer.culprit);
   }
-  if (auto warning = overwrite_warning(evidence, answer.culprit)) {
+  if (auto warning = overwrite_warning(trace, answer.culprit)) {
     report.run.notes.push_back(std::move(*warning));
   }
-  for (RankFigures& rank : report.ranks) {
+  for (RankSummary& rank : report.ranks) {
     const auto part = origin.parts.find(rank.rank);
     if (part == origin.parts.end()) continue;
     rank.state = part->second.state;
@@ -111,7 +112,7 @@ void remove_unread(ScanReport& report) {
   }
   tensors.resize(kept);
   report.checked.resize(kept);
-  for (RankFigures& rank : report.ranks) {
+  for (RankSummary& rank : report.ranks) {
     if (rank.first_abnormal) rank.first_abnormal = new_place[*rank.first_abnormal];
   }
   if (!report.culprit) return;

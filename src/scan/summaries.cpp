@@ -34,24 +34,24 @@ std::vector<Frame> frames_to_show(const ScanReport& report, const ScanOptions& o
   return result;
 }
 
-std::vector<BatchFigures> summarize_batches(const ScanReport& report) {
+std::vector<BatchRange> summarize_batches(const ScanReport& report) {
   const std::vector<Tensor>& tensors = report.run.tensors;
 
   // Token ids would hide the activations' growth, so integers count only where there is no other.
   const bool any_floats = std::ranges::any_of(tensors, holds_floats);
-  std::vector<BatchFigures> batches;
+  std::vector<BatchRange> batches;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     if (batches.empty() || batches.back().batch != tensors[i].batch) {
       batches.push_back({.batch = tensors[i].batch, .integral = !any_floats});
     }
     if (report.checked[i].mask || (any_floats && !holds_floats(tensors[i]))) continue;
-    const Figures& figures = report.checked[i].figures;
-    BatchFigures& batch = batches.back();
-    batch.min = std::fmin(batch.min, figures.min);
-    batch.max = std::fmax(batch.max, figures.max);
-    batch.abs_max = std::fmax(batch.abs_max, figures.abs_max);
-    batch.nan += figures.at_least(Flaw::nan);
-    batch.inf += figures.inf();
+    const Statistics& statistics = report.checked[i].statistics;
+    BatchRange& batch = batches.back();
+    batch.min = std::fmin(batch.min, statistics.min);
+    batch.max = std::fmax(batch.max, statistics.max);
+    batch.abs_max = std::fmax(batch.abs_max, statistics.abs_max);
+    batch.nan += statistics.at_least(Flaw::nan);
+    batch.inf += statistics.inf();
   }
   return batches;
 }
@@ -62,12 +62,12 @@ std::optional<LossScale> suggest_loss_scale(const ScanReport& report, DType fits
   Number smallest = INFINITY;
   for (std::size_t i = 0; i < report.checked.size(); ++i) {
     if (!is_gradient(report.run.tensors[i].role)) continue;
-    const Figures& figures = report.checked[i].figures;
-    if (figures.abs_max > largest) {
-      largest = figures.abs_max;
+    const Statistics& statistics = report.checked[i].statistics;
+    if (statistics.abs_max > largest) {
+      largest = statistics.abs_max;
       scale.largest_gradient = i;
     }
-    smallest = std::fmin(smallest, figures.abs_min_nonzero);
+    smallest = std::fmin(smallest, statistics.abs_min_nonzero);
   }
   if (largest == 0) return std::nullopt;
   const Number limit = max_finite(fits);

@@ -10,7 +10,7 @@ namespace numcheck {
 /// The frames of the traced batches, and those that lead up to the culprit.
 std::vector<Frame> frames_to_show(const ScanReport& report, const ScanOptions& options);
 
-std::vector<BatchFigures> summarize_batches(const ScanReport& report);
+std::vector<BatchRange> summarize_batches(const ScanReport& report);
 
 /// Absent unless the run has a finite, nonzero gradient.
 std::optional<LossScale> suggest_loss_scale(const ScanReport& report, DType fits);

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "numcheck/error.hpp"
-#include "numcheck/parallel.hpp"
-#include "numcheck/text.hpp"
+#include "src/base/parallel.hpp"
+#include "src/base/text.hpp"
 
 namespace numcheck {
 namespace {
@@ -53,7 +53,7 @@ void look_at(ShowReport& report, const ShowOptions& options, const Compute& comp
   if (!tensor.source && options.slice)
     throw Error("only its figures were recorded, so it has no slice; dump its values");
   if (!tensor.source || element_count(tensor.shape) == 0) return;
-  report.portrait = portray(tensor, kTerminalMap, compute.threads);
+  report.summary = summarize(tensor, kTerminalMap, compute.threads);
   const std::uint64_t centre = report.scan.checked[*report.tensor].first_bad().value_or(0);
   const Box box = options.slice ? options.slice->within(tensor.shape, /*clamps=*/true)
                                 : box_around(tensor.shape, unravel(centre, tensor.shape));

@@ -7,9 +7,11 @@
 #include <filesystem>
 #include <fstream>
 #include <map>
+#include <span>
 
-#include "cli/config.hpp"
-#include "formats/hdf5/helper/filters.hpp"
+#include "cli/commands/commands.hpp"
+#include "cli/flags/config.hpp"
+#include "formats/containers/hdf5/helper/filters.hpp"
 #include "numcheck/diff.hpp"
 #include "numcheck/error.hpp"
 #include "numcheck/flight.hpp"

@@ -44,10 +44,10 @@ std::vector<Tensor> make_tensors(float noise, float last) {
   return tensors;
 }
 
-std::vector<Outcome<Figures>> measure_all(const std::vector<Tensor>& tensors,
-                                          const Compute& compute) {
-  std::vector<Outcome<Figures>> outcomes(tensors.size(), "never finished");
-  measure(tensors, {}, compute, [&](std::size_t i, Outcome<Figures>&& outcome) {
+std::vector<Outcome<Statistics>> measure_all(const std::vector<Tensor>& tensors,
+                                             const Compute& compute) {
+  std::vector<Outcome<Statistics>> outcomes(tensors.size(), "never finished");
+  measure(tensors, {}, compute, [&](std::size_t i, Outcome<Statistics>&& outcome) {
     outcomes[i] = std::move(outcome);
     return std::optional<std::size_t>();
   });
@@ -65,12 +65,12 @@ TEST_CASE("batches give each tensor its own figures, whatever the threads") {
   CHECK(std::get<std::string>(got[7]) == "it shrank");
   for (std::size_t i = 2; i < tensors.size(); i += i == 6 ? 2 : 1) {
     CAPTURE(i);
-    const auto& figures = std::get<Figures>(got[i]);
-    REQUIRE(figures.count == tensors[i].shape[0]);
-    REQUIRE(figures.first[Flaw::nan] == (i % 5 == 0 ? kNowhere : tensors[i].shape[0] - 1));
-    REQUIRE(figures.max == std::get<Figures>(expected[i]).max);
-    REQUIRE(std::abs(figures.std / std::get<Figures>(expected[i]).std - 1) < 1e-5);
-    REQUIRE(figures.std == std::get<Figures>(alone[i]).std);
+    const auto& statistics = std::get<Statistics>(got[i]);
+    REQUIRE(statistics.count == tensors[i].shape[0]);
+    REQUIRE(statistics.first[Flaw::nan] == (i % 5 == 0 ? kNowhere : tensors[i].shape[0] - 1));
+    REQUIRE(statistics.max == std::get<Statistics>(expected[i]).max);
+    REQUIRE(std::abs(statistics.std / std::get<Statistics>(expected[i]).std - 1) < 1e-5);
+    REQUIRE(statistics.std == std::get<Statistics>(alone[i]).std);
   }
   std::uint64_t launches = 0;
   for (const auto& slot : compute.gpu->slots) launches += slot->work.launches;

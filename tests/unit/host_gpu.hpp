@@ -3,6 +3,7 @@
 // A GPU for the tests: a real one if NUMCHECK_TEST_GPU gives its number, or else a stand-in that
 // runs the kernels' own code on the host.
 
+#include <algorithm>
 #include <cstdlib>
 #include <optional>
 

@@ -1,9 +1,9 @@
 #include <doctest/doctest.h>
 #include <fmt/format.h>
 
-#include "formats/naming/labels.hpp"
-#include "formats/naming/roles.hpp"
-#include "formats/ordering/passes.hpp"
+#include "formats/catalog/order/passes.hpp"
+#include "formats/names/labels.hpp"
+#include "formats/names/roles.hpp"
 #include "numcheck/selection.hpp"
 
 namespace numcheck::test {
@@ -11,14 +11,14 @@ namespace {
 
 /// "stem|key|batch|rank"
 std::string labels_of(std::string_view stem, std::string_view key = "") {
-  const Labelled read = take_labels(stem, key);
+  const LabelledPath read = take_labels(stem, key);
   const auto text = [](Label label) { return label ? std::to_string(*label) : ""; };
   return fmt::format("{}|{}|{}|{}", read.stem, read.key, text(read.batch), text(read.rank));
 }
 
 /// "layer|role" of the first name, read among the others.
 std::string role_of(const std::vector<std::string_view>& names) {
-  const Reading reading = read_roles(names).front();
+  const LayerAndRole reading = read_roles(names).front();
   return fmt::format("{}|{}", names.front().substr(0, reading.layer_size), name_of(reading.role));
 }
 

@@ -1,6 +1,6 @@
-#include "src/diff/rounding.hpp"
-
 #include <doctest/doctest.h>
+
+#include "src/diff/rule/rounding.hpp"
 
 namespace numcheck::test {
 namespace {

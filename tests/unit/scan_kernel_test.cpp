@@ -1,18 +1,17 @@
-#include "src/kernels/scan_kernel.hpp"
-
 #include <algorithm>
 #include <numeric>
 #include <random>
 
 #include "src/gpu/offload.hpp"
+#include "src/kernels/scan_kernel.hpp"
 #include "tests/unit/host_gpu.hpp"
 
 namespace numcheck::test {
 namespace {
 
 /// The scan as a plain loop, with a second pass for the deviations.
-Stats plain_scan(DType type, const std::byte* values, std::size_t count) {
-  Stats stats{.count = count};
+PartialStatistics plain_scan(DType type, const std::byte* values, std::size_t count) {
+  PartialStatistics stats{.count = count};
   std::vector<Number> finite;
   const auto note = [&](Flaw flaw, std::uint64_t& total, std::size_t i) {
     if (total++ == 0) stats.first[flaw] = i;
@@ -48,22 +47,22 @@ Stats plain_scan(DType type, const std::byte* values, std::size_t count) {
   return stats;
 }
 
-std::vector<Number> exact_figures(const Stats& s) {
+std::vector<Number> exact_figures(const PartialStatistics& s) {
   const auto n = [](std::uint64_t count) { return static_cast<Number>(count); };
-  std::vector<Number> figures = {n(s.count),    n(s.nan),       n(s.pos_inf),
-                                 n(s.neg_inf),  n(s.zero),      n(s.subnormal),
-                                 n(s.overflow), n(s.underflow), n(s.moments.count),
-                                 s.min,         s.max,          s.abs_min_nonzero};
-  for (const Flaw flaw : FirstPositions::kLocated) figures.push_back(n(s.first[flaw]));
-  return figures;
+  std::vector<Number> statistics = {n(s.count),    n(s.nan),       n(s.pos_inf),
+                                    n(s.neg_inf),  n(s.zero),      n(s.subnormal),
+                                    n(s.overflow), n(s.underflow), n(s.moments.count),
+                                    s.min,         s.max,          s.abs_min_nonzero};
+  for (const Flaw flaw : FirstPositions::kLocated) statistics.push_back(n(s.first[flaw]));
+  return statistics;
 }
 
 void check_against_plain_loop(DType type, const std::byte* values, std::size_t count) {
   CAPTURE(std::string(name_of(type)));
   CAPTURE(count);
-  const Stats expected = plain_scan(type, values, count);
+  const PartialStatistics expected = plain_scan(type, values, count);
   const CastLimits limits = cast_limits(type, DType::f16);
-  const auto check = [&](const Stats& got) {
+  const auto check = [&](const PartialStatistics& got) {
     const std::vector<Number> exact = exact_figures(got);
     const auto wrong = std::ranges::mismatch(exact, exact_figures(expected)).in1 - exact.begin();
     REQUIRE(wrong == std::ssize(exact));
@@ -77,7 +76,7 @@ void check_against_plain_loop(DType type, const std::byte* values, std::size_t c
   };
   on_every_target([&] { check(scan_values(type, values, count, limits)); });
   if (!is_float(type)) return;
-  check(on_gpu<Stats>([&](gpu::Batcher& batcher, const auto& done) {
+  check(on_gpu<PartialStatistics>([&](gpu::Batcher& batcher, const auto& done) {
     gpu::scan_later(batcher, {type, values}, count, limits, done);
   }));
 }

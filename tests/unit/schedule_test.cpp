@@ -1,12 +1,14 @@
-#include "src/engine/schedule.hpp"
-
+#include <algorithm>
 #include <atomic>
+#include <chrono>
 #include <thread>
+#include <variant>
 
 #include <doctest/doctest.h>
 
 #include "numcheck/error.hpp"
-#include "numcheck/parallel_algorithms.hpp"
+#include "src/base/parallel_algorithms.hpp"
+#include "src/engine/schedule.hpp"
 #include "src/engine/tiling.hpp"
 
 namespace numcheck::test {

@@ -1,9 +1,12 @@
 #include "src/diff/diagnosis/diagnose.hpp"
 
+#include <algorithm>
+#include <array>
+
 #include <fmt/format.h>
 
-#include "numcheck/text.hpp"
-#include "src/diff/rounding.hpp"
+#include "src/base/text.hpp"
+#include "src/diff/rule/rounding.hpp"
 
 namespace numcheck {
 namespace {
@@ -27,9 +30,9 @@ Divergence::Values values_at(const CompareJob& job, const Shape& position) {
   return {a.at(part), b.at(part) * job.options.scale};
 }
 
-Diagnosis explain_non_finite(const Case& given) {
+Diagnosis explain_non_finite(const DivergentPair& given) {
   const Differences& found = given.evidence.differences;
-  if (given.pair.by_figures)
+  if (given.pair.by_statistics)
     return {Kind::non_finite, "the counts of NaN, Inf or masked cells differ"};
   const bool masks = given.pair.reason == Reason::mask;
   return {Kind::non_finite, fmt::format("{} in {} of {}",
@@ -39,7 +42,7 @@ Diagnosis explain_non_finite(const Case& given) {
                                         counted(found.count, "value"))};
 }
 
-std::optional<Diagnosis> find_lost_precision(const Case& given) {
+std::optional<Diagnosis> find_lost_precision(const DivergentPair& given) {
   const PairEvidence& evidence = given.evidence;
   const Precision ref = evidence.ref.computed.value_or(evidence.ref.stored);
   const Precision other = evidence.other.computed.value_or(evidence.other.stored);
@@ -55,7 +58,7 @@ std::optional<Diagnosis> find_lost_precision(const Case& given) {
 }
 
 /// Rounding that leaves no trace in the values: tf32, or a narrow type inside a fused kernel.
-std::optional<Precision> precision_that_passes(const Case& given) {
+std::optional<Precision> precision_that_passes(const DivergentPair& given) {
   const Measures& error = *given.pair.error;
   if (given.pair.reason < Reason::l2 || error.bias > error.l1 / 4) return std::nullopt;
   const std::optional<Precision> shown =
@@ -69,14 +72,14 @@ std::optional<Precision> precision_that_passes(const Case& given) {
   return std::nullopt;
 }
 
-std::vector<Diagnosis> explain(const Case& given) {
+std::vector<Diagnosis> explain(const DivergentPair& given) {
   const Differences& found = given.evidence.differences;
   if (given.pair.reason == Reason::shape) return explain_shapes(given);
   if (given.pair.reason == Reason::non_finite || given.pair.reason == Reason::mask)
     return {explain_non_finite(given)};
   if (found.bb == 0 || found.aa == 0)
     return {{Kind::zeros, found.bb == 0 ? "NEW is all zeros" : "REF is all zeros, and NEW is not"}};
-  if (given.pair.by_figures || is_complex(given.job.ref.dtype)) return {};
+  if (given.pair.by_statistics || is_complex(given.job.ref.dtype)) return {};
   if (std::optional<Diagnosis> region = find_region(given)) return {*region};
   std::vector<Diagnosis> patterns = find_patterns(given);
   if (!patterns.empty()) return patterns;
@@ -86,13 +89,13 @@ std::vector<Diagnosis> explain(const Case& given) {
 
 }  // namespace
 
-void diagnose(const Case& given, Divergence& divergence) {
+void diagnose(const DivergentPair& given, Divergence& divergence) {
   if (given.pair.worst)
     divergence.worst_values = values_at(given.job, unravel(*given.pair.worst, given.pair.shape));
   divergence.diagnosis = explain(given);
   const bool unexplained =
       divergence.diagnosis.empty() || divergence.diagnosis.front().kind == Kind::precision;
-  if (unexplained && given.pair.error && !given.pair.by_figures)
+  if (unexplained && given.pair.error && !given.pair.by_statistics)
     divergence.passes_as = precision_that_passes(given);
 }
 

@@ -10,7 +10,7 @@
 
 namespace numcheck {
 
-struct Case {
+struct DivergentPair {
   const CompareJob& job;
   const PairEvidence& evidence;
   const Pair& pair;
@@ -22,18 +22,18 @@ struct Case {
 };
 
 /// Fills in the diagnosis and the worst element's values. Throws Error if reading fails.
-void diagnose(const Case& given, Divergence& divergence);
+void diagnose(const DivergentPair& given, Divergence& divergence);
 
 /// The position of the element that is furthest outside the job's tolerance.
 std::optional<std::uint64_t> find_worst_violation(const CompareJob& job);
 
 /// Whether the difference is confined to a small region. Reads the whole pair twice.
-std::optional<Diagnosis> find_region(const Case& given);
+std::optional<Diagnosis> find_region(const DivergentPair& given);
 
 /// Scale, offset, transposition or shift, fitted on at most a million elements.
-std::vector<Diagnosis> find_patterns(const Case& given);
+std::vector<Diagnosis> find_patterns(const DivergentPair& given);
 
 /// For shapes that differ: whether the values are the same but permuted, reshaped or padded.
-std::vector<Diagnosis> explain_shapes(const Case& given);
+std::vector<Diagnosis> explain_shapes(const DivergentPair& given);
 
 }  // namespace numcheck

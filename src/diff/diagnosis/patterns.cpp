@@ -25,7 +25,7 @@ std::string factor_text(double factor) {
 
 class Fitter {
  public:
-  explicit Fitter(const Case& given)
+  explicit Fitter(const DivergentPair& given)
       : given_(given),
         box_(window_around(given.pair.shape,
                            unravel(given.pair.worst.value_or(0), given.pair.shape))),
@@ -205,7 +205,7 @@ class Fitter {
                      fmt::format("the values are unrelated (correlation {:.2f})", correlation)};
   }
 
-  const Case& given_;
+  const DivergentPair& given_;
   Box box_;
   Array ref_, other_;
   double error_ = 0;
@@ -213,6 +213,6 @@ class Fitter {
 
 }  // namespace
 
-std::vector<Diagnosis> find_patterns(const Case& given) { return Fitter(given).run(); }
+std::vector<Diagnosis> find_patterns(const DivergentPair& given) { return Fitter(given).run(); }
 
 }  // namespace numcheck

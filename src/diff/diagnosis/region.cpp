@@ -1,11 +1,12 @@
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <set>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "numcheck/text.hpp"
+#include "src/base/text.hpp"
 #include "src/diff/diagnosis/diagnose.hpp"
 #include "src/engine/pair_reader.hpp"
 
@@ -92,7 +93,7 @@ struct Survey {
 };
 
 /// Errors are binned by their power of two. A fault stands apart from the rounding by a gap.
-Survey survey(const Case& given, double rms) {
+Survey survey(const DivergentPair& given, double rms) {
   constexpr int kLowest = -62;
   std::array<std::uint64_t, 128> bins{};
   for_each_value(given.job, [&](double a, double b, const auto&) {
@@ -127,7 +128,7 @@ std::optional<std::uint64_t> find_worst_violation(const CompareJob& job) {
   return worst;
 }
 
-std::optional<Diagnosis> find_region(const Case& given) {
+std::optional<Diagnosis> find_region(const DivergentPair& given) {
   const Shape& shape = given.pair.shape;
   const Differences& all = given.evidence.differences;
   // An error that is spread has a mean close to its root mean square.

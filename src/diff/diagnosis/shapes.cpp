@@ -10,13 +10,13 @@ namespace numcheck {
 namespace {
 
 /// Whether the start of `ref` agrees with the same part of `other`.
-bool starts_agree(const Case& given, const View& ref, const View& other) {
+bool starts_agree(const DivergentPair& given, const View& ref, const View& other) {
   const Box box = window_around(ref.shape, Shape(ref.shape.size()));
   return relative_error(load(ref, box), load(other, box) * given.job.options.scale) <=
          given.rounding;
 }
 
-std::optional<AxisOrder> find_permutation(const Case& given) {
+std::optional<AxisOrder> find_permutation(const DivergentPair& given) {
   constexpr std::size_t kMostAxes = 6;
   constexpr int kMostTries = 24;
   const View& ref = given.job.ref;
@@ -33,7 +33,7 @@ std::optional<AxisOrder> find_permutation(const Case& given) {
   return std::nullopt;
 }
 
-std::string explain_further(const Case& given) {
+std::string explain_further(const DivergentPair& given) {
   const View& ref = given.job.ref;
   const View& other = given.job.other;
   const std::uint64_t count = element_count(ref.shape);
@@ -58,7 +58,7 @@ std::string explain_further(const Case& given) {
 
 }  // namespace
 
-std::vector<Diagnosis> explain_shapes(const Case& given) {
+std::vector<Diagnosis> explain_shapes(const DivergentPair& given) {
   const View& ref = given.job.ref;
   const View& other = given.job.other;
   const auto describe = [](const View& view) {
@@ -67,7 +67,7 @@ std::vector<Diagnosis> explain_shapes(const Case& given) {
   std::vector<Diagnosis> found = {
       {Diagnosis::Kind::shape,
        fmt::format("REF is {} but NEW is {}", describe(ref), describe(other))}};
-  if (given.pair.by_figures || is_complex(ref.dtype) || is_complex(other.dtype) ||
+  if (given.pair.by_statistics || is_complex(ref.dtype) || is_complex(other.dtype) ||
       element_count(ref.shape) < 4 || element_count(other.shape) < 4) {
     return found;
   }

@@ -59,16 +59,16 @@ std::vector<Differences> Shards::compare_by_shard(const Match& match, const Set&
   job.ref = job.ref.reshaped(kept.extent);
   job.other = job.other.reshaped(kept.extent);
   std::vector<Differences> results(set.shards.size());
-  for (const Stretch& stretch : stretches_of(set.shards, set.assembled->sharding, own_axis)) {
-    const std::uint64_t begin = std::max(stretch.to, kept.offset[axis]);
+  for (const ShardPiece& piece : pieces_of(set.shards, set.assembled->sharding, own_axis)) {
+    const std::uint64_t begin = std::max(piece.to, kept.offset[axis]);
     const std::uint64_t end =
-        std::min(stretch.to + stretch.length, kept.offset[axis] + kept.extent[axis]);
+        std::min(piece.to + piece.length, kept.offset[axis] + kept.extent[axis]);
     if (begin >= end) continue;
     Box box{Shape(kept.extent.size()), kept.extent};
     box.offset[axis] = begin - kept.offset[axis];
     box.extent[axis] = end - begin;
     const CompareJob part{job.ref.sliced(box), job.other.sliced(box), job.options};
-    results[stretch.shard].merge(compare({&part, 1}, {}).front().differences);
+    results[piece.shard].merge(compare({&part, 1}, {}).front().differences);
   }
   return results;
 }
@@ -97,7 +97,7 @@ Ranks Shards::blame_terms(const Match& match, const Set& set, const Pair& pair) 
 }
 
 Ranks Shards::blame(const Match& match, const Pair& pair) const {
-  if (!assembled(match) || pair.reason == Reason::shape || pair.by_figures) return {};
+  if (!assembled(match) || pair.reason == Reason::shape || pair.by_statistics) return {};
   const Set& set = sets_[match.*side_];
   switch (set.assembled->sharding.kind) {
     case Sharding::Kind::sum: return blame_terms(match, set, pair);

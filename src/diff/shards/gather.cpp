@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <span>
 #include <tuple>
 
 #include <fmt/ranges.h>
 
 #include "numcheck/error.hpp"
-#include "numcheck/text.hpp"
+#include "src/base/text.hpp"
 #include "src/diff/shards/join.hpp"
 
 namespace numcheck {

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
+#include <span>
 
-#include "numcheck/buffer.hpp"
-#include "numcheck/joined.hpp"
+#include "src/base/buffer.hpp"
+#include "src/core/joined.hpp"
 #include "src/engine/views.hpp"
 #include "src/kernels/differences.hpp"
 
@@ -111,7 +113,7 @@ class Summed final : public Source {
 Tensor concatenate(std::span<const Tensor> shards, const Sharding& how, std::size_t axis) {
   Tensor whole = shards[0];
   std::vector<Chunk> chunks;
-  for (const Stretch& stretch : stretches_of(shards, how, axis)) {
+  for (const ShardPiece& stretch : pieces_of(shards, how, axis)) {
     Box box{Shape(whole.shape.size()), shards[stretch.shard].shape};
     box.offset[axis] = stretch.from;
     box.extent[axis] = stretch.length;
@@ -139,9 +141,9 @@ std::optional<std::size_t> concat_axis(std::span<const Tensor> shards, const Sha
   return axis;
 }
 
-std::vector<Stretch> stretches_of(std::span<const Tensor> shards, const Sharding& how,
+std::vector<ShardPiece> pieces_of(std::span<const Tensor> shards, const Sharding& how,
                                   std::size_t axis) {
-  std::vector<Stretch> stretches;
+  std::vector<ShardPiece> stretches;
   std::uint64_t to = 0;
   for (std::size_t part = 0; part < how.parts; ++part) {
     for (std::size_t i = 0; i < shards.size(); ++i) {

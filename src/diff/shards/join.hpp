@@ -9,7 +9,7 @@
 namespace numcheck {
 
 /// Where a piece of a shard lies along the axis, in its shard and in the whole.
-struct Stretch {
+struct ShardPiece {
   std::size_t shard;
   std::uint64_t from, to, length;
 };
@@ -17,7 +17,7 @@ struct Stretch {
 /// The axis that `how` means, if the shards can be concatenated along it.
 std::optional<std::size_t> concat_axis(std::span<const Tensor> shards, const Sharding& how);
 
-std::vector<Stretch> stretches_of(std::span<const Tensor> shards, const Sharding& how,
+std::vector<ShardPiece> pieces_of(std::span<const Tensor> shards, const Sharding& how,
                                   std::size_t axis);
 
 /// The whole, which reads the shards as it is read. For replicas, the first. Absent if their shapes

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "cli/flags/command.hpp"
+
+namespace numcheck::cli {
+
+using Commands = std::vector<std::unique_ptr<Command>>;
+
+std::unique_ptr<Command> make_scan_command();
+std::unique_ptr<Command> make_diff_command();
+std::unique_ptr<Command> make_ls_command();
+std::unique_ptr<Command> make_show_command();
+std::unique_ptr<Command> make_flight_command();
+std::unique_ptr<Command> make_completions_command(const Commands& commands);
+
+/// Parses the command line and runs the command that it names.
+Status dispatch(const Commands& commands, int argc, char** argv);
+
+}  // namespace numcheck::cli

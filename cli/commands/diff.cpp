@@ -1,0 +1,161 @@
+#include "cli/render/text/diff.hpp"
+#include "cli/commands/progress.hpp"
+#include "cli/commands/shared_options.hpp"
+#include "cli/flags/values.hpp"
+#include "cli/mpi/mpi.hpp"
+#include "cli/render/ci/suites.hpp"
+#include "cli/render/html/page.hpp"
+#include "cli/render/json/reports.hpp"
+
+namespace numcheck::cli {
+namespace {
+
+using Text = const std::string&;
+
+Precision to_precision(Text text) {
+  if (text == "tf32") return Precision::tf32;
+  if (const auto type = parse_dtype(text); type && is_float(*type)) return precision_of(*type);
+  throw Error("'{}' is not one of f64, f32, tf32, f16, bf16 and the fp8 types", text);
+}
+
+class DiffCommand final : public Command {
+ public:
+  Usage usage() override {
+    return {"diff",
+            "Name the first layer in which two runs differ by more than rounding",
+            {{"REF", "The trusted run: a file, a folder, or a saved scan --json"},
+             {"NEW", "The run to check"}},
+            {rule_flags(), pairing_flags(), shared_.report_flags_with_html(),
+             shared_.selection_flags(), shared_.reading_flags(), shared_.compute_flags()},
+            "Examples:\n"
+            "  numcheck diff torch_dump my_kernel_dump\n"
+            "  numcheck diff ref new --map '^model\\.=' --precision tf32\n"
+            "  numcheck diff baseline.json dump --json"};
+  }
+
+  Status run(const std::vector<std::string>& paths) override {
+    if (is_among(noise_, {paths[1]}))
+      throw Error("--noise: that is NEW itself; give a second healthy run");
+    shared_.start_compute();
+    if (shared_.wants_page() && is_reporting_process()) options_.map_size = kPageMap;
+    OpenOptions open = shared_.open;
+    options_.include = open.selection.include;
+    options_.exclude = open.selection.exclude;
+    open.selection.globs_spare_tensors = true;
+    std::vector<Run> runs =
+        open_runs(noise_.empty() ? paths : std::vector{paths[0], paths[1], noise_}, open);
+    for (const Run& run : runs) shared_.check_destination(run.inputs);
+    shared_.check_destination(map_files_);
+    std::optional<Run> noise;
+    if (!noise_.empty()) noise = std::move(runs[2]);
+    const DiffReport report = diff(std::move(runs[0]), std::move(runs[1]), std::move(noise),
+                                   options_, Progress(shared_).compute());
+    if (!shared_.finish_compute()) return Status::ok;
+    shared_.print_diagnostics(report.errors, report.skipped);
+    shared_.present(renderers_for(report));
+    return status_of(report);
+  }
+
+  void report_failure(Text message, const std::vector<std::string>& paths) override {
+    const DiffReport report{.rule = options_.rule, .errors = {{.reason = message}}};
+    std::vector<std::string> inputs = paths;
+    inputs.push_back(noise_);
+    shared_.present_failure(renderers_for(report), inputs);
+  }
+
+  void apply(const NameRule& rule) override {
+    shared_.apply(rule);
+    if (rule.tolerance) options_.tolerances.emplace_back(rule.glob, *rule.tolerance);
+  }
+
+ private:
+  Renderers renderers_for(const DiffReport& report) const {
+    return {[&](Table& table) { write_diff_table(table, report); },
+            [&](JsonWriter& json) { write_diff_json(json, report, shared_.seconds()); },
+            [&] { return test_suite_of(report); },
+            [&](JsonWriter& json) { write_diff_page(json, report); }};
+  }
+
+  void choose(Rule rule) {
+    if (options_.rule != Rule::automatic && options_.rule != rule) {
+      throw Error("give only one of --noise, --exact, and --rtol or --atol");
+    }
+    options_.rule = rule;
+  }
+
+  FlagGroup rule_flags() {
+    const auto tolerance = [this](double Tolerance::*part) {
+      return [this, part](Text v) {
+        choose(Rule::tolerance);
+        options_.tolerance.*part = to_real(v, 0);
+      };
+    };
+    return {"Rule",
+            {{"--precision", "DTYPE",
+              "The coarsest compute precision, such as bf16 or tf32, if it is not inferred",
+              [this](Text v) { options_.precision = to_precision(v); }, "", dtype_choices(true)},
+             {"--noise",
+              "RUN",
+              "A second healthy run, whose difference from REF is the noise",
+              [this](Text v) {
+                choose(Rule::noise);
+                if (v.empty()) throw Error("it needs a path");
+                noise_ = v;
+              },
+              "",
+              {},
+              {"exact", "rtol", "atol"}},
+             {"--rtol",
+              "R",
+              "Instead, demand abs(new - ref) <= atol + rtol * abs(ref)",
+              tolerance(&Tolerance::rtol),
+              "",
+              {},
+              {"exact", "noise"}},
+             {"--atol",
+              "A",
+              "The same; whichever is left out is 0",
+              tolerance(&Tolerance::atol),
+              "",
+              {},
+              {"exact", "noise"}},
+             {"--exact",
+              "",
+              "Instead, demand equal values",
+              [this](Text) { choose(Rule::exact); },
+              "",
+              {},
+              {"noise", "rtol", "atol"}},
+             {"--loss-scale", "S", "Divide NEW's gradients by S",
+              [this](Text v) { options_.loss_scale = to_real(v, 1e-30); }},
+             {"--fail-fast", "", "Stop at the first divergence",
+              [this](Text) { options_.fail_fast = true; }}}};
+  }
+
+  FlagGroup pairing_flags() {
+    return {
+        "Pairing",
+        {{"--map", "REGEX=TEXT", "Rename NEW's tensors; \\1 is a group",
+          [this](Text v) { options_.mapping.renames.push_back(parse_rename(v)); }},
+         {"--map-file", "FILE", "Rules that also permute, slice, scale and set a tolerance",
+          [this](Text v) {
+            map_files_.push_back(v);
+            read_map_file(v, options_.mapping);
+          }},
+         choice_flag("--pair", "BY", "name, or order if the names have nothing in common",
+                     {"name", "order"}, [this](std::size_t i) { options_.pair_by_order = i == 1; }),
+         {"--ignore-missing", "", "List unpaired tensors, but pass them",
+          [this](Text) { options_.ignore_missing = true; }}}};
+  }
+
+  SharedOptions shared_;
+  DiffOptions options_;
+  std::string noise_;
+  std::vector<std::string> map_files_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_diff_command() { return std::make_unique<DiffCommand>(); }
+
+}  // namespace numcheck::cli

@@ -1,0 +1,129 @@
+#include <csignal>
+
+#include "cli/commands/progress.hpp"
+#include "cli/commands/shared_options.hpp"
+#include "cli/flags/values.hpp"
+#include "cli/render/ci/suites.hpp"
+#include "cli/render/html/page.hpp"
+#include "cli/render/json/reports.hpp"
+#include "cli/render/text/scan.hpp"
+#include "numcheck/follow.hpp"
+
+namespace numcheck::cli {
+namespace {
+
+class ScanCommand final : public Command {
+ public:
+  Usage usage() override {
+    return {"scan",
+            "Find NaN and Inf, and name the layer that made the first",
+            {{"PATH", "Files, or folders to search", true}},
+            {own_flags(), shared_.report_flags_with_html(), shared_.selection_flags(),
+             shared_.reading_flags(), shared_.compute_flags()},
+            "Examples:\n"
+            "  numcheck scan dump\n"
+            "  numcheck scan dump --fits f16 --json -o report.json\n"
+            "  numcheck scan dump/step_* --allow '*.scores:-inf'"};
+  }
+
+  Status run(const std::vector<std::string>& paths) override {
+    shared_.start_compute();
+    const ScanReport& report = keep_until_exit(follows_ ? follow_job(paths) : scan_once(paths));
+    if (!shared_.finish_compute()) return Status::ok;
+    shared_.print_diagnostics(report.run.errors, report.run.skipped);
+    shared_.present(renderers_for(report));
+    return status_of(report);
+  }
+
+  void apply(const NameRule& rule) override {
+    shared_.apply(rule);
+    if (rule.allowance) options_.allowances.push_back(*rule.allowance);
+    if (rule.replicas) options_.replicas.push_back(rule.glob);
+  }
+
+  void report_failure(const std::string& message, const std::vector<std::string>& paths) override {
+    const ScanReport report{.run = {.errors = {{.reason = message}}}};
+    shared_.present_failure(renderers_for(report), paths);
+  }
+
+ private:
+  Renderers renderers_for(const ScanReport& report) const {
+    return {[&](Table& table) { write_scan_table(table, report); },
+            [&](JsonWriter& json) { write_scan_json(json, report, shared_.seconds()); },
+            [&] { return test_suite_of(report); },
+            [&](JsonWriter& json) { write_scan_page(json, report, shared_.open.threads); }};
+  }
+
+  ScanReport scan_once(const std::vector<std::string>& paths) {
+    if (following_.idle_limit) throw Error("--idle-timeout is for --follow; give both");
+    scan_while_listing(shared_.open, options_, shared_.compute());
+    Run run = open_run(paths, shared_.open);
+    shared_.check_destination(run.inputs);
+    return scan(std::move(run), options_, Progress(shared_).compute());
+  }
+
+  ScanReport follow_job(const std::vector<std::string>& paths) {
+    if (shared_.compute().cluster != nullptr)
+      throw Error("--follow and --mpi do not go together; follow on each host");
+    shared_.check_destination({});
+    static volatile std::sig_atomic_t told_to_stop = 0;
+    struct sigaction action = {};
+    action.sa_handler = [](int) { told_to_stop = 1; };
+    // A second signal ends the program at once.
+    action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+    for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
+    if (shared_.wants_progress()) print_error("following; Ctrl-C ends with the report");
+    following_.open = [&] { return reopen_run(paths, shared_.open); };
+    following_.is_told_to_stop = [] { return told_to_stop != 0; };
+    following_.on_findings = [&](const ScanReport& report) {
+      if (shared_.is_quiet()) return;
+      for (const Line& line : test_suite_of(report).answer) print_error(line.text);
+    };
+    ScanReport report = follow(following_, options_, shared_.compute());
+    shared_.check_destination(report.run.inputs);
+    return report;
+  }
+
+  FlagGroup own_flags() {
+    using Text = const std::string&;
+    constexpr auto kAxes = static_cast<std::int64_t>(kMaxRank);
+    return {
+        "Checks",
+        {{"--max-frames-to-save", "N", "Frames to show, up to the first abnormal one (21)",
+          [this](Text v) { options_.max_frames = static_cast<std::size_t>(to_integer(v, 1)); }},
+         {"--trace-batch-nums", "LIST", "Show every frame of these batches",
+          [this](Text v) { options_.trace_batches.add(v); }},
+         {"--abort-after-batch-num", "N", "Read batch N whole, then stop",
+          [this](Text v) { options_.abort_after_batch = to_integer(v, 0); }},
+         {"--fail-fast", "", "Stop after the first abnormal frame",
+          [this](Text) { options_.fail_fast = true; }},
+         {"--follow", "", "Keep reading as a running job writes, until interrupted",
+          [this](Text) { follows_ = true; }},
+         {"--idle-timeout", "SECONDS", "End --follow when nothing has changed for so long",
+          [this](Text v) { following_.idle_limit.emplace(to_real(v, 0, 1e9)); }},
+         {"--fits", "DTYPE", "Count what would overflow or flush to zero on a cast to DTYPE",
+          [this](Text v) { options_.fits = to_float_type(v); }, "", dtype_choices(true)},
+         {"--max-underflow", "SHARE", "The share of nonzero values that may flush to zero (0.5)",
+          [this](Text v) { options_.max_underflow = to_real(v, 0, 1); }},
+         {"--allow", "GLOB[:KINDS]",
+          "List these, but pass them; KINDS from nan,+inf,-inf,overflow,underflow",
+          [this](Text v) { options_.allowances.push_back(parse_allowance(v)); }},
+         {"--replicas", "GLOB", "These tensors must be the same on every rank",
+          [this](Text v) { options_.replicas.push_back(v); }},
+         {"--batch-axis", "K", "Also give min and max for each sample along axis K",
+          [this](Text v) {
+            options_.batch_axis = static_cast<int>(to_integer(v, -kAxes, kAxes - 1));
+          }}}};
+  }
+
+  SharedOptions shared_;
+  ScanOptions options_;
+  bool follows_ = false;
+  FollowOptions following_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> make_scan_command() { return std::make_unique<ScanCommand>(); }
+
+}  // namespace numcheck::cli

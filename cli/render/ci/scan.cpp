@@ -1,0 +1,30 @@
+#include <algorithm>
+
+#include "cli/render/ci/suites.hpp"
+#include "cli/render/text/scan_answer.hpp"
+
+namespace numcheck::cli {
+
+TestSuite test_suite_of(const ScanReport& report) {
+  const std::vector<Tensor>& tensors = report.run.tensors;
+  TestSuite suite{.command = "scan", .errors = report.run.errors, .notes = report.run.notes};
+  if (Table table(suite.answer); !tensors.empty()) write_answer(table, report);
+  std::vector<TestCase>& cases = suite.cases;
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    cases.push_back(
+        case_of(tensors[i], count_flaws(report.checked[i].statistics, report.checked[i].findings)));
+  }
+  if (report.culprit) {
+    const auto culprit = cases.begin() + report.culprit->tensor;
+    std::rotate(cases.begin(), culprit, culprit + 1);
+  }
+  if (report.replicas && report.replicas->first) {
+    TestCase unequal =
+        case_of(tensors[report.replicas->first->tensor], "it is not the same on every rank");
+    unequal.group = "replicas";
+    cases.insert(report.culprit ? cases.end() : cases.begin(), std::move(unequal));
+  }
+  return suite;
+}
+
+}  // namespace numcheck::cli

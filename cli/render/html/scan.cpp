@@ -1,0 +1,42 @@
+#include <algorithm>
+
+#include "cli/render/html/page.hpp"
+#include "cli/render/html/rows.hpp"
+#include "cli/render/text/scan_answer.hpp"
+
+namespace numcheck::cli {
+
+void write_scan_page(JsonWriter& json, const ScanReport& report, int threads) {
+  const std::vector<Tensor>& tensors = report.run.tensors;
+  // Weights, masks and token ids would hide the activations' growth, unless there is nothing else.
+  const auto is_activity = [&](const Tensor& tensor) {
+    return tensor.role != Role::weight && !report.checked[&tensor - tensors.data()].mask &&
+           !(tensor.dtype && is_integral(*tensor.dtype));
+  };
+  const bool any_activity = std::ranges::any_of(tensors, is_activity);
+  json.key("rows").many_records(tensors.size(), [&](JsonWriter& row, std::size_t i) {
+    const Tensor& tensor = tensors[i];
+    const TensorCheck& checked = report.checked[i];
+    start_row(row, tensor, checked.abnormal(), !any_activity || is_activity(tensor));
+    if (tensor.dtype) row.field("dtype", name_of(*tensor.dtype));
+    if (tensor.shape_known) row.field("shape", to_string(tensor.shape));
+    row.field("min", checked.statistics.min);
+    row.field("max", checked.statistics.max);
+    row.field("abs_max", checked.statistics.abs_max);
+    row.field("std", checked.statistics.std);
+    row.field("findings", remarks_on(checked));
+  });
+  if (!report.culprit || !tensors[report.culprit->tensor].source) return;
+  const Tensor& culprit = tensors[report.culprit->tensor];
+  try {
+    const TensorSummary summary = summarize(culprit, kPageMap, threads);
+    json.key("map").object([&] {
+      json.field("name", escape_controls(display_name(culprit)));
+      write_map(json, summary);
+    });
+  } catch (const Error&) {
+    // Its file has changed since, or is on another host. The rest of the page stands.
+  }
+}
+
+}  // namespace numcheck::cli

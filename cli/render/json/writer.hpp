@@ -1,0 +1,91 @@
+#pragma once
+
+#include <concepts>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <fmt/format.h>
+
+#include "cli/render/output.hpp"
+#include "numcheck/dtype.hpp"
+#include "src/base/function_ref.hpp"
+
+namespace numcheck::cli {
+
+/// Writes strict JSON as it goes: a tree of a large report would cost more than the scan. Each
+/// field of the report, and each record in its lists, gets a line, which suits grep and git diff.
+class JsonWriter {
+ public:
+  explicit JsonWriter(Output& out, int threads = 1) : out_(&out), threads_(threads) {}
+
+  JsonWriter& key(std::string_view name);
+  void null() { token("null"); }
+  void value(bool flag) { token(flag ? "true" : "false"); }
+  /// Bytes that are not UTF-8 become the text \xNN. "<" is escaped, so that it is safe in a page.
+  void value(std::string_view text);
+  void value(const char* text) { value(std::string_view(text)); }
+  void value(const std::string& text) { value(std::string_view(text)); }
+  /// Null if it is not finite as a double.
+  void value(Number number);
+  void value(double number) { value(Number{number}); }
+  template <std::integral Integer>
+  void value(Integer number) {
+    token(fmt::format_int(number).c_str());
+  }
+  template <class T>
+  void value(const std::optional<T>& maybe) {
+    maybe ? value(*maybe) : null();
+  }
+  template <class T>
+  void value(const std::vector<T>& items) {
+    list(items, [&](const T& item) { value(item); });
+  }
+  /// Null if `text` is empty.
+  void text_or_null(std::string_view text) { text.empty() ? null() : value(text); }
+  /// With all its digits, however large.
+  void whole_number(Number number);
+
+  template <class T>
+  void field(std::string_view name, const T& content) {
+    key(name).value(content);
+  }
+  template <class Fill>
+  void object(const Fill& fill) {
+    open('{', depth_ == 0);
+    fill();
+    close('}');
+  }
+  template <class Items, class Write>
+  void list(const Items& items, const Write& write) {
+    open('[', depth_ == 1);
+    for (const auto& item : items) write(item);
+    close(']');
+  }
+  /// A list of objects, each filled by `fill` from one item.
+  template <class Items, class Fill>
+  void records(const Items& items, const Fill& fill) {
+    list(items, [&](const auto& item) { object([&] { fill(item); }); });
+  }
+  /// The same for a long list at the top of the report, on all threads. `fill` is given the writer
+  /// to use and the record's number.
+  void many_records(std::size_t count, FunctionRef<void(JsonWriter&, std::size_t)> fill);
+
+ private:
+  void token(std::string_view text);
+  void open(char bracket, bool on_lines);
+  void close(char bracket);
+
+  /// Null in a copy that writes some of many records, which keeps them in `line_`.
+  Output* out_;
+  int threads_;
+  std::string line_;
+  std::size_t depth_ = 0;
+  /// How many of the open brackets put their members on lines of their own.
+  std::size_t lined_depth_ = 0;
+  bool first_ = true;
+  bool after_key_ = false;
+};
+
+}  // namespace numcheck::cli

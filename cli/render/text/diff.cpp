@@ -1,0 +1,145 @@
+#include "cli/render/text/diff.hpp"
+
+#include <algorithm>
+
+namespace numcheck::cli {
+namespace {
+
+constexpr std::size_t kRowsShown = 12;
+
+/// An error from 1e-8 to 1 as a bar, two cells for each power of ten, with a mark at the limit.
+std::string bar(const Pair& pair) {
+  constexpr double kCells = 18;
+  const auto cells = [](double error) {
+    return static_cast<std::size_t>(std::clamp(2 * (std::log10(error) + 8), 0.0, double{kCells}));
+  };
+  if (!pair.error || std::isnan(pair.error->l2)) return "";
+  std::string text(cells(pair.error->l2), '#');
+  if (pair.allowed) {
+    const std::size_t limit = cells(pair.allowed->l2);
+    text.resize(std::max(text.size(), limit + 1), ' ');
+    text[limit] = '|';
+  }
+  return text;
+}
+
+class DiffTable {
+ public:
+  DiffTable(Table& table, const DiffReport& report)
+      : table_(table), report_(report), pairs_(report.pairs) {}
+
+  void write() {
+    if (table_.all()) {
+      write_rows("tensor", 0, pairs_.size(), 1);
+    } else if (report_.first_different) {
+      write_depth();
+      if (report_.divergence) write_lead_up(report_.divergence->pair);
+    }
+    write_unpaired("REF", report_.ref, report_.only_in_ref);
+    write_unpaired("NEW", report_.other, report_.only_in_new);
+    write_suggestion();
+    table_.gap();
+    table_.notes(report_.notes);
+    if (!pairs_.empty()) write_diff_answer(table_, report_);
+  }
+
+ private:
+  [[nodiscard]] const Tensor& ref_of(std::size_t i) const {
+    return report_.ref.tensors[pairs_[i].ref];
+  }
+
+  /// Of each `step` pairs, the one with the largest error.
+  void write_rows(const std::string& title, std::size_t begin, std::size_t end, std::size_t step) {
+    Grid grid{"rrrrrlll", {"batch", "rank", "rel L2", "allowed", "max abs", "", title, ""}};
+    for (std::size_t from = begin; from < end; from += step) {
+      const auto worst = std::max_element(
+          pairs_.begin() + from, pairs_.begin() + std::min(end, from + step),
+          [](const Pair& a, const Pair& b) {
+            const auto size = [](const Pair& p) {
+              return std::pair(p.verdict,
+                               p.error && p.reason != Reason::near_zero ? p.error->l2 : 0);
+            };
+            return size(a) < size(b);
+          });
+      const Pair& pair = *worst;
+      const Tensor& tensor = report_.ref.tensors[pair.ref];
+      const std::string& new_name = report_.other.tensors[pair.other].name;
+      std::string remark(pair.verdict == Verdict::close ? "" : name_of(pair.verdict));
+      if (pair.reason != Reason::none && pair.reason != Reason::l2)
+        remark += fmt::format("{}({})", remark.empty() ? "" : " ", name_of(pair.reason));
+      if (pair.assembled && table_.all())
+        remark += (remark.empty() ? "" : "; ") + describe(*pair.assembled);
+      grid.add(
+          {to_text(tensor.batch), to_text(tensor.rank),
+           pair.error ? scientific(pair.error->l2, 1) : "-",
+           pair.allowed ? scientific(pair.allowed->l2, 1) : "", scientific(pair.max_abs, 1),
+           bar(pair),
+           display_name(tensor) + (table_.all() && new_name != tensor.name ? " = " + new_name : ""),
+           remark},
+          pair.verdict == Verdict::diverged ? Tone::bad : Tone::plain);
+    }
+    table_.gap();
+    table_.grid(grid);
+  }
+
+  /// The batch of the divergence, or else the last.
+  void write_depth() {
+    std::size_t begin = report_.divergence ? report_.divergence->pair : pairs_.size() - 1;
+    std::size_t end = begin;
+    while (begin > 0 && ref_of(begin - 1).batch == ref_of(end).batch) --begin;
+    while (end < pairs_.size() && ref_of(end).batch == ref_of(begin).batch) ++end;
+    const std::size_t step = (end - begin + kRowsShown - 1) / kRowsShown;
+    depth_shows_all_ = step == 1;
+    write_rows(
+        step == 1 ? "error by depth" : fmt::format("error by depth: the worst of each {}", step),
+        begin, end, step);
+  }
+
+  void write_lead_up(std::size_t first) {
+    constexpr std::size_t kBefore = 7;
+    if (depth_shows_all_) return;
+    write_rows(fmt::format("leading up to the divergence (order: {})", name_of(report_.order)),
+               first - std::min(first, kBefore), first + 1, 1);
+  }
+
+  void write_unpaired(std::string_view side, const Run& run,
+                      const std::vector<std::size_t>& places) {
+    if (places.empty()) return;
+    table_.gap();
+    table_.line(fmt::format("only in {}: {}", side, places.size()),
+                report_.ignore_missing ? Tone::heading : Tone::warning);
+    for (std::size_t i = 0; i < places.size(); ++i) {
+      if (i == kRowsShown && !table_.all())
+        return table_.line(fmt::format("  and {} more; --all lists them", places.size() - i),
+                           Tone::faint);
+      table_.line("  " + display_name(run.tensors[places[i]]) +
+                  batch_and_rank(run.tensors[places[i]]));
+    }
+  }
+
+  void write_suggestion() {
+    if (report_.suggested_flags.empty()) return;
+    std::string text = "to pair them, try";
+    for (const std::string& argument : report_.suggested_flags)
+      text += " " + shell_quoted(argument);
+    table_.gap();
+    table_.line(text);
+  }
+
+  Table& table_;
+  const DiffReport& report_;
+  const std::vector<Pair>& pairs_;
+  bool depth_shows_all_ = false;
+};
+
+}  // namespace
+
+void write_diff_table(Table& table, const DiffReport& report) { DiffTable(table, report).write(); }
+
+void for_each_unpaired(const DiffReport& report,
+                       FunctionRef<void(const Tensor&, const char*)> use) {
+  for (const std::size_t i : report.only_in_ref) use(report.ref.tensors[i], "only in REF");
+  for (const std::size_t i : report.only_in_new) use(report.other.tensors[i], "only in NEW");
+}
+
+}  // namespace numcheck::cli

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "cli/render/status.hpp"
+#include "cli/render/text/table.hpp"
+
+namespace numcheck::cli {
+
+void write_diff_table(Table& table, const DiffReport& report);
+/// The last lines of the table: the first divergence or the match, and the totals.
+void write_diff_answer(Table& table, const DiffReport& report);
+
+/// As in "4 shards along axis 1 (inferred)".
+std::string describe(const Assembled& assembled);
+/// Why a pair diverged.
+std::string state_reason(const Pair& pair);
+/// Calls `use` with each unpaired tensor, and "only in REF" or "only in NEW".
+void for_each_unpaired(const DiffReport& report, FunctionRef<void(const Tensor&, const char*)> use);
+
+}  // namespace numcheck::cli

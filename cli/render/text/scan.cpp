@@ -1,0 +1,214 @@
+#include "cli/render/text/scan.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "cli/render/text/scan_answer.hpp"
+#include "cli/render/text/scan_ranks.hpp"
+#include "src/base/text.hpp"
+
+namespace numcheck::cli {
+namespace {
+
+/// How many rows a list may have without --all.
+constexpr std::size_t kRowsShown = 12;
+
+std::string abs_max_of(const Statistics& statistics) {
+  if (statistics.at_least(Flaw::nan) > 0) return "nan";
+  return statistics.inf() > 0 ? "inf" : scientific(statistics.abs_max);
+}
+
+Tone tone_of(const TensorCheck& checked) {
+  if (checked.abnormal()) return Tone::bad;
+  return checked.allowed.any() ? Tone::warning : Tone::plain;
+}
+
+class ScanTable {
+ public:
+  ScanTable(Table& table, const ScanReport& report)
+      : table_(table), report_(report), tensors_(report.run.tensors) {}
+
+  void write() {
+    if (tensors_.empty()) return;
+    write_tensors();
+    write_batches();
+    write_rank_grid(table_, report_);
+    write_frames();
+    write_samples();
+    table_.gap();
+    write_loss_scale();
+    table_.notes(report_.run.notes);
+    write_answer(table_, report_);
+  }
+
+ private:
+  /// Frames show NaN and Inf where they start. What they cannot show is listed here.
+  [[nodiscard]] bool deserves_row(const TensorCheck& checked) const {
+    return table_.all() || checked.allowed.any() || checked.statistics.saturated > 0U ||
+           (checked.abnormal() && !checked.findings.any_non_finite());
+  }
+
+  void write_tensors() {
+    Grid grid{"rrlllrrrrl",
+              {"batch", "rank", "name", "dtype", "shape", "min", "max", "mean", "std", ""}};
+    std::size_t rows = 0;
+    for (std::size_t i = 0; i < tensors_.size(); ++i) {
+      const Tensor& tensor = tensors_[i];
+      const TensorCheck& checked = report_.checked[i];
+      if (!deserves_row(checked) || (++rows > kRowsShown && !table_.all())) continue;
+      const Statistics& statistics = checked.statistics;
+      grid.add({to_text(tensor.batch), to_text(tensor.rank), display_name(tensor),
+                std::string(tensor.dtype ? name_of(*tensor.dtype) : ""),
+                tensor.shape_known || tensor.source ? to_string(tensor.shape) : "",
+                scientific(statistics.min), scientific(statistics.max), scientific(statistics.mean),
+                scientific(statistics.std), remarks_on(checked)},
+               tone_of(checked));
+    }
+    table_.grid(grid);
+    write_remainder(rows - grid.rows.size());
+    table_.gap();
+  }
+
+  void write_remainder(std::size_t hidden) {
+    if (hidden > 0) table_.line(fmt::format("and {} more; --all lists them", hidden), Tone::faint);
+  }
+
+  void write_batches() {
+    const std::vector<BatchRange>& batches = report_.batches;
+    // The first batch for comparison, and those leading up to the culprit's or the last.
+    std::size_t end = batches.size();
+    if (report_.culprit) {
+      const auto bad =
+          std::ranges::find(batches, tensors_[report_.culprit->tensor].batch, &BatchRange::batch);
+      end = std::min(end, std::max<std::size_t>(bad - batches.begin() + 3, kRowsShown));
+    }
+    Grid grid{"rrrrr", {"batch", "min", "max", "NaN", "Inf"}, {}, {5, 9, 9, 5, 5}};
+    bool hidden = false;
+    for (std::size_t i = 0; i < batches.size(); ++i) {
+      const bool shown = table_.all() || i == 0 || (i < end && i + kRowsShown > end);
+      if (!shown && !hidden) grid.add({"..."}, Tone::faint);
+      hidden = !shown;
+      if (!shown) continue;
+      const BatchRange& batch = batches[i];
+      grid.add({batch.batch ? to_text(batch.batch) : "-", scientific(batch.min),
+                scientific(batch.max), std::to_string(batch.nan), std::to_string(batch.inf)},
+               batch.nan + batch.inf > 0 ? Tone::bad : Tone::plain);
+    }
+    table_.grid(grid);
+  }
+
+  void write_frames() {
+    const std::vector<Frame>& frames = report_.frames;
+    for (auto begin = frames.begin(); begin != frames.end();) {
+      const Tensor& first = tensors_[begin->front()];
+      const auto end = std::find_if(begin, frames.end(), [&](const Frame& frame) {
+        return tensors_[frame.front()].batch != first.batch;
+      });
+      const bool leads_to_culprit =
+          report_.culprit && std::ranges::count(*(end - 1), report_.culprit->tensor) > 0;
+      const bool leads_on =
+          report_.culprit && first.batch < tensors_[report_.culprit->tensor].batch;
+      table_.gap();
+      table_.line(fmt::format(" abs min   abs max   {}{}{} (order: {})",
+                              first.batch ? fmt::format("batch {}, ", *first.batch) : "",
+                              leads_to_culprit || leads_on ? "last " : "",
+                              counted(end - begin, "frame"), name_of(report_.run.order)),
+                  Tone::heading);
+      for (; begin != end; ++begin) write_frame(*begin);
+    }
+  }
+
+  void write_row(std::size_t i, const std::string& label) {
+    const TensorCheck& checked = report_.checked[i];
+    const std::string remarks = remarks_on(checked);
+    table_.line(
+        fmt::format("{:>8}  {:>8}   {}{}{}", scientific(checked.statistics.abs_min),
+                    abs_max_of(checked.statistics), label, remarks.empty() ? "" : "   ", remarks),
+        tone_of(checked));
+  }
+
+  void write_frame(const Frame& frame) {
+    const Tensor& first = tensors_[frame.front()];
+    std::string title = first.layer.empty() ? "(root)" : first.layer;
+    if (!first.layer_class.empty()) title += "  " + first.layer_class;
+    if (first.call > 0) title += fmt::format("  call {}", first.call);
+    if (first.rank) title += fmt::format("  rank {}", *first.rank);
+    if (is_gradient(first.role)) title += "  backward";
+    if (frame.size() == 1 && first.name == first.layer) return write_row(frame.front(), title);
+    table_.line(std::string(21, ' ') + title);
+    std::size_t hidden = 0;
+    for (const std::size_t i : frame) {
+      const bool is_culprit = report_.culprit && report_.culprit->tensor == i;
+      if (frame.size() > kRowsShown && i >= frame[kRowsShown] && !is_culprit && !table_.all()) {
+        ++hidden;
+        continue;
+      }
+      const Tensor& tensor = tensors_[i];
+      write_row(i, "  " + (is_inside(tensor.name, tensor.layer) && !tensor.layer.empty()
+                               ? tensor.name.substr(tensor.layer.size() + 1)
+                               : tensor.name));
+    }
+    write_remainder(hidden);
+  }
+
+  void write_samples() {
+    if (!report_.culprit) return write_sample_summary();
+    const std::vector<SampleStatistics>& samples =
+        report_.checked[report_.culprit->tensor].statistics.samples;
+    write_sample_grid(samples, tensors_[report_.culprit->tensor].name);
+  }
+
+  /// With nothing abnormal, the tensor of the largest magnitude shows which sample is hardest.
+  void write_sample_summary() {
+    const TensorCheck* largest = nullptr;
+    for (std::size_t i = 0; i < tensors_.size(); ++i) {
+      const TensorCheck& checked = report_.checked[i];
+      if (checked.statistics.samples.empty() || checked.mask || is_integral(*tensors_[i].dtype))
+        continue;
+      if (largest == nullptr || checked.statistics.abs_max > largest->statistics.abs_max)
+        largest = &checked;
+    }
+    if (largest == nullptr) return;
+    const Tensor& tensor = tensors_[largest - report_.checked.data()];
+    write_sample_grid(largest->statistics.samples, tensor.name + batch_and_rank(tensor));
+  }
+
+  void write_sample_grid(const std::vector<SampleStatistics>& samples, const std::string& name) {
+    Grid grid{"rrrrrl", {"sample", "min", "max", "NaN", "Inf", name}, {}, {6, 9, 9, 5, 5, 1}};
+    const bool only_bad =
+        samples.size() > kRowsShown && std::ranges::any_of(samples, &SampleStatistics::is_bad);
+    for (std::size_t i = 0; i < samples.size(); ++i) {
+      const SampleStatistics& sample = samples[i];
+      if (!table_.all() && (grid.rows.size() == kRowsShown || (only_bad && !sample.is_bad())))
+        continue;
+      grid.add({std::to_string(i), scientific(sample.min), scientific(sample.max),
+                std::to_string(sample.nan), std::to_string(sample.pos_inf + sample.neg_inf)},
+               sample.is_bad() ? Tone::bad : Tone::plain);
+    }
+    table_.gap();
+    table_.grid(grid);
+    write_remainder(samples.size() - grid.rows.size());
+  }
+
+  void write_loss_scale() {
+    if (!report_.loss_scale) return;
+    const LossScale& scale = *report_.loss_scale;
+    table_.line(
+        fmt::format("loss scale: these gradients fit {} when multiplied by up to 2^{} = {:.20g}; "
+                    "the largest is {} in {}{}",
+                    name_of(*report_.fits), scale.exponent, std::ldexp(1.0L, scale.exponent),
+                    scientific(report_.checked[scale.largest_gradient].statistics.abs_max),
+                    tensors_[scale.largest_gradient].name,
+                    scale.keeps_smallest ? "" : ", and the smallest flush to zero even then"));
+  }
+
+  Table& table_;
+  const ScanReport& report_;
+  const std::vector<Tensor>& tensors_;
+};
+
+}  // namespace
+
+void write_scan_table(Table& table, const ScanReport& report) { ScanTable(table, report).write(); }
+
+}  // namespace numcheck::cli

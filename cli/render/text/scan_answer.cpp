@@ -1,0 +1,199 @@
+#include "cli/render/text/scan_answer.hpp"
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include <fmt/ranges.h>
+
+#include "cli/render/text/scan_ranks.hpp"
+#include "src/base/text.hpp"
+
+namespace numcheck::cli {
+namespace {
+
+std::string explain_cause(const ScanReport& report, const Culprit& culprit) {
+  const Tensor& tensor = report.run.tensors[culprit.tensor];
+  const std::string previous = culprit.previous ? report.run.tensors[*culprit.previous].name : "";
+  const bool cast = !report.checked[culprit.tensor].findings.any_non_finite();
+  const std::string sound = cast ? fmt::format("fit {}", name_of(*report.fits)) : "are finite";
+  const bool shows_weights = std::ranges::any_of(report.run.tensors, [&](const Tensor& other) {
+    return other.role == Role::weight && other.layer == tensor.layer &&
+           other.shares_pass_with(tensor);
+  });
+  switch (culprit.cause) {
+    case Cause::created:
+      return fmt::format("created here: this layer's {}{} {}",
+                         is_gradient(tensor.role) ? "incoming gradients" : "inputs",
+                         shows_weights ? " and weights" : "",
+                         shows_weights ? sound : sound + " (no weights of it were dumped)");
+    case Cause::between:
+      if (tensor.role == Role::grad_output &&
+          !is_gradient(report.run.tensors[*culprit.previous].role)) {
+        return fmt::format(
+            "created after {} and before this first gradient: look at the loss and the loss scale",
+            previous);
+      }
+      return fmt::format(
+          "created between layers: after {} and before {}, by an operation that was "
+          "not dumped, such as a residual add or a product",
+          previous, tensor.layer.empty() ? tensor.name : tensor.layer);
+    case Cause::input: return "it came in with the data: nothing precedes this input";
+    case Cause::weight:
+      if (cast) return "it is a weight: keep it in a wider type, or rescale it";
+      return "it is a weight: look at the previous batch's gradients, or at the checkpoint";
+    case Cause::unknown: break;
+  }
+  const std::string since = previous.empty() ? "earlier" : "since " + previous;
+  if (is_incoming(tensor.role))
+    return fmt::format("it arose {}, in a layer whose result was not read or was allowed", since);
+  return fmt::format("it arose here or {}: this layer's inputs are not all known to be sound",
+                     since);
+}
+
+void write_history(Table& table, const ScanReport& report, const Culprit& culprit) {
+  if (culprit.history.empty()) return;
+  const std::vector<Tensor>& tensors = report.run.tensors;
+  const Label first = tensors[culprit.history.front()].batch;
+  const Label last = tensors[culprit.history.back()].batch;
+  std::string text = first == last ? fmt::format("abs max in batch {}:", *first)
+                                   : fmt::format("abs max over batches {}-{}:", *first, *last);
+  for (const std::size_t i : culprit.history) {
+    text += (i == culprit.history.front() ? " " : "  ") +
+            scientific(report.checked[i].statistics.abs_max, 1);
+  }
+  const std::optional<DType> type = report.fits ? report.fits : tensors[culprit.tensor].dtype;
+  if (type && is_float(*type)) {
+    text += fmt::format(" ({} ends at {})", name_of(*type), scientific(max_finite(*type)));
+  }
+  table.line(text);
+}
+
+void write_bad_samples(Table& table, const std::vector<SampleStatistics>& samples) {
+  constexpr std::size_t kNamed = 16;
+  std::string list;
+  std::size_t bad = 0;
+  for (std::size_t i = 0; i < samples.size(); ++i) {
+    if (samples[i].is_bad() && ++bad <= kNamed) list += fmt::format("{}{}", bad > 1 ? ", " : "", i);
+  }
+  if (bad == 0) return;
+  table.line(fmt::format("bad samples: {}{} ({} of {})", list, bad > kNamed ? "..." : "", bad,
+                         samples.size()));
+}
+
+/// A glob for this name, or for it in every layer, quoted for a shell.
+std::string allow_flag(std::string_view name, bool any_numbers) {
+  std::string glob;
+  for (std::size_t at = 0; at < name.size(); ++at) {
+    const char c = name[at];
+    if (any_numbers && is_digit(c)) {
+      glob += '*';
+      at = skip_digits(name, at) - 1;
+      continue;
+    }
+    if (c == '*' || c == '?' || c == '\\') glob += '\\';
+    glob += c;
+  }
+  return "--allow " + shell_quoted(glob + ":-inf");
+}
+
+/// -Inf alone is often meant: masked scores, the log of zero.
+void suggest_allowance(Table& table, const ScanReport& report) {
+  constexpr std::size_t kNamed = 6;
+  std::set<std::string> exact;
+  std::set<std::string> general;
+  for (std::size_t i = 0; i < report.checked.size() && general.size() <= kNamed; ++i) {
+    if (!report.checked[i].findings.only(Flaw::neg_inf)) continue;
+    exact.insert(allow_flag(report.run.tensors[i].name, false));
+    general.insert(allow_flag(report.run.tensors[i].name, true));
+  }
+  if (exact.empty()) return;
+  if (general.size() > kNamed) general = {"--allow '*:-inf'"};
+  table.line(fmt::format("if -Inf is meant, as in masked scores, pass it with {}",
+                         fmt::join(exact.size() <= 2 ? exact : general, " ")));
+}
+
+void write_culprit(Table& table, const ScanReport& report, const Culprit& culprit) {
+  const Tensor& tensor = report.run.tensors[culprit.tensor];
+  const TensorCheck& checked = report.checked[culprit.tensor];
+  if (!report.order_certain) write_guess_warning(table, report.run, report.run.order_doubt);
+  table.gap();
+  std::string text =
+      fmt::format("first abnormal: {}{}: {}", display_name(tensor), batch_and_rank(tensor),
+                  count_flaws(checked.statistics, checked.findings));
+  if (checked.statistics.count) text += fmt::format(" of {}", *checked.statistics.count);
+  if (const auto first = checked.first_bad())
+    text += ", first at " + to_string(unravel(*first, tensor.shape));
+  table.line(text, Tone::bad);
+  table.line(explain_cause(report, culprit));
+  write_bad_samples(table, checked.statistics.samples);
+  write_history(table, report, culprit);
+  if (checked.findings.only(Flaw::neg_inf)) suggest_allowance(table, report);
+  const auto worse = std::ranges::find_if(
+      report.checked, [](const TensorCheck& c) { return c.findings.any_non_finite(); });
+  if (!checked.findings.any_non_finite() && worse != report.checked.end()) {
+    const Tensor& other = report.run.tensors[worse - report.checked.begin()];
+    table.line(fmt::format("first NaN or Inf: {}{}; scan without --fits for its cause",
+                           display_name(other), batch_and_rank(other)),
+               Tone::bad);
+  }
+}
+
+void write_totals(Table& table, const ScanReport& report) {
+  const Run& run = report.run;
+  const std::string limits =
+      state_limits(report.stopped_early, run.filtered, run.skipped.size(), run.errors.size());
+  const std::string tensors = counted(run.tensors.size(), "tensor");
+  if (report.has_findings() || !run.errors.empty()) {
+    return table.line(report.abnormal == 0 && run.errors.empty()
+                          ? fmt::format("no NaN or Inf in {}{}", tensors, limits)
+                          : fmt::format("{} of {} abnormal{}", report.abnormal, tensors, limits),
+                      run.errors.empty() ? Tone::plain : Tone::warning);
+  }
+  const bool any_allowed =
+      std::ranges::any_of(report.checked, [](const TensorCheck& c) { return c.allowed.any(); });
+  table.line(
+      fmt::format("clean: {} in {}, {}{}{}", tensors, counted(count_files(run.tensors), "file"),
+                  human_bytes(count_bytes(run.tensors)),
+                  any_allowed ? ", apart from what was allowed" : "", limits),
+      Tone::good);
+}
+
+}  // namespace
+
+std::string count_flaws(const Statistics& statistics, FlawSet flaws) {
+  constexpr std::array<std::string_view, 5> kWords = {"NaN", "+Inf", "-Inf", "overflowing",
+                                                      "underflowing"};
+  std::string text;
+  for (const Flaw flaw : kFlaws) {
+    if (!flaws.has(flaw)) continue;
+    const Count count = statistics.count_of(flaw);
+    text +=
+        fmt::format("{}{} {}", text.empty() ? "" : ", ", count ? std::to_string(*count) : "some",
+                    kWords.at(static_cast<std::size_t>(flaw)));
+  }
+  return text;
+}
+
+std::string remarks_on(const TensorCheck& checked) {
+  std::string text = count_flaws(checked.statistics, checked.findings);
+  const auto add = [&](const std::string& remark) { text += (text.empty() ? "" : ", ") + remark; };
+  if (checked.allowed.any()) add(count_flaws(checked.statistics, checked.allowed) + " (allowed)");
+  if (checked.statistics.saturated > 0U)
+    add(fmt::format("{} saturated", *checked.statistics.saturated));
+  if (checked.mask) add("mask");
+  return text;
+}
+
+void write_answer(Table& table, const ScanReport& report) {
+  if (report.culprit) {
+    write_culprit(table, report, *report.culprit);
+  } else {
+    table.gap();
+  }
+  write_rank_answer(table, report);
+  write_replica_answer(table, report);
+  write_totals(table, report);
+}
+
+}  // namespace numcheck::cli

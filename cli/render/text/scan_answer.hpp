@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+
+#include "cli/render/text/table.hpp"
+#include "numcheck/scan.hpp"
+
+namespace numcheck::cli {
+
+/// The last lines of the table: the first abnormal tensor, how it came about, and the totals.
+void write_answer(Table& table, const ScanReport& report);
+
+/// As in "3 NaN, 12 +Inf".
+std::string count_flaws(const Statistics& statistics, FlawSet flaws);
+
+/// Its findings, and what else there is to say of it.
+std::string remarks_on(const TensorCheck& checked);
+
+}  // namespace numcheck::cli

@@ -1,0 +1,306 @@
+#include "formats/catalog/indexes.hpp"
+
+#include <algorithm>
+#include <filesystem>
+#include <map>
+#include <unordered_map>
+#include <unordered_set>
+#include <utility>
+
+#include "formats/catalog/list_files.hpp"
+#include "formats/containers/file_kinds.hpp"
+#include "formats/layouts/describers.hpp"
+#include "src/base/text.hpp"
+
+namespace numcheck {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// One spelling for each path, without a system call for each.
+std::string tidy(const std::string& path) {
+  static const fs::path here = fs::current_path();
+  return (here / path).lexically_normal().string();
+}
+
+void describe(const ManifestLine& line, DumpTensor& found) {
+  Tensor& tensor = found.tensor;
+  found.given = {.name = line.name.has_value(),
+                 .layer = line.layer.has_value(),
+                 .role = line.role.has_value(),
+                 .call = line.call.has_value()};
+  tensor.name = line.name.value_or(line.ending);
+  tensor.layer = line.layer.value_or("");
+  tensor.layer_class = line.layer_class;
+  tensor.role = line.role.value_or(Role::none);
+  tensor.call = static_cast<std::uint32_t>(line.call.value_or(0));
+  tensor.batch = line.batch;
+  tensor.rank = line.rank;
+  tensor.flaws_allowed = line.allow;
+  tensor.sharding = line.sharding;
+}
+
+/// A manifest may name the type of values that their container calls opaque or integers.
+void check_against_container(const ManifestLine& line, DumpTensor& found) {
+  Tensor& tensor = found.tensor;
+  if (tensor.error) return;
+  const bool retyped = line.dtype && line.dtype != tensor.dtype;
+  const std::size_t size = tensor.dtype ? size_of(*tensor.dtype) : found.opaque_size;
+  if (retyped && (size_of(*line.dtype) != size || (tensor.dtype && !is_integral(*tensor.dtype)))) {
+    return fail(
+        found,
+        fmt::format("line {} of the manifest says {}, but the file says {}; correct the line",
+                    line.number, name_of(*line.dtype),
+                    tensor.dtype ? name_of(*tensor.dtype) : "another size"));
+  }
+  if (retyped) tensor.dtype = line.dtype;
+  if (line.shape && *line.shape != tensor.shape) {
+    fail(found, fmt::format(
+                    "line {} of the manifest says shape {}, but the file says {}; correct the line",
+                    line.number, to_string(*line.shape), to_string(tensor.shape)));
+  }
+}
+
+/// Finds the tensors that lines refer to among those that the containers listed.
+class Entries {
+ public:
+  explicit Entries(Dump& dump) : dump_(dump) {
+    for (std::size_t i = 0; i < dump.found.size(); ++i) {
+      places_[dump.found[i].file].emplace(dump.found[i].key, i);
+    }
+  }
+
+  /// A file with an offset in any line holds more than one thing.
+  void share(const DumpFile* file) { shared_.insert(file); }
+
+  /// The positions in Dump::found of what `line` means: without a key, all of its file.
+  std::vector<std::size_t> resolve(const ManifestLine& line, DumpFile& file,
+                                   const RawOptions& raw) {
+    const auto& keys = places_[&file];
+    const bool is_raw = file.error.empty() && !line.key &&
+                        (line.offset || (file.container == nullptr &&
+                                         container_by_extension(file.path->path) == nullptr));
+    if (is_raw) return {add_raw_part(line, file, raw)};
+    std::vector<std::size_t> places;
+    if (!line.key) {
+      for (const auto& [key, place] : keys) places.push_back(place);
+      std::ranges::sort(places);
+    } else if (const auto place = find_key(keys, *line.key)) {
+      places.push_back(*place);
+    }
+    if (places.empty() && (file.container == nullptr || !file.error.empty())) return {};
+    if (places.empty() || (places.size() > 1 && line.name)) {
+      dump_.add(
+          file,
+          {.key = line.key.value_or(""),
+           .error = fmt::format(
+               "line {} of the manifest {}; numcheck ls on the file shows its keys", line.number,
+               places.empty() ? "lists it, but the file does not hold it" : "needs a \"key\"")});
+      return {dump_.found.size() - 1};
+    }
+    for (std::size_t& place : places) {
+      // Two lines may share values, as one layer's output and the next one's input do.
+      if (dump_.found[place].listed_at) {
+        dump_.found.push_back(DumpTensor(dump_.found[place]));
+        place = dump_.found.size() - 1;
+      }
+      check_against_container(line, dump_.found[place]);
+    }
+    return places;
+  }
+
+  /// Values that no line describes were not read, which must not pass in silence.
+  void check_raw_files() {
+    std::erase_if(dump_.found, [&](const DumpTensor& found) {
+      return found.file->container == &kNpy && !found.listed_at && raw_parts_.contains(found.file);
+    });
+    for (const DumpFile& file : dump_.files) {
+      const auto parts = raw_parts_.find(&file);
+      if (parts == raw_parts_.end() || file.container != nullptr) continue;
+      std::ranges::sort(parts->second);
+      std::uint64_t end = 0;
+      std::uint64_t unread = 0;
+      for (const auto& [from, to] : parts->second) {
+        unread += from - std::min(from, end);
+        end = std::max(end, to);
+      }
+      unread += file.size - end;
+      if (unread == 0) continue;
+      dump_.run.skipped.push_back(
+          {.file = file.path->path,
+           .reason = counted(unread, "byte") + " that the manifest does not describe"});
+    }
+  }
+
+ private:
+  using Range = std::pair<std::uint64_t, std::uint64_t>;
+  using Keys = std::map<std::string, std::size_t, std::less<>>;
+
+  static std::optional<std::size_t> find_key(const Keys& keys, std::string_view key) {
+    auto place = keys.find(key);
+    if (place == keys.end() && key.starts_with('/')) place = keys.find(key.substr(1));
+    return place == keys.end() ? std::nullopt : std::optional(place->second);
+  }
+
+  std::size_t add_raw_part(const ManifestLine& line, DumpFile& file, RawOptions raw) {
+    raw = with_name_hints(raw, file);
+    if (line.dtype) raw.dtype = line.dtype;
+    if (line.shape) raw.shape = line.shape;
+    raw.offset = line.offset.value_or(raw.offset);
+    file.claimed = true;
+    const Tensor& tensor = add_raw(dump_, file, raw, line.offset || shared_.contains(&file)).tensor;
+    raw_parts_[&file].push_back(tensor.error ? Range{0, file.size}
+                                             : Range{raw.offset, raw.offset + tensor.bytes()});
+    return dump_.found.size() - 1;
+  }
+
+  Dump& dump_;
+  std::unordered_map<const DumpFile*, Keys> places_;
+  std::unordered_set<const DumpFile*> shared_;
+  std::unordered_map<const DumpFile*, std::vector<Range>> raw_parts_;
+};
+
+std::size_t add_recorded(Dump& dump, const DumpFile& manifest, const ManifestLine& line) {
+  dump.add(manifest, {.dtype = line.dtype,
+                      .shape = line.shape.value_or(Shape{}),
+                      .shape_known = line.shape.has_value()})
+      .tensor.recorded = line.stats;
+  if (!line.stats)
+    fail(dump.found.back(), "its record has neither values nor figures; dump it again");
+  return dump.found.size() - 1;
+}
+
+}  // namespace
+
+Manifests::Manifests(Dump& dump, const std::vector<std::string>& paths) {
+  for (const std::string& path : paths) folders_.push_back(tidy(path + "/"));
+  std::vector<DumpFile*> manifests;
+  for (DumpFile& file : dump.files) {
+    if (is_manifest_name(file.path->path) && file.error.empty()) manifests.push_back(&file);
+  }
+  for (DumpFile* file : manifests) load(dump, *file, read_manifest(file->path->path), true);
+  if (manifests.empty()) load_other_tools(dump);
+  const bool walked_root = paths.size() == 1 && folders_.front() == tidy(dump.root + "./");
+  if (manifests.empty() && loaded_.empty() && !dump.files.empty() && !walked_root) {
+    load_from_beside(dump, dump.root);
+  }
+  if (manifests.empty() && loaded_.empty() && !dump.files.empty()) {
+    load_from_beside(dump, dump.root + "../");
+  }
+}
+
+void Manifests::load_from_beside(Dump& dump, const std::string& folder) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder.empty() ? "." : folder, error), end;
+       !error && entry != end; entry.increment(error)) {
+    const std::string name = entry->path().filename();
+    std::error_code ignored;
+    if (is_manifest_name(name) && entry->is_regular_file(ignored)) names.push_back(name);
+  }
+  std::ranges::sort(names);
+  for (const std::string& name : names) {
+    const auto path = std::make_shared<const FilePath>(FilePath{folder + name, name});
+    load(dump, dump.files.emplace_back(DumpFile{.path = path}), read_manifest(path->path), false);
+  }
+}
+
+void Manifests::load_other_tools(Dump& dump) {
+  const bool alone = std::ranges::none_of(
+      dump.files, [](const DumpFile& file) { return suggests_tensors(file.path->path); });
+  for (std::size_t i = 0, count = dump.files.size(); i < count; ++i) {
+    DumpFile& file = dump.files[i];
+    for (const Describer* tool : {&kMsprobe, &kModelDebugger, &kPaddleLog, &kOverflowLog}) {
+      if (!file.error.empty() || !tool->may_be(file.path->path, alone)) continue;
+      try {
+        if (std::optional<ManifestFile> read = tool->read(file.path->path))
+          load(dump, file, std::move(*read), true);
+      } catch (const Error& failure) {
+        file.claimed = true;
+        dump.add_error(file, failure.what());
+      }
+    }
+  }
+}
+
+void Manifests::load(Dump& dump, DumpFile& file, ManifestFile manifest, bool may_add_files) {
+  file.claimed = true;
+  if (files_.empty()) {
+    for (DumpFile& known : dump.files) files_[tidy(known.path->path)] = &known;
+  }
+  dump.run.filtered = dump.run.filtered || manifest.partial;
+  if (may_add_files) dump.run.world_size = std::max(dump.run.world_size, manifest.world_size);
+  Loaded loaded{&file};
+  std::size_t statistics_left_out = 0;
+  for (ManifestLine& line : manifest.lines) {
+    DumpFile* target = nullptr;
+    if (!line.file.empty()) {
+      const auto below = [&](std::string_view path) {
+        return (fs::path(folder_of(path)) / line.file).lexically_normal().string();
+      };
+      const std::string path = tidy(below(file.path->path));
+      const bool wanted =
+          may_add_files || std::ranges::any_of(folders_, [&](const std::string& folder) {
+            return path.starts_with(folder);
+          });
+      DumpFile*& known = files_[path];
+      if (known == nullptr && wanted) {
+        const std::string relative = fs::path(path).lexically_relative(tidy(dump.root + "."));
+        known = &dump.files.emplace_back(DumpFile{
+            .path = std::make_shared<const FilePath>(FilePath{below(file.path->path), relative})});
+      }
+      target = known;
+    }
+    statistics_left_out += line.file.empty() && !may_add_files ? 1 : 0;
+    if (target == nullptr && !may_add_files) continue;
+    loaded.lines.push_back(std::move(line));
+    loaded.targets.push_back(target);
+  }
+  if (loaded.lines.empty() && !may_add_files) return;
+  if (statistics_left_out > 0) {
+    dump.run.filtered = true;
+    manifest.notes.push_back(counted(statistics_left_out, "line") +
+                             " of figures alone not read; give its whole folder to read them");
+  }
+  for (std::string& error : manifest.errors) dump.add_error(file, std::move(error));
+  for (const std::string& note : manifest.notes) {
+    dump.run.notes.push_back(fmt::format("{}: {}", file.path->path, note));
+  }
+  loaded_.push_back(std::move(loaded));
+}
+
+void Manifests::apply(Dump& dump, const RawOptions& raw) {
+  if (loaded_.empty()) return;
+  Entries entries(dump);
+  for (const Loaded& manifest : loaded_) {
+    for (std::size_t i = 0; i < manifest.lines.size(); ++i) {
+      if (manifest.lines[i].offset) entries.share(manifest.targets[i]);
+    }
+  }
+  std::uint64_t listed = 0;
+  for (const Loaded& manifest : loaded_) {
+    for (std::size_t i = 0; i < manifest.lines.size(); ++i) {
+      const ManifestLine& line = manifest.lines[i];
+      DumpFile* target = manifest.targets[i];
+      for (const std::size_t place : target == nullptr
+                                         ? std::vector{add_recorded(dump, *manifest.file, line)}
+                                         : entries.resolve(line, *target, raw)) {
+        DumpTensor& found = dump.found[place];
+        if (found.whole_file && found.listed_at) continue;
+        describe(line, found);
+        found.described_by = manifest.file;
+        found.listed_at = listed++;
+        found.tensor.order_guessed = line.order_guessed;
+        found.tensor.follows_gap = line.follows_gap;
+        if (line.skip_reason.empty()) continue;
+        found.is_skipped = true;
+        dump.run.skipped.push_back({found.file->path->path, found.tensor.name, line.skip_reason});
+      }
+    }
+  }
+  entries.check_raw_files();
+  std::erase_if(dump.found, [](const DumpTensor& found) { return found.is_skipped; });
+  loaded_.clear();
+}
+
+}  // namespace numcheck

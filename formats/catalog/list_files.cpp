@@ -1,0 +1,218 @@
+#include "formats/catalog/list_files.hpp"
+
+#include <algorithm>
+#include <filesystem>
+#include <set>
+#include <utility>
+
+#include "formats/containers/file_kinds.hpp"
+#include "formats/containers/raw.hpp"
+#include "numcheck/tensor_files.hpp"
+#include "src/base/text.hpp"
+
+namespace numcheck {
+namespace {
+
+/// Views and shared references let a small file name any amount. HDF5 files and checkpoints'
+/// metadata may rightly do so, since their values can lie in other files.
+void limit_expansion(DumpFile& file) {
+  if (file.container == &kHdf5 || file.path->path.ends_with(".metadata")) return;
+  Number left = std::max(0x1p36L, Number{2048} * file.size);
+  for (Entry& entry : file.listing.entries) {
+    if (!entry.source) continue;
+    left -= static_cast<Number>(element_count(entry.shape)) *
+            (entry.dtype ? size_of(*entry.dtype) : entry.opaque_size);
+    if (left >= 0) continue;
+    entry.source = nullptr;
+    entry.error =
+        "the file's views are above the limit of 64 GiB and 2,048 times its size; save fewer of "
+        "them";
+  }
+}
+
+void probe_and_list(DumpFile& listed) {
+  const std::shared_ptr<const File> shared = File::shared(listed.path);
+  const File& file = *shared;
+  const struct stat status = file.status();
+  listed.device = status.st_dev;
+  listed.inode = status.st_ino;
+  listed.size = static_cast<std::uint64_t>(status.st_size);
+  listed.modified_ns =
+      std::clamp<std::int64_t>(status.st_mtim.tv_sec, 0, 9'000'000'000) * 1'000'000'000 +
+      status.st_mtim.tv_nsec;
+  const std::string head = file.read(0, std::min<std::uint64_t>(listed.size, Probe::kHeadSize));
+  if (is_apple_metadata(head)) {
+    listed.claimed = true;
+    return listed.listing.skipped.push_back({"", "macOS metadata"});
+  }
+  const Probe probe{listed.path, file, listed.all(), head};
+  for (const Container* container : containers()) {
+    if (container->recognises(probe)) {
+      listed.container = container;
+      return container->list(probe, listed.listing);
+    }
+  }
+  listed.is_document = is_document(head);
+}
+
+/// Whether a file of this name holds one tensor, whose name is then known though it is unreadable.
+bool holds_one_tensor(const DumpFile& file) {
+  if (file.container != nullptr) return file.container == &kNpy;
+  return container_by_extension(file.path->path) == &kNpy || has_raw_extension(file.path->path);
+}
+
+void add_unreadable(Dump& dump, const DumpFile& file, std::string error) {
+  dump.add(file, {.error = std::move(error)}).whole_file =
+      !holds_one_tensor(file) || !file.listing.entries.empty();
+}
+
+/// Why a file whose name promises tensors was not recognised; empty if its name does not.
+std::string explain_unrecognised(const DumpFile& file) {
+  const std::string& path = file.path->path;
+  const Container* promised = container_by_extension(path);
+  const std::string_view remedy = remedy_for_unread_kind(path);
+  if (promised == nullptr && remedy.empty()) return "";
+  if (file.size == 0) {
+    return "it is empty. Its writer was probably interrupted; dump it again, or leave it out with "
+           "--exclude";
+  }
+  if (promised == nullptr) return fmt::format("this kind of file is not read; {}", remedy);
+  return fmt::format(
+      "its name says {} but its contents do not{}; dump or copy it again, or leave it out with "
+      "--exclude",
+      promised->name, file.is_document ? " (it holds text: a Git LFS pointer, perhaps)" : "");
+}
+
+}  // namespace
+
+void list_file(DumpFile& file, const WhileOpen& while_open) {
+  if (!file.error.empty()) return;
+  try {
+    probe_and_list(file);
+    limit_expansion(file);
+    constexpr std::uint64_t kSmallFile = 256 << 10;
+    if (!while_open || file.size > kSmallFile) return;
+    for (Entry& entry : file.listing.entries) {
+      if (entry.source && entry.dtype) while_open(*entry.dtype, entry.shape, entry.source);
+    }
+  } catch (const std::exception& failure) {
+    file.error = explain(failure);
+  }
+}
+
+bool is_tensor_file(const std::string& path) {
+  std::error_code ignored;
+  if (!std::filesystem::is_regular_file(path, ignored)) return false;
+  DumpFile file{.path = std::make_shared<const FilePath>(FilePath{path})};
+  list_file(file, nullptr);
+  return file.container != nullptr || (!file.is_document && suggests_tensors(path));
+}
+
+void gather_entries(Dump& dump) {
+  std::set<std::pair<std::uint64_t, std::uint64_t>> listed;
+  std::size_t count = 0;
+  for (const DumpFile& file : dump.files) {
+    if (file.container == &kHdf5) listed.emplace(file.device, file.inode);
+    count += std::max<std::size_t>(1, file.listing.entries.size());
+  }
+  const auto is_listed = [&](const std::string& path) {
+    struct stat status = {};
+    return stat(path.c_str(), &status) == 0 && listed.contains({status.st_dev, status.st_ino});
+  };
+  dump.found.reserve(count);
+  for (DumpFile& file : dump.files) {
+    std::uint32_t position = 0;
+    for (Entry& entry : file.listing.entries) {
+      if (!entry.linked_file.empty() && is_listed(entry.linked_file)) {
+        file.listing.skipped.push_back({entry.key, "a link to a file that is read itself"});
+      } else {
+        dump.add(file, std::move(entry)).position = position++;
+      }
+    }
+    if (!file.error.empty() && !file.claimed) add_unreadable(dump, file, file.error);
+    if (file.container != nullptr && file.container != &kCheckpointPart && file.error.empty() &&
+        file.listing.entries.empty() && file.listing.skipped.empty()) {
+      file.listing.skipped.push_back({"", "it holds no tensors"});
+    }
+    for (SkippedKey& skipped : file.listing.skipped) {
+      dump.run.skipped.push_back({file.path->path, std::move(skipped.key), skipped.reason});
+    }
+    for (const std::string& note : file.listing.notes) {
+      dump.run.notes.push_back(fmt::format("{}: {}", file.path->path, note));
+    }
+    file.listing = {};
+  }
+}
+
+DumpTensor& add_raw(Dump& dump, const DumpFile& file, const RawOptions& raw, bool may_share_file) {
+  Listing listing;
+  listing.add("", [&](Entry& entry) { describe_raw(file.all(), raw, may_share_file, entry); });
+  DumpTensor& found = dump.add(file, std::move(listing.entries.front()));
+  found.is_raw = true;
+  return found;
+}
+
+RawOptions with_name_hints(RawOptions given, const DumpFile& file) {
+  NameHints hints = hints_in_name(file.path->path);
+  if (hints.explicit_dtype || !given.dtype) given.dtype = hints.dtype;
+  if (!hints.shape || !given.dtype) return given;
+  // Without a type beside it, the 3x3 of conv_3x3.bin is a shape only if it fits the file.
+  auto bytes = static_cast<Number>(size_of(*given.dtype));
+  for (const std::uint64_t extent : *hints.shape) bytes *= extent;
+  if (hints.dtype || (!given.shape && bytes + given.offset == file.size))
+    given.shape = std::move(hints.shape);
+  return given;
+}
+
+void account_for_other_files(Dump& dump, const RawOptions& raw) {
+  for (const DumpFile& file : dump.files) {
+    if (file.claimed || file.container != nullptr || !file.error.empty()) continue;
+    const std::string& path = file.path->path;
+    const NameHints hints = hints_in_name(path);
+    const bool typed_by_name = (hints.explicit_dtype && !file.is_document) ||
+                               ((hints.dtype || raw.dtype) && path.ends_with(".dat"));
+    // A lone file was named by the user, so --dtype applies whatever it looks like.
+    const bool forced =
+        raw.dtype && dump.files.size() == 1 && container_by_extension(path) == nullptr;
+    if (std::string error = explain_unrecognised(file); !error.empty() && !forced) {
+      add_unreadable(dump, file, std::move(error));
+    } else if (forced || has_raw_extension(path) || typed_by_name ||
+               (raw.dtype && !file.is_document)) {
+      add_raw(dump, file, with_name_hints(raw, file), false);
+    } else {
+      dump.run.skipped.push_back(
+          {.file = path,
+           .reason = file.is_document ? "not a tensor"
+                                      : "not a known format; if it is raw, give --dtype"});
+    }
+  }
+}
+
+void assign_opaque_types(Dump& dump, const RawOptions& raw) {
+  std::uint64_t assumed = 0;
+  const DumpTensor* first = nullptr;
+  for (DumpTensor& found : dump.found) {
+    Tensor& tensor = found.tensor;
+    if (tensor.dtype || !tensor.source) continue;
+    for (const std::optional<DType> type :
+         {hints_in_name(found.file->path->path).dtype, raw.dtype}) {
+      if (!tensor.dtype && type && size_of(*type) == found.opaque_size) tensor.dtype = type;
+    }
+    if (tensor.dtype) continue;
+    if (found.opaque_size == 2) {
+      tensor.dtype = DType::bf16;
+      if (assumed++ == 0) first = &found;
+    } else {
+      fail(found,
+           "the file does not record which 1-byte type this is; give --dtype e4m3fn, e4m3fnuz, "
+           "e5m2 or e5m2fnuz");
+    }
+  }
+  if (first != nullptr) {
+    dump.run.notes.push_back(
+        fmt::format("{}{}: opaque 2-byte values, assumed to be bf16", first->tensor.name,
+                    assumed > 1 ? fmt::format(" and {} more", assumed - 1) : ""));
+  }
+}
+
+}  // namespace numcheck

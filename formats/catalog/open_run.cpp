@@ -1,0 +1,150 @@
+#include "numcheck/open_run.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <filesystem>
+#include <map>
+#include <utility>
+
+#include "formats/catalog/indexes.hpp"
+#include "formats/catalog/list_files.hpp"
+#include "formats/catalog/naming.hpp"
+#include "formats/catalog/order/order.hpp"
+#include "formats/catalog/select.hpp"
+#include "formats/catalog/walk.hpp"
+#include "formats/containers/file_kinds.hpp"
+#include "formats/containers/hdf5/helper_pool.hpp"
+#include "formats/layouts/conventions.hpp"
+#include "formats/layouts/pattern.hpp"
+#include "formats/layouts/saved_report.hpp"
+#include "formats/layouts/shards.hpp"
+#include "src/base/text.hpp"
+
+namespace numcheck {
+namespace {
+
+bool are_folders(const std::vector<std::string>& paths) {
+  return std::ranges::all_of(paths, [](const std::string& path) {
+    std::error_code ignored;
+    return std::filesystem::is_directory(path, ignored);
+  });
+}
+
+void find_tensors(const std::vector<std::string>& paths, const OpenOptions& options, Dump& dump) {
+  walk(paths, dump, suggests_tensors);
+  Manifests manifests(dump, paths);
+  parallel_for(dump.files.size(), options.threads,
+               [&](std::size_t i) { list_file(dump.files[i], options.while_open); });
+  gather_entries(dump);
+  join_shards(dump, are_folders(paths));
+  manifests.apply(dump, options.raw);
+  if (!options.pattern.empty()) apply_pattern(dump, options);
+  for (const auto read_convention : kConventions) read_convention(dump, options.raw);
+  account_for_other_files(dump, options.raw);
+}
+
+/// Device numbers are left out, since hosts give their own to one network file system.
+std::uint64_t fingerprint_of(const Dump& dump) {
+  std::uint64_t hash = dump.found.size();
+  for (const DumpFile& file : dump.files) {
+    for (const std::uint64_t part : {std::hash<std::string>()(file.path->path), file.inode,
+                                     file.size, static_cast<std::uint64_t>(file.modified_ns)}) {
+      hash = (std::rotl(hash, 29) ^ part) * 0x9E3779B97F4A7C15;
+    }
+  }
+  return hash;
+}
+
+void list_inputs(Dump& dump) {
+  const DumpFile* previous = nullptr;
+  for (const DumpTensor& found : dump.found) {
+    if (std::exchange(previous, found.file) != found.file)
+      dump.run.inputs.push_back(found.file->path->path);
+  }
+  for (const DumpFile& file : dump.files) {
+    if (file.claimed) dump.run.inputs.push_back(file.path->path);
+  }
+}
+
+/// Unreadable containers have no place among the tensors. They are set aside until the selection.
+std::vector<DumpTensor> take_whole_files(Dump& dump) {
+  const auto rest = std::stable_partition(dump.found.begin(), dump.found.end(),
+                                          [](const DumpTensor& f) { return !f.whole_file; });
+  std::vector<DumpTensor> taken(std::make_move_iterator(rest),
+                                std::make_move_iterator(dump.found.end()));
+  dump.found.erase(rest, dump.found.end());
+  return taken;
+}
+
+Diagnostic explain_emptiness(const std::string& path, const Run& run) {
+  if (run.filtered) {
+    return {.file = path,
+            .reason = fmt::format("{}; numcheck ls without them shows the names", kNoMatch)};
+  }
+  const std::string seen =
+      run.skipped.empty() ? "" : fmt::format(" ({} skipped)", run.skipped.size());
+  return {.file = path,
+          .reason = fmt::format(
+              "no tensors found{}; check the path, and give --dtype for raw files", seen)};
+}
+
+void name_and_order(Dump& dump, const OpenOptions& options) {
+  assign_names(dump);
+  assign_opaque_types(dump, options.raw);
+  std::vector<DumpTensor> whole_files = take_whole_files(dump);
+  put_in_order(dump, options.order);
+  assign_calls(dump);
+  std::ranges::move(whole_files, std::back_inserter(dump.found));
+}
+
+}  // namespace
+
+Run open_run(const std::vector<std::string>& paths, const OpenOptions& options) {
+  Dump dump{.threads = options.threads};
+  if (paths.size() > 1 || !read_saved_report(paths.front(), dump)) {
+    find_tensors(paths, options, dump);
+    name_and_order(dump, options);
+  }
+  list_inputs(dump);
+  dump.run.fingerprint = fingerprint_of(dump);
+  dump.run.names_one_file = paths.size() == 1 && !are_folders(paths) && dump.found.size() == 1;
+  apply_selection(dump, options.selection);
+
+  Run run = std::move(dump.run);
+  run.tensors.reserve(dump.found.size());
+  for (DumpTensor& found : dump.found) {
+    if (found.whole_file) {
+      run.errors.push_back({found.tensor.file->path, "", *found.tensor.error, found.tensor.batch});
+    } else {
+      run.tensors.push_back(std::move(found.tensor));
+    }
+  }
+  if (run.tensors.empty() && run.errors.empty()) {
+    run.errors.push_back(explain_emptiness(paths.front(), run));
+  }
+  return run;
+}
+
+Run reopen_run(const std::vector<std::string>& paths, const OpenOptions& options) {
+  hdf5::retire_idle_helpers();
+  return open_run(paths, options);
+}
+
+std::vector<Run> open_runs(const std::vector<std::string>& paths, const OpenOptions& options) {
+  std::vector<Run> runs;
+  std::map<Inapplicable::Flag, std::size_t> unfitted;
+  for (const std::string& path : paths) {
+    for (OpenOptions own = options;;) {
+      try {
+        runs.push_back(open_run({path}, own));
+        break;
+      } catch (const Inapplicable& failure) {
+        if (++unfitted[failure.flag] == paths.size()) throw;
+        failure.flag == Inapplicable::Flag::pattern ? own.pattern.clear() : own.order.reset();
+      }
+    }
+  }
+  return runs;
+}
+
+}  // namespace numcheck

@@ -1,0 +1,93 @@
+#include "formats/catalog/order/order.hpp"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "formats/catalog/order/evidence.hpp"
+
+namespace numcheck {
+namespace {
+
+/// Indexed by Order.
+constexpr std::array kEvidence = {order_by_manifest, order_by_index,   order_by_container,
+                                  order_by_mtime,    order_by_address, order_by_name};
+
+std::vector<Pass> choose_order(const std::vector<Pass>& by_name, std::optional<Order> forced,
+                               Run& run) {
+  std::string rejected;
+  for (std::size_t i = forced ? static_cast<std::size_t>(*forced) : 0;; ++i) {
+    std::vector<Pass> passes = by_name;
+    const Evidence verdict = kEvidence.at(i)(passes, forced.has_value());
+    run.order = static_cast<Order>(i);
+    if (verdict.usable) {
+      run.order_trusted = verdict.doubt.empty();
+      run.order_doubt = run.order == Order::name && !rejected.empty() ? rejected : verdict.doubt;
+      return passes;
+    }
+    if (forced) {
+      throw Inapplicable(
+          Inapplicable::Flag::order,
+          Error("--order {}: the dump has no such evidence; leave the flag out to use the best "
+                "that it has",
+                name_of(*forced)));
+    }
+    if (rejected.empty()) rejected = verdict.doubt;
+  }
+}
+
+/// Ranks run side by side, so each one's first tensor comes before any one's second, unless
+/// positions in the names say otherwise.
+std::vector<DumpTensor> interleave_ranks(const std::vector<Pass>& passes, std::size_t count,
+                                         Order order) {
+  std::vector<DumpTensor> ordered;
+  ordered.reserve(count);
+  for (auto begin = passes.begin(); begin != passes.end();) {
+    const Label batch = begin->front()->tensor.batch;
+    std::vector<std::pair<std::int64_t, DumpTensor*>> places;
+    for (; begin != passes.end() && begin->front()->tensor.batch == batch; ++begin) {
+      std::int64_t place = 0;
+      for (DumpTensor* found : *begin) {
+        place = order == Order::index ? std::max(place, found->index.value_or(place)) : place + 1;
+        places.emplace_back(place, found);
+      }
+    }
+    const bool pipelined =
+        std::ranges::any_of(places, [](const auto& place) { return place.second->stage > 0; });
+    std::ranges::stable_sort(places, {}, [&](const auto& place) {
+      // Gradients pass through the stages in reverse.
+      const std::int64_t stage = place.second->stage;
+      return std::pair(
+          pipelined && is_gradient(place.second->tensor.role) ? INT64_MAX - stage : stage,
+          place.first);
+    });
+    for (const auto& [place, found] : places) ordered.push_back(std::move(*found));
+  }
+  return ordered;
+}
+
+}  // namespace
+
+void put_in_order(Dump& dump, std::optional<Order> forced) {
+  if (dump.found.empty()) return;
+  Run& run = dump.run;
+  std::vector<Pass> passes = choose_order(split_into_passes(dump.found, dump.threads), forced, run);
+  if (run.order_trusted &&
+      !holds_for_all(passes, [](const DumpTensor& f) { return !f.tensor.order_guessed; })) {
+    run.order_doubt = "some batches are merely in name order, as after a copy";
+    if (run.order == Order::manifest) run.order_doubt = "the manifest does not list every tensor";
+    if (run.order == Order::index) run.order_doubt = "some names have no position";
+  }
+  for (Pass& pass : passes) {
+    if (reverse_listed_gradients(pass, run.order > Order::index) && run.order_doubt.empty()) {
+      run.order_doubt = "the gradients are listed in model order, and were read in reverse";
+    }
+  }
+  if (std::ranges::all_of(passes, [](const Pass& pass) { return is_one_layer(pass); })) {
+    run.order_trusted = true;
+    run.order_doubt.clear();
+  }
+  dump.found = interleave_ranks(passes, dump.found.size(), run.order);
+}
+
+}  // namespace numcheck

@@ -1,0 +1,128 @@
+// HDF5 as the rest of numcheck sees it. Nothing here calls libhdf5.
+
+#include <algorithm>
+
+#include "formats/containers/container.hpp"
+#include "formats/containers/hdf5/helper_pool.hpp"
+#include "src/base/buffer.hpp"
+
+namespace numcheck {
+namespace {
+
+using hdf5::Kind;
+using hdf5::Message;
+
+/// A dataset that only libhdf5 can read.
+struct Remote {
+  std::shared_ptr<const FilePath> file;
+  std::string path;
+  std::uint64_t field;
+  Element element;
+  std::size_t rank;
+  Shape inner_shape;
+  Shape chunk;
+};
+
+class RemoteReader final : public Reader {
+ public:
+  explicit RemoteReader(const Remote& remote) : remote_(remote) {}
+
+  void read(const Box& box, UseBytes use) override {
+    // The helper reads array-typed elements whole.
+    Box whole = box;
+    whole.offset.resize(remote_.rank);
+    whole.extent.resize(remote_.rank);
+    Message message(Kind::read);
+    message.put(remote_.file->path).put(remote_.path).put(remote_.field);
+    hdf5::Request request(message.put(whole.offset).put(whole.extent));
+    request.next();
+
+    whole.extent.insert(whole.extent.end(), remote_.inner_shape.begin(), remote_.inner_shape.end());
+    const std::size_t size = remote_.element.size;
+    const std::size_t bytes = element_count(whole.extent) * size;
+    std::byte* values = request.values(bytes);
+    swap_bytes(values, bytes, remote_.element.swap);
+    if (whole.extent == box.extent) return use(values);
+
+    Shape inner_offset = box.offset;
+    std::fill_n(inner_offset.begin(), remote_.rank, 0);
+    const Shape strides = c_strides(whole.extent, size);
+    std::byte* part = buffer_.reserve(element_count(box.extent) * size);
+    copy_strided(values + dot(inner_offset, strides), strides, part, c_strides(box.extent, size),
+                 box.extent, size);
+    use(part);
+  }
+
+ private:
+  const Remote& remote_;
+  Buffer buffer_;
+};
+
+class RemoteSource final : public Source {
+ public:
+  explicit RemoteSource(Remote remote) : remote_(std::move(remote)) {}
+
+  [[nodiscard]] Storage storage() const override {
+    Shape chunk_shape = remote_.chunk;
+    chunk_shape.resize(remote_.rank, 1);
+    chunk_shape.insert(chunk_shape.end(), remote_.inner_shape.begin(), remote_.inner_shape.end());
+    return {.order = c_order(chunk_shape.size()), .chunk_shape = chunk_shape};
+  }
+  [[nodiscard]] std::unique_ptr<Reader> open() const override {
+    return std::make_unique<RemoteReader>(remote_);
+  }
+
+ private:
+  Remote remote_;
+};
+
+void describe(const Probe& probe, hdf5::Dataset& dataset, Entry& entry) {
+  entry.dtype = dataset.dtype;
+  if (!dataset.dtype) entry.opaque_size = dataset.element.size;
+  entry.shape = dataset.shape;
+  entry.shape.insert(entry.shape.end(), dataset.inner_shape.begin(), dataset.inner_shape.end());
+  entry.in_written_order = dataset.in_written_order;
+  entry.group = static_cast<std::uint32_t>(dataset.group);
+  entry.address = dataset.address;
+  entry.linked_file = dataset.linked_file;
+  checked_product(element_count(entry.shape), dataset.element.size);
+  if (dataset.offset) {
+    entry.source = dense_source(probe.all.from(*dataset.offset), entry.shape, dataset.element);
+    return;
+  }
+  entry.source = std::make_shared<const RemoteSource>(
+      Remote{probe.path, std::move(dataset.path), dataset.field, dataset.element,
+             dataset.shape.size(), std::move(dataset.inner_shape), std::move(dataset.chunk)});
+}
+
+/// The signature is at the start, or after a user block of 512, 1024... bytes.
+bool recognises(const Probe& probe) {
+  constexpr std::string_view kSignature = "\x89HDF\r\n\x1A\n";
+  if (probe.head.starts_with(kSignature)) return true;
+  for (std::uint64_t at = 512; at + kSignature.size() <= probe.all.size; at *= 2) {
+    if (probe.file.read(at, kSignature.size()) == kSignature) return true;
+  }
+  return false;
+}
+
+void list(const Probe& probe, Listing& listing) {
+  hdf5::Request request(Message(Kind::list).put(probe.path->path));
+  while (std::optional<Message> reply = request.next()) {
+    if (reply->kind() == Kind::dataset) {
+      hdf5::Dataset dataset = hdf5::Dataset::decode(*reply);
+      listing.add(dataset.path + dataset.field_name,
+                  [&](Entry& entry) { describe(probe, dataset, entry); });
+      continue;
+    }
+    std::string first = reply->text();
+    if (reply->kind() == Kind::note) listing.notes.push_back(first);
+    if (reply->kind() == Kind::skipped) listing.skipped.push_back({first, reply->text()});
+    if (reply->kind() == Kind::error) listing.add_error(first, reply->text());
+  }
+}
+
+}  // namespace
+
+const Container kHdf5 = {"hdf5", ".h5 .hdf5 .hdf .he5", recognises, list};
+
+}  // namespace numcheck

@@ -1,0 +1,166 @@
+#include "formats/containers/hdf5/helper/walk.hpp"
+
+#include <deque>
+#include <set>
+#include <vector>
+
+#include "formats/containers/hdf5/helper/describe.hpp"
+#include "formats/containers/hdf5/helper/handle.hpp"
+#include "numcheck/error.hpp"
+
+namespace numcheck::hdf5 {
+namespace {
+
+constexpr int kMaxDepth = 256;
+constexpr int kSecondsPerObject = 10;
+
+struct Link {
+  std::string name;
+  H5L_type_t type;
+};
+
+struct Identity {
+  unsigned long file = 0;
+  haddr_t address = 0;
+  auto operator<=>(const Identity&) const = default;
+};
+
+Identity identify(hid_t object) {
+#if H5_VERSION_GE(1, 12, 0)
+  H5O_info2_t info;
+  check(H5Oget_info3(object, &info, H5O_INFO_BASIC));
+  haddr_t address = 0;
+  check(H5VLnative_token_to_addr(object, info.token, &address));
+  return {info.fileno, address};
+#else
+  H5O_info_t info;
+  check(H5Oget_info2(object, &info, H5O_INFO_BASIC));
+  return {info.fileno, info.addr};
+#endif
+}
+
+bool tracks_creation_order(hid_t group) {
+  unsigned flags = 0;
+  check(H5Pget_link_creation_order(Handle(H5Gget_create_plist(group)), &flags));
+  return (flags & H5P_CRT_ORDER_TRACKED) != 0;
+}
+
+std::vector<Link> links_in(hid_t group, bool by_creation) {
+  std::vector<Link> links;
+  check(H5Literate(
+      group, by_creation ? H5_INDEX_CRT_ORDER : H5_INDEX_NAME, H5_ITER_INC, nullptr,
+      [](hid_t /*group*/, const char* name, const H5L_info_t* info, void* result) -> herr_t {
+        static_cast<std::vector<Link>*>(result)->push_back({name, info->type});
+        return 0;
+      },
+      &links));
+  return links;
+}
+
+class Walk {
+ public:
+  Walk(const std::string& path, Reply reply) : file_(open_file(path)), reply_(reply) {
+    if (is_open_for_writing(path, file_)) {
+      reply_(Message(Kind::note)
+                 .put("a writer has it open or never closed it, so it may be incomplete"));
+    }
+  }
+
+  void run() {
+    const Handle root(H5Gopen2(file_, "/", H5P_DEFAULT));
+    own_file_ = identify(root).file;
+    visit(root, {}, 0);
+    // Last, so that a dataset is named by a hard link if it has one.
+    for (; !deferred_.empty(); deferred_.pop_front()) {
+      const auto& [place, type] = deferred_.front();
+      const hid_t target = H5Oopen(file_, place.path.c_str(), H5P_DEFAULT);
+      if (target >= 0) {
+        follow(target, place, 0);
+      } else if (type == H5L_TYPE_SOFT) {
+        reply_(Message(Kind::skipped).put(place.path).put("a dangling link"));
+      } else {
+        reply_(Message(Kind::error).put(place.path).put(explain_external_link(place.path)));
+      }
+    }
+  }
+
+ private:
+  void follow(hid_t opened, const Place& place, int depth) {
+    try {
+      visit(Handle(opened), place, depth);
+    } catch (const Error& failure) {
+      reply_(Message(Kind::error).put(place.path).put(failure.what()));
+    }
+  }
+
+  void visit(hid_t object, Place place, int depth) {
+    arm_watchdog(kSecondsPerObject);
+    const Identity identity = identify(object);
+    // A file that is closed and opened again gets a new number, and would be walked for ever.
+    if (identity.file != own_file_ && linked_numbers_.insert(identity.file).second) {
+      linked_files_.emplace_back(H5Iget_file_id(object));
+    }
+    if (!seen_.insert(identity).second) {
+      if (H5Iget_type(object) == H5I_DATASET && !std::exchange(noted_alias_, true)) {
+        reply_(
+            Message(Kind::note)
+                .put(place.path + " is a second link to a dataset, which is read under its first"));
+      }
+      return;
+    }
+    if (H5Iget_type(object) == H5I_GROUP) visit_group(object, place.path, depth);
+    if (H5Iget_type(object) == H5I_DATASET) {
+      place.header_address = identity.address;
+      place.linked = identity.file != own_file_;
+      describe_dataset(object, place, unbacked_left_, reply_);
+    }
+  }
+
+  void visit_group(hid_t group, const std::string& path, int depth) {
+    if (depth > kMaxDepth) {
+      throw Error("groups are nested over {} deep; the file is probably corrupt", kMaxDepth);
+    }
+    Place child{.group = groups_++, .in_written_order = tracks_creation_order(group)};
+    for (const Link& link : links_in(group, child.in_written_order)) {
+      child.path = path.empty() ? link.name : path + "/" + link.name;
+      if (link.type == H5L_TYPE_HARD) {
+        follow(H5Oopen(group, link.name.c_str(), H5P_DEFAULT), child, depth + 1);
+      } else {
+        deferred_.emplace_back(child, link.type);
+      }
+    }
+  }
+
+  [[nodiscard]] std::string explain_external_link(const std::string& path) const {
+    std::vector<char> value(8192);
+    const char* file = "another file";
+    const char* object = "an object";
+    if (H5Lget_val(file_, path.c_str(), value.data(), value.size() - 1, H5P_DEFAULT) >= 0) {
+      H5Lunpack_elink_val(value.data(), value.size(), nullptr, &file, &object);
+    }
+    return fmt::format(
+        "the external link to {} in {} cannot be followed; put that file beside "
+        "this one, or leave the link out with --exclude",
+        object, file);
+  }
+
+  Handle file_;
+  Reply reply_;
+  unsigned long own_file_ = 0;
+  std::uint64_t groups_ = 0;
+  std::uint64_t unbacked_left_ = std::uint64_t{16} << 30;
+  bool noted_alias_ = false;
+  std::set<Identity> seen_;
+  std::set<unsigned long> linked_numbers_;
+  std::vector<Handle> linked_files_;
+  std::deque<std::pair<Place, H5L_type_t>> deferred_;
+};
+
+}  // namespace
+
+void walk_file(const std::string& path, Reply reply) {
+  arm_watchdog(kSecondsPerObject);
+  Walk(path, reply).run();
+}
+
+}  // namespace numcheck::hdf5

@@ -1,0 +1,45 @@
+#include <algorithm>
+
+#include "formats/containers/container.hpp"
+#include "formats/containers/file_kinds.hpp"
+#include "formats/containers/npy.hpp"
+#include "formats/containers/torch/files.hpp"
+#include "formats/store/zip.hpp"
+
+namespace numcheck {
+namespace {
+
+void list_member(const ByteRange& archive, const ZipMember& member, Listing& listing) {
+  const std::string key(
+      member.name.ends_with(".npy") ? member.name.substr(0, member.name.size() - 4) : member.name);
+  const bool may_hold_tensors = suggests_tensors(member.name);
+  try {
+    const ByteRange range = open_zip_member(archive, member);
+    const std::string head =
+        range.bytes->open()->read(range.offset, std::min<std::uint64_t>(range.size, 256));
+    if (head.starts_with(kNpyMagic)) return list_npy(range, head, key, listing);
+    if (may_hold_tensors && !is_apple_metadata(head)) {
+      throw Error("the zip member is not a .npy file; unzip the archive and scan the folder");
+    }
+  } catch (const Error& failure) {
+    if (may_hold_tensors) return listing.add_error(key, failure.what());
+  }
+  listing.skipped.push_back({key, "not a tensor"});
+}
+
+bool recognises(const Probe& probe) { return looks_like_zip(probe.head); }
+
+void list(const Probe& probe, Listing& listing) {
+  const std::vector<ZipMember> members = read_zip_directory(probe.all);
+  if (torch::is_zip_file(members)) return torch::list_zip(probe.all, members, listing);
+  for (const ZipMember& member : members) {
+    if (!member.name.ends_with('/')) list_member(probe.all, member, listing);
+  }
+  for (Entry& entry : listing.entries) entry.in_written_order = true;
+}
+
+}  // namespace
+
+const Container kNpz = {"npz", ".npz", recognises, list};
+
+}  // namespace numcheck

@@ -1,0 +1,229 @@
+#include "formats/containers/pickle/walk.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "formats/containers/pickle/arrays.hpp"
+#include "formats/layouts/sglang_dims.hpp"
+
+namespace numcheck::pickle {
+namespace {
+
+using Kind = Node::Kind;
+
+constexpr int kMaxDepth = 256;
+constexpr std::size_t kLongestKey = 2048;
+/// One object may stand under a few names, as a layer's output and the next one's input do. The
+/// limit keeps the cost of shared references in proportion to the file.
+constexpr int kMostVisits = 64;
+constexpr int kMostNamesOfATensor = 1024;
+
+std::string join(const std::string& outer, std::string_view inner) {
+  return outer.empty() ? std::string(inner) : fmt::format("{}.{}", outer, inner);
+}
+
+class Walker {
+ public:
+  Walker(const WalkOptions& options, Listing& listing)
+      : options_(options), listing_(listing), from_paddle_(options.from_paddle) {}
+
+  void run(const Pickle& pickle) {
+    const Value root = pickle.root();
+    from_paddle_ = from_paddle_ || !root.find("StructuredToParameterName@@").is_none();
+    from_lightning_ = !root.find("pytorch-lightning_version").is_none();
+    visit(root, options_.key, 0);
+    if (!listing_.entries.empty() && listing_.entries.back().key == "value") {
+      listing_.entries.back().sharding = parse_sglang_dims(root.find("meta").find("dims").text());
+    }
+    for (const Node& node : pickle.nodes()) {
+      const bool holds_values = node.kind == Kind::call &&
+                                (node.callee.text().starts_with("torch._utils._rebuild_tensor") ||
+                                 node.callee.text().ends_with("multiarray._reconstruct"));
+      if (holds_values && node.visits == 0 && !gave_up_) {
+        return listing_.add_error(
+            join(options_.key, "?"),
+            "a tensor lies where no name reaches it; save it in a dict or a list");
+      }
+    }
+  }
+
+ private:
+  void visit(Value value, const std::string& key, int depth) {
+    if (value.kind != Value::Kind::node || value.node->on_path) return;
+    Node& node = *value.node;
+    if (node.kind < Kind::sequence) return note_embedded_file(node, key);
+    const bool is_leaf = torch::is_tensor(value) || is_array(value);
+    if (node.visits == (is_leaf ? kMostNamesOfATensor : kMostVisits)) {
+      if (node.holds_tensors && passed_over_++ < 100)
+        listing_.skipped.push_back({key, "yet another name for what was read already"});
+      return;
+    }
+    if (depth > kMaxDepth || key.size() > kLongestKey) {
+      if (!std::exchange(gave_up_, true))
+        listing_.add_error(key.substr(0, 200),
+                           "it is nested beyond the limit of 256 levels or 2,048 characters; save "
+                           "its tensors in a flatter dict");
+      return;
+    }
+    ++node.visits;
+    node.on_path = true;
+    try {
+      const std::size_t before = listing_.entries.size();
+      enter(value, key, depth + 1);
+      node.holds_tensors = node.holds_tensors || listing_.entries.size() > before;
+    } catch (const Error& failure) {
+      listing_.add_error(key, failure.what());
+      gave_up_ = true;
+    }
+    node.on_path = false;
+  }
+
+  void note_embedded_file(Node& node, const std::string& key) {
+    if (!node.range || std::exchange(node.visits, 1) != 0) return;
+    if (node.range->bytes->open()->read(node.range->offset, 4) == "PK\3\4") {
+      listing_.skipped.push_back({key, "bytes that hold a saved file, which is not opened"});
+    }
+  }
+
+  void enter(Value value, const std::string& key, int depth) {
+    const Node& node = *value.node;
+    const std::string_view callee = value.callee();
+    if (torch::is_tensor(value)) return add_tensor(value, key, depth);
+    if (is_array(value)) return add_array(value, key, depth);
+    if (callee.starts_with("numpy.") && callee.ends_with(".scalar"))
+      return listing_.skipped.push_back({key, "a NumPy scalar"});
+    if (const Value wrapped = unwrap_paddle(value); is_array(wrapped)) {
+      from_paddle_ = true;
+      return visit(wrapped, key, depth);
+    }
+    visit_items(node, key, depth);
+    // transformers' outputs hold each field as an item, as an argument and as an attribute.
+    if (node.keyed && node.kind == Kind::call) return visit_new_attributes(node, key, depth);
+    // A lone argument, as of a wrapper around a tensor, needs no name of its own.
+    const std::vector<Value>& arguments = node.arguments.items();
+    visit(arguments.size() == 1 ? arguments.front() : node.arguments, key, depth);
+    visit_state(node.state, key, depth);
+  }
+
+  void visit_new_attributes(const Node& node, const std::string& key, int depth) {
+    for (const Value part : {node.state, node.arguments}) {
+      const std::vector<Value>& items = part.items();
+      const bool keyed = as(part, Kind::dict) != nullptr;
+      for (std::size_t i = keyed ? 1 : 0; i < items.size(); i += keyed ? 2 : 1) {
+        if (items[i].kind != Value::Kind::node || items[i].node->visits > 0) continue;
+        visit(items[i], join(key, keyed ? name_of_key(items[i - 1], i / 2) : std::to_string(i)),
+              depth);
+      }
+    }
+  }
+
+  /// With __slots__, the state is a pair of dicts.
+  void visit_state(Value state, const std::string& key, int depth) {
+    const std::vector<Value>& pair = state.items();
+    const auto is_part = [](Value part) {
+      return part.is_none() || as(part, Kind::dict) != nullptr;
+    };
+    if (as(state, Kind::sequence) == nullptr || pair.size() != 2 || !is_part(pair[0]) ||
+        !is_part(pair[1]))
+      return visit(state, key, depth);
+    for (const Value part : pair) visit(part, key, depth);
+  }
+
+  void visit_items(const Node& node, const std::string& key, int depth) {
+    const bool keyed = node.keyed || node.kind == Kind::dict;
+    for (std::size_t i = keyed ? 1 : 0; i < node.items.size(); i += keyed ? 2 : 1) {
+      if (keyed) visit_key(node.items[i - 1], key, i / 2, depth);
+      const bool is_nan =
+          node.items[i].kind == Value::Kind::real && std::isnan(node.items[i].fraction);
+      if (node.items[i].kind != Value::Kind::node && (!is_nan || noted_nan_)) continue;
+      const std::string name = keyed ? name_of_key(node.items[i - 1], i / 2) : std::to_string(i);
+      if (is_nan) {
+        noted_nan_ = true;
+        listing_.notes.push_back(join(key, name) +
+                                 " is NaN, though a Python float and not a tensor");
+      }
+      // A module's tensors then have the names of its state_dict.
+      const bool transparent = name == "_modules" || name == "_parameters" || name == "_buffers";
+      const std::size_t before = listing_.entries.size();
+      visit(node.items[i], transparent ? key : join(key, name), depth);
+      if (!keyed && listing_.entries.size() == before + 1 &&
+          listing_.entries.back().key == join(key, name))
+        listing_.entries.back().in_list = true;
+    }
+  }
+
+  /// An optimizer keys its state by the parameters themselves.
+  void visit_key(Value item, const std::string& key, std::size_t position, int depth) {
+    if (item.kind == Value::Kind::node && item.node->kind >= Kind::sequence &&
+        item.node->visits == 0) {
+      visit(item, join(key, fmt::format("key{}", position)), depth);
+    }
+  }
+
+  static std::string name_of_key(Value key, std::size_t position) {
+    const auto plain = [](Value part) {
+      if (part.kind == Value::Kind::real) return fmt::format("{}", part.fraction);
+      return part.kind == Value::Kind::integer ? std::to_string(part.whole)
+                                               : std::string(part.text().substr(0, kLongestKey));
+    };
+    std::string name = plain(key);
+    for (std::size_t i = 0; i < std::min<std::size_t>(key.items().size(), 8); ++i)
+      name = join(name, plain(key.items()[i]));
+    return name.empty() && as(key, Kind::text) == nullptr ? std::to_string(position) : name;
+  }
+
+  /// Paddle pickles a tensor as tuple((name, array)), or as eval('data', {'data': array}).
+  static Value unwrap_paddle(Value value) {
+    const std::string_view callee = value.callee();
+    const std::vector<Value>& arguments = value.arguments().items();
+    if (!callee.starts_with("builtins.") && !callee.starts_with("__builtin__.")) return {};
+    if (callee.ends_with(".eval") && arguments.size() == 2 && arguments[0].text() == "data")
+      return arguments[1].find("data");
+    return callee.ends_with(".tuple") && arguments.size() == 1 && arguments[0].items().size() == 2
+               ? arguments[0].at(1)
+               : Value();
+  }
+
+  void add_tensor(Value value, const std::string& key, int depth) {
+    // These start at Inf, as the score to beat.
+    if (from_lightning_ && key.starts_with("callbacks.") &&
+        (key.ends_with(".kth_value") || key.ends_with(".best_score"))) {
+      return listing_.skipped.push_back({key, "a Lightning callback's bookkeeping"});
+    }
+    torch::add_tensor(value, key, options_.storages, listing_,
+                      [&](Value part, std::string_view ending) {
+                        visit(part, ending.empty() ? key : join(key, ending), depth);
+                      });
+  }
+
+  void add_array(Value value, const std::string& key, int depth) {
+    Array array = read_array(value);
+    if (array.type.kind == NumpyType::Kind::object && !array.structured) {
+      return visit(array.shape.empty() ? array.data.at(0) : array.data, key, depth);
+    }
+    if (array.type.kind == NumpyType::Kind::not_numeric && !array.structured) {
+      return listing_.skipped.push_back({key, "text, dates or bytes, not numbers"});
+    }
+    if (from_paddle_ && array.type.dtype == DType::u16) array.type.dtype = DType::bf16;
+    listing_.add(key, [&](Entry& entry) { array.describe(entry); });
+  }
+
+  const WalkOptions& options_;
+  Listing& listing_;
+  bool from_paddle_;
+  bool from_lightning_ = false;
+  std::size_t passed_over_ = 0;
+  bool noted_nan_ = false;
+  bool gave_up_ = false;
+};
+
+}  // namespace
+
+void list_tensors(const Pickle& pickle, const WalkOptions& options, Listing& listing) {
+  const std::size_t first = listing.entries.size();
+  Walker(options, listing).run(pickle);
+  for (std::size_t i = first; i < listing.entries.size(); ++i)
+    listing.entries[i].in_written_order = true;
+}
+
+}  // namespace numcheck::pickle

@@ -1,0 +1,150 @@
+#include <algorithm>
+
+#include <nlohmann/json.hpp>
+
+#include "formats/containers/container.hpp"
+#include "formats/store/strided.hpp"
+
+namespace numcheck {
+namespace {
+
+using Json = nlohmann::json;
+
+/// The format's own limit.
+constexpr std::uint64_t kMaxHeaderSize = 100'000'000;
+
+[[noreturn]] void throw_corrupt(std::string_view symptom) {
+  throw Error("the safetensors header is corrupt ({}); copy or dump the file again", symptom);
+}
+
+struct Record {
+  std::string name;
+  std::string dtype;
+  Shape shape;
+  Shape offsets;
+};
+
+/// Takes the records as they are parsed: a tree of a large header would cost ten times its size.
+class HeaderReader final : public nlohmann::json_sax<Json> {
+ public:
+  std::vector<Record> records;
+
+  bool key(std::string& text) override {
+    if (depth_ == 1) {
+      in_metadata_ = text == "__metadata__";
+      if (!in_metadata_) records.push_back({.name = std::move(text)});
+    } else if (depth_ == 2) {
+      field_ = std::move(text);
+    }
+    return true;
+  }
+  bool string(std::string& text) override {
+    if (in_metadata_ || depth_ != 2 || field_ != "dtype") return other();
+    records.back().dtype = std::move(text);
+    return true;
+  }
+  bool number_unsigned(std::uint64_t number) override {
+    if (!in_list()) return other();
+    Shape& list = field_ == "shape" ? records.back().shape : records.back().offsets;
+    if (list.size() >= kMaxRank) throw_corrupt("a shape is above the limit of 64 axes");
+    list.push_back(number);
+    return true;
+  }
+  bool start_object(std::size_t /*size*/) override { return descend(); }
+  bool start_array(std::size_t /*size*/) override { return other() && descend(); }
+  bool end_object() override { return ascend(); }
+  bool end_array() override { return ascend(); }
+  bool null() override { return other(); }
+  bool boolean(bool /*value*/) override { return other(); }
+  bool number_integer(std::int64_t /*number*/) override { return other(); }
+  bool number_float(double /*number*/, const std::string& /*text*/) override { return other(); }
+  bool binary(Json::binary_t& /*bytes*/) override { return other(); }
+  bool parse_error(std::size_t position, const std::string& /*token*/,
+                   const Json::exception& /*failure*/) override {
+    throw_corrupt(fmt::format("bad JSON at byte {}", position));
+  }
+
+ private:
+  [[nodiscard]] bool in_list() const {
+    return !in_metadata_ && depth_ == 3 && (field_ == "shape" || field_ == "data_offsets");
+  }
+  [[nodiscard]] bool other() const {
+    if (in_list()) throw_corrupt("'" + records.back().name + "' has a bad " + field_);
+    if (!in_metadata_ && depth_ < 2) throw_corrupt("an entry is not an object");
+    return true;
+  }
+  bool descend() {
+    if (++depth_ > 64) throw_corrupt("it is nested too deeply");
+    return true;
+  }
+  bool ascend() {
+    --depth_;
+    return true;
+  }
+
+  int depth_ = 0;
+  bool in_metadata_ = false;
+  std::string field_;
+};
+
+void describe(Record& record, const ByteRange& data, Entry& entry) {
+  entry.shape = std::move(record.shape);
+  entry.dtype = parse_dtype(record.dtype);
+  if (!entry.dtype) {
+    throw Error(
+        "its dtype '{}' is not supported; save it in a wider type, or leave it out with "
+        "--exclude",
+        record.dtype);
+  }
+  const std::uint64_t begin = record.offsets[0];
+  const std::uint64_t size = checked_product(element_count(entry.shape), size_of(*entry.dtype));
+  if (record.offsets[1] - begin != size) {
+    throw_corrupt(fmt::format("shape {} needs {} bytes, but its offsets span {}",
+                              to_string(entry.shape), size, record.offsets[1] - begin));
+  }
+  entry.source = dense_source(data.from(begin), entry.shape, element_of(*entry.dtype));
+}
+
+/// There is no magic number, only a length and the brace that opens the header.
+bool recognises(const Probe& probe) {
+  if (probe.head.size() < 10 || probe.head[8] != '{') return false;
+  const auto length = load_little<std::uint64_t>(probe.head, 0);
+  const std::size_t next = probe.head.find_first_not_of(" \t\r\n", 9);
+  return length >= 2 && next != std::string_view::npos &&
+         (probe.head[next] == '"' || probe.head[next] == '}') &&
+         (length <= kMaxHeaderSize || probe.path->path.ends_with(".safetensors"));
+}
+
+void list(const Probe& probe, Listing& listing) {
+  const auto length = load_little<std::uint64_t>(probe.head, 0);
+  if (length > kMaxHeaderSize) throw_corrupt("it is above the format's limit of 100 MB");
+  if (8 + length > probe.all.size) throw truncated("the header", 8 + length, probe.all.size);
+  HeaderReader header;
+  Json::sax_parse(probe.file.read(8, length), &header);
+  for (const Record& record : header.records) {
+    if (record.offsets.size() != 2 || record.offsets[0] > record.offsets[1]) {
+      throw_corrupt("'" + record.name + "' has bad data_offsets");
+    }
+  }
+  std::ranges::stable_sort(header.records, {}, &Record::offsets);
+
+  // The data need not be aligned, so its start is never rounded up.
+  const ByteRange data{probe.all.bytes, 8 + length, probe.all.size - 8 - length};
+  std::uint64_t covered = 0;
+  bool has_gap = false;
+  for (Record& record : header.records) {
+    listing.add(record.name, [&](Entry& entry) {
+      if (record.offsets[0] < covered) throw_corrupt("its data overlaps another tensor's");
+      describe(record, data, entry);
+    });
+    has_gap = has_gap || record.offsets[0] > covered;
+    covered = std::max(covered, record.offsets[1]);
+  }
+  if (has_gap || covered < data.size) throw_corrupt("some of the data belongs to no tensor");
+}
+
+}  // namespace
+
+const Container kSafetensors = {"safetensors", ".safetensors", recognises, list};
+
+}  // namespace numcheck

@@ -1,0 +1,238 @@
+#include "formats/containers/torch/tensors.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "formats/codecs/converted.hpp"
+#include "formats/containers/pickle/arrays.hpp"
+#include "formats/containers/torch/files.hpp"
+#include "formats/store/strided.hpp"
+
+namespace numcheck::torch {
+namespace {
+
+using pickle::Value;
+
+constexpr std::string_view kRebuild = "torch._utils._rebuild_";
+
+DType storage_type(std::string_view name) {
+  constexpr std::array<std::pair<std::string_view, DType>, 16> kClasses = {
+      {{"Double", DType::f64},
+       {"Float", DType::f32},
+       {"Half", DType::f16},
+       {"BFloat16", DType::bf16},
+       {"Long", DType::i64},
+       {"Int", DType::i32},
+       {"Short", DType::i16},
+       {"Char", DType::i8},
+       {"Byte", DType::u8},
+       {"Bool", DType::boolean},
+       {"ComplexFloat", DType::c64},
+       {"ComplexDouble", DType::c128},
+       {"QInt8", DType::i8},
+       {"QUInt8", DType::u8},
+       {"QInt32", DType::i32},
+       {"Untyped", DType::u8}}};
+  const std::string_view own = name.substr(name.rfind('.') + 1);
+  for (const auto& [prefix, type] : kClasses) {
+    if (own.starts_with(prefix) && own.substr(prefix.size()) == "Storage") return type;
+  }
+  throw Error(
+      "its storage type '{}' is not supported; save it in a wider type, or leave it out with "
+      "--exclude",
+      name);
+}
+
+bool is_storage(Value value) {
+  const std::vector<Value>& id = value.arguments().items();
+  return value.callee() == "torch.storage._load_from_bytes" ||
+         (pickle::as(value, pickle::Node::Kind::persistent) != nullptr && id.size() >= 5 &&
+          id[0].text() == "storage");
+}
+
+struct Stored {
+  ByteRange range;
+  DType type;
+  bool big_endian = false;
+};
+
+Stored find_storage(Value value, const Storages* storages) {
+  if (!is_storage(value)) pickle::throw_malformed("a tensor has no storage");
+  const Value id = value.arguments();
+  if (!value.callee().empty()) {
+    // pickle.dump embeds a whole legacy file for each storage.
+    const auto [range, name] = read_embedded_storage(pickle::bytes_of(id.at(0), std::nullopt));
+    return {range, storage_type(name)};
+  }
+  const std::string key(id.at(2).text());
+  if (storages == nullptr || !storages->ranges.contains(key)) {
+    if (storages != nullptr && storages->errors.contains(key))
+      throw Error("{}", storages->errors.at(key));
+    throw Error("its values (storage {}) are not in the file; copy or save it again", key);
+  }
+  Stored stored{storages->ranges.at(key), storage_type(id.at(1).text()), storages->big_endian};
+  if (id.items().size() > 5 && !id.at(5).is_none()) {
+    stored.range =
+        stored.range.from(checked_product(id.at(5).at(1).natural(), size_of(stored.type)));
+  }
+  return stored;
+}
+
+/// Flips the sign bits of the real parts, the imaginary parts or both.
+void flip_signs(bool real, bool imaginary, Entry& entry) {
+  const std::size_t size = size_of(*entry.dtype);
+  if (is_integral(*entry.dtype))
+    throw Error("it is a lazily negated integer tensor; save tensor.resolve_neg()");
+  const std::size_t part = size_of(component_of(*entry.dtype));
+  entry.source =
+      converted(entry.source, size, [=](const std::byte* from, std::size_t count, std::byte* to) {
+        std::copy_n(from, count * size, to);
+        for (std::size_t i = 0; i < count; ++i) {
+          if (real) to[i * size + part - 1] ^= std::byte{0x80};
+          if (imaginary && part < size) to[i * size + size - 1] ^= std::byte{0x80};
+        }
+      });
+}
+
+/// `arguments` start with the storage, offset, shape and strides.
+void describe_strided(Value arguments, std::string_view dtype, const Storages* storages,
+                      Entry& entry) {
+  constexpr std::uint64_t kLargestExpansion = std::uint64_t{16} << 30;
+  const Stored stored = find_storage(arguments.at(0), storages);
+  entry.shape = arguments.at(2).shape();
+  Shape strides = arguments.at(3).shape();
+  const bool half_pairs = dtype == "torch.complex32";
+  entry.dtype = dtype.empty() ? stored.type : parse_dtype(half_pairs ? "f16" : dtype);
+  if (!entry.dtype)
+    throw Error(
+        "its dtype {} is not supported; save it in a wider type, or leave it out with --exclude",
+        dtype);
+  if (strides.size() != entry.shape.size())
+    pickle::throw_malformed("a tensor's strides do not fit its shape");
+  const std::size_t size = size_of(*entry.dtype) * (half_pairs ? 2 : 1);
+  for (std::uint64_t& stride : strides) stride = checked_product(stride, size);
+  if (checked_product(element_count(entry.shape), size) >
+      std::max(kLargestExpansion, stored.range.size)) {
+    throw Error(
+        "it expands {} bytes to shape {}, above the limit of 16 GiB; save it before expanding",
+        stored.range.size, to_string(entry.shape));
+  }
+  if (half_pairs) {
+    entry.shape.push_back(2);
+    strides.push_back(2);
+  }
+  entry.source =
+      strided_source(stored.range.from(checked_product(arguments.at(1).natural(), size)),
+                     entry.shape, std::move(strides), element_of(*entry.dtype, stored.big_endian));
+}
+
+void describe_plain(std::string_view kind, Value arguments, const Storages* storages,
+                    Entry& entry) {
+  const bool typed = kind == "tensor_v3";
+  describe_strided(arguments, typed ? arguments.at(6).text() : "", storages, entry);
+  const std::size_t place = typed ? 7 : 6;
+  const Value flags = arguments.items().size() > place ? arguments.at(place) : Value();
+  const auto is_set = [&](std::string_view flag) {
+    return !flags.find(flag).is_none() && flags.find(flag).integer() != 0;
+  };
+  if (is_set("neg") || is_set("conj"))
+    flip_signs(is_set("neg"), is_set("neg") != is_set("conj"), entry);
+}
+
+void dequantize(double scale, std::int64_t zero, Entry& entry) {
+  entry.source =
+      converted(entry.source, sizeof(float),
+                [=, type = *entry.dtype](const std::byte* from, std::size_t count, std::byte* to) {
+                  for (std::size_t i = 0; i < count; ++i) {
+                    const float value = static_cast<float>(load_value(type, from, i) - zero) *
+                                        static_cast<float>(scale);
+                    std::memcpy(to + i * sizeof value, &value, sizeof value);
+                  }
+                });
+  entry.dtype = DType::f32;
+}
+
+void add_quantized(Value arguments, const std::string& key, const Storages* storages,
+                   Listing& listing, VisitPart visit) {
+  const Value scheme = arguments.at(4);
+  const bool per_tensor = scheme.at(0).text() == "torch.per_tensor_affine";
+  listing.add(key, [&](Entry& entry) {
+    describe_strided(arguments, "", storages, entry);
+    if (is_complex(*entry.dtype)) pickle::throw_malformed("a quantized tensor is complex");
+    if (per_tensor) dequantize(scheme.at(1).real(), scheme.at(2).integer(), entry);
+  });
+  if (per_tensor) return;
+  visit(scheme.at(1), "scales");
+  visit(scheme.at(2), "zero_points");
+}
+
+void add_sparse(Value parts, VisitPart visit) {
+  const bool coordinates = parts.items().size() < 3 || !is_tensor(parts.at(2));
+  visit(parts.at(0), coordinates ? "indices" : "compressed_indices");
+  if (!coordinates) visit(parts.at(1), "indices");
+  visit(parts.at(coordinates ? 1 : 2), "values");
+}
+
+void rebuild(std::string_view function, Value arguments, const std::string& key,
+             const Storages* storages, Listing& listing, VisitPart visit) {
+  const std::string_view kind =
+      function.starts_with(kRebuild) ? function.substr(kRebuild.size()) : "";
+  if (kind == "tensor" || kind == "tensor_v2" || kind == "tensor_v3") {
+    return listing.add(key,
+                       [&](Entry& entry) { describe_plain(kind, arguments, storages, entry); });
+  }
+  if (kind.starts_with("parameter") || kind.starts_with("device_tensor_from")) {
+    visit(arguments.at(0), "");
+    if (kind == "parameter_with_state") visit(arguments.at(3), "");
+    return;
+  }
+  if (kind == "qtensor") return add_quantized(arguments, key, storages, listing, visit);
+  if (kind == "sparse_tensor") return add_sparse(arguments.at(1), visit);
+  if (kind == "meta_tensor_no_storage")
+    throw Error(
+        "it is a meta tensor, which has no values; save it once it is materialised, or leave it "
+        "out with --exclude");
+  throw Error(
+      "it is rebuilt by {}, which is not supported; save a plain dense tensor, or leave it out "
+      "with --exclude",
+      function);
+}
+
+}  // namespace
+
+std::size_t storage_element_size(std::string_view name) { return size_of(storage_type(name)); }
+
+bool is_tensor(Value value) {
+  return value.callee().starts_with(kRebuild) ||
+         value.callee().starts_with("torch._tensor._rebuild_from_type") || is_storage(value);
+}
+
+void add_tensor(Value value, const std::string& key, const Storages* storages, Listing& listing,
+                VisitPart visit) {
+  if (is_storage(value)) {
+    return listing.add(key, [&](Entry& entry) {
+      const Stored stored = find_storage(value, storages);
+      entry.dtype = stored.type;
+      entry.shape = {stored.range.size / size_of(stored.type)};
+      entry.source =
+          dense_source(stored.range, entry.shape, element_of(stored.type, stored.big_endian));
+    });
+  }
+  const Value arguments = value.arguments();
+  if (value.callee().starts_with(kRebuild))
+    return rebuild(value.callee(), arguments, key, storages, listing, visit);
+  // A subclass. One that only wraps others, such as DTensor, keeps its values in its attributes.
+  const std::size_t before = listing.entries.size();
+  if (!arguments.at(0).text().ends_with("wrapper_subclass"))
+    rebuild(arguments.at(0).text(), arguments.at(2), key, storages, listing, visit);
+  const Value state = arguments.at(3);
+  if (state.items().size() == 2 && state.at(0).text().empty()) {
+    for (const Value part : state.items()) visit(part, "");
+  } else {
+    visit(state, "");
+  }
+  if (listing.entries.size() == before)
+    throw Error("its class {} saved no values; save a plain tensor", arguments.at(1).text());
+}
+
+}  // namespace numcheck::torch

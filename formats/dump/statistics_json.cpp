@@ -1,0 +1,140 @@
+#include "formats/dump/statistics_json.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include <nlohmann/json.hpp>
+
+#include "numcheck/error.hpp"
+#include "src/base/text.hpp"
+
+namespace numcheck {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+std::optional<Number> parse_non_finite(std::string_view text) {
+  const bool negative = text.starts_with('-');
+  const std::string word = to_lower(text.substr(negative || text.starts_with('+') ? 1 : 0));
+  if (word == "nan") return kUnknown;
+  if (word == "inf" || word == "infinity") return negative ? -INFINITY : INFINITY;
+  return std::nullopt;
+}
+
+Count read_count(const Json& object, const char* field) {
+  const auto value = object.find(field);
+  if (value == object.end() || value->is_null()) return std::nullopt;
+  if (!value->is_number_unsigned()) throw Error("\"{}\" must be a whole number, 0 or more", field);
+  return value->get<std::uint64_t>();
+}
+
+/// A statistic that is itself NaN or Inf shows that the tensor held at least one, counted or not.
+Number read_number(const Json& object, const char* field, bool is_evidence,
+                   Statistics& statistics) {
+  const auto value = object.find(field);
+  if (value == object.end() || value->is_null()) return kUnknown;
+  if (value->is_number_unsigned()) return value->get<std::uint64_t>();
+  if (value->is_number_integer()) return value->get<std::int64_t>();
+  if (value->is_number()) return value->get<double>();
+  const auto special =
+      value->is_string() ? parse_non_finite(value->get<std::string>()) : std::nullopt;
+  if (!special) throw Error("\"{}\" must be a number or null", field);
+  if (is_evidence && statistics.count != 0U && statistics.non_finite() == 0) {
+    const Flaw flaw = std::isnan(*special) ? Flaw::nan
+                      : *special > 0       ? Flaw::pos_inf
+                                           : Flaw::neg_inf;
+    statistics.uncounted.add(flaw);
+    (flaw == Flaw::nan       ? statistics.nan
+     : flaw == Flaw::pos_inf ? statistics.pos_inf
+                             : statistics.neg_inf)
+        .reset();
+  }
+  return kUnknown;
+}
+
+}  // namespace
+
+std::string quote_non_finite(std::string_view text) {
+  std::string quoted;
+  for (std::size_t at = 0; at < text.size();) {
+    std::size_t end = at + 1;
+    if (text[at] == '"') {
+      while (end < text.size() && text[end] != '"') end += text[end] == '\\' ? 2 : 1;
+      ++end;
+    } else if (is_letter(text[at]) || text[at] == '-') {
+      while (end < text.size() && is_letter(text[end])) ++end;
+    }
+    const std::string_view token = text.substr(at, end - at);
+    const bool special = token.size() >= 3 && text[at] != '"' && parse_non_finite(token);
+    if (special) quoted += '"';
+    quoted += token;
+    if (special) quoted += '"';
+    at = end;
+  }
+  return quoted;
+}
+
+Statistics read_statistics(const Json& object) {
+  Statistics statistics{.count = read_count(object, "count"),
+                        .nan = read_count(object, "nan"),
+                        .pos_inf = read_count(object, "pos_inf"),
+                        .neg_inf = read_count(object, "neg_inf"),
+                        .zero = read_count(object, "zero"),
+                        .subnormal = read_count(object, "subnormal"),
+                        .saturated = read_count(object, "saturated")};
+  if (const Count inf = read_count(object, "inf");
+      inf && !statistics.pos_inf && !statistics.neg_inf) {
+    statistics.pos_inf = inf;
+  }
+  statistics.min = read_number(object, "min", true, statistics);
+  statistics.max = read_number(object, "max", true, statistics);
+  statistics.abs_max = read_number(object, "abs_max", true, statistics);
+  statistics.abs_min = read_number(object, "abs_min", true, statistics);
+  // A sum of finite values can overflow to Inf, but hardly to NaN.
+  const auto shows_flaw = [&](const char* field) {
+    const auto value = object.find(field);
+    const bool is_nan = value != object.end() && value->is_string() &&
+                        contains(to_lower(value->get<std::string>()), "nan");
+    return is_nan ? !statistics.nan : !is_known(statistics.max) && !is_known(statistics.abs_max);
+  };
+  statistics.mean = read_number(object, "mean", shows_flaw("mean"), statistics);
+  statistics.l2 = read_number(object, "l2", shows_flaw("l2"), statistics);
+  statistics.std = read_number(object, "std", false, statistics);
+  statistics.abs_min_nonzero = read_number(object, "abs_min_nonzero", false, statistics);
+  if (!is_known(statistics.abs_max) && is_known(statistics.min) && is_known(statistics.max)) {
+    statistics.abs_max = std::max(std::abs(statistics.min), std::abs(statistics.max));
+  }
+  // A report of statistics that had no counts still says what they showed.
+  for (const char* field : {"findings", "allowed"}) {
+    for (const Json& flaw : object.value(field, Json::array())) {
+      if (flaw == "nan") statistics.uncounted.add(Flaw::nan);
+      if (flaw == "+inf") statistics.uncounted.add(Flaw::pos_inf);
+      if (flaw == "-inf") statistics.uncounted.add(Flaw::neg_inf);
+    }
+  }
+  return statistics;
+}
+
+Json parse_lenient_json(std::string_view text) {
+  constexpr int kMaxDepth = 200;
+  const Json::parser_callback_t limit_depth = [](int depth, Json::parse_event_t, Json&) {
+    if (depth > kMaxDepth) throw Error("it is nested more than {} deep", int{kMaxDepth});
+    return true;
+  };
+  // The parser's callback form is slow, and only text with many brackets can be deep.
+  const auto opens = std::ranges::count_if(text, [](char c) { return c == '[' || c == '{'; });
+  const Json::parser_callback_t callback = opens > kMaxDepth ? limit_depth : nullptr;
+  Json json = Json::parse(text, callback, false);
+  if (!json.is_discarded()) return json;
+  try {
+    return Json::parse(quote_non_finite(text), callback);
+  } catch (const Json::exception& failure) {
+    const std::string_view message = failure.what();
+    const std::size_t cause = message.find(" - ");
+    throw Error(
+        "it is not valid JSON ({})",
+        message.substr(cause == std::string_view::npos ? message.find(']') + 2 : cause + 3, 100));
+  }
+}
+
+}  // namespace numcheck

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <vector>
+
+#include "src/base/parallel.hpp"
+
+namespace numcheck {
+
+/// Fewer quick steps than this are not worth a thread.
+inline constexpr std::size_t kQuickStepsPerTask = 1024;
+
+/// As parallel_for, for steps of a microsecond or so.
+template <class Step>
+void parallel_quick_steps(std::size_t count, int threads, const Step& step) {
+  const std::size_t tasks = (count + kQuickStepsPerTask - 1) / kQuickStepsPerTask;
+  parallel_for(tasks, threads, [&](std::size_t task) {
+    const std::size_t end = std::min(count, (task + 1) * kQuickStepsPerTask);
+    for (std::size_t i = task * kQuickStepsPerTask; i < end; ++i) step(i);
+  });
+}
+
+template <class Item, class Less>
+void parallel_stable_sort(std::vector<Item>& items, int threads, const Less& less) {
+  const std::size_t parts = std::clamp<std::size_t>(items.size() / kQuickStepsPerTask, 1, threads);
+  const auto start_of = [&](std::size_t part) {
+    return items.begin() +
+           static_cast<std::ptrdiff_t>(items.size() * std::min(part, parts) / parts);
+  };
+  parallel_for(parts, threads,
+               [&](std::size_t i) { std::stable_sort(start_of(i), start_of(i + 1), less); });
+  for (std::size_t width = 1; width < parts; width *= 2) {
+    parallel_for((parts + width - 1) / (2 * width), threads, [&](std::size_t i) {
+      const std::size_t first = 2 * width * i;
+      std::inplace_merge(start_of(first), start_of(first + width), start_of(first + 2 * width),
+                         less);
+    });
+  }
+}
+
+}  // namespace numcheck

@@ -1,0 +1,127 @@
+#include "src/diff/by_statistics.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "src/diff/precision.hpp"
+#include "src/scan/judge.hpp"
+
+namespace numcheck {
+namespace {
+
+bool differ(Count a, Count b) { return a && b && *a != *b; }
+
+/// The extremes are values of the tensor, so they show its precision.
+UsedBits bits_of(const Statistics& statistics) {
+  UsedBits used;
+  for (const Number value :
+       {statistics.min, statistics.max, statistics.abs_min, statistics.abs_max}) {
+    if (!is_known(value)) continue;
+    used.mantissas |= std::bit_cast<std::uint64_t>(static_cast<double>(value));
+    used.has_fractions = used.has_fractions || value != std::trunc(value);
+  }
+  return used;
+}
+
+Statistics scaled(Statistics statistics, double scale) {
+  for (Number* signed_figure : {&statistics.min, &statistics.max, &statistics.mean})
+    *signed_figure *= scale;
+  for (Number* size : {&statistics.abs_min, &statistics.abs_max, &statistics.std, &statistics.l2})
+    *size *= std::abs(scale);
+  if (scale < 0) {
+    std::swap(statistics.min, statistics.max);
+    std::swap(statistics.pos_inf, statistics.neg_inf);
+  }
+  return statistics;
+}
+
+/// Some sources say only that there were NaN or Inf, not how many.
+bool disagree_about_non_finite(const Statistics& a, const Statistics& b) {
+  if (a.nan && b.nan && a.pos_inf && b.pos_inf && a.neg_inf && b.neg_inf) {
+    return a.nan != b.nan || a.pos_inf != b.pos_inf || a.neg_inf != b.neg_inf;
+  }
+  return (a.non_finite() > 0) != (b.non_finite() > 0);
+}
+
+}  // namespace
+
+bool compare_statistics(TensorStatistics ref, TensorStatistics other, const CompareOptions& options,
+                        PairEvidence& evidence) {
+  Statistics a = ref.statistics;
+  Statistics b = scaled(other.statistics, options.scale);
+  Pair& pair = evidence.pair;
+  pair.verdict = Verdict::close;
+  if (differ(a.count, b.count)) {
+    pair.reason = Reason::shape;
+    return true;
+  }
+  if (options.masks_agree && is_attention_mask(ref.tensor, a) &&
+      is_attention_mask(other.tensor, other.statistics)) {
+    if (differ(a.zero, b.zero)) pair.reason = Reason::mask;
+    return true;
+  }
+  const auto lowest = [](const Statistics& f) {
+    return f.at_least(Flaw::neg_inf) > 0 ? Number{-INFINITY} : f.min;
+  };
+  if (options.masks_agree && (a.min < -200 || b.min < -200) &&
+      masks_agree(lowest(a), DType::f32, lowest(other.statistics), DType::f32)) {
+    // The mask's value drowns every statistic but the largest score.
+    for (Statistics* side : {&a, &b}) {
+      side->neg_inf = 0;
+      side->min = side->mean = side->std = side->l2 = kUnknown;
+      side->abs_max = std::abs(side->max);
+    }
+  }
+  if (disagree_about_non_finite(a, b)) pair.reason = Reason::non_finite;
+
+  // fmax passes over the statistics that either side lacks.
+  const auto gap = [&](Number Statistics::*figure) {
+    const Number printed = (a.resolution + b.resolution) * std::abs(a.*figure);
+    const Number size = std::abs(b.*figure - a.*figure);
+    return size < printed ? 0 : size - printed;
+  };
+  const Number extremes =
+      std::fmax(std::fmax(gap(&Statistics::min), gap(&Statistics::max)), gap(&Statistics::abs_max));
+  const auto finite = static_cast<Number>(a.count.value_or(b.count.value_or(0)) -
+                                          std::min(a.count.value_or(0), a.non_finite()));
+  const Number rms =
+      is_known(a.l2) && finite > 0 ? a.l2 / std::sqrt(finite) : std::hypot(a.mean, a.std);
+  Number moments = std::fmax(gap(&Statistics::mean), gap(&Statistics::std));
+  if (finite > 0) moments = std::fmax(moments, gap(&Statistics::l2) / std::sqrt(finite));
+  pair.max_abs = std::fmax(extremes, moments);
+  if (!is_known(pair.max_abs))
+    return pair.reason != Reason::none || a.non_finite() > 0 || a.count == 0U;
+
+  const Number size = is_known(rms) ? rms : a.abs_max;
+  const auto over = [](Number part, Number whole) {
+    return part > 0 ? static_cast<double>(part / whole) : 0;
+  };
+  // One element is a noisier witness than a sum.
+  const double l2 = is_known(rms) ? over(moments, size) : over(pair.max_abs, 2 * size);
+  pair.error = {l2, l2, 0, over(extremes, a.abs_max)};
+  Differences& found = evidence.differences;
+  found.count = found.compared = a.count.value_or(b.count.value_or(1000));
+  found.ref_zeros = a.zero.value_or(0);
+  found.aa = size * size * found.compared;
+  found.dd = found.aa * l2 * l2;
+  found.bb = b.abs_max * b.abs_max;
+  // Sums are exact only to this, so less is no evidence of any difference.
+  const Number slack = (evidence.holds_floats ? 2e-5 : 1e-9) * size;
+  const bool counts_differ = differ(a.zero, b.zero) && !options.tolerance;
+  found.max_abs =
+      extremes > 0 || moments > slack || counts_differ ? std::fmax(pair.max_abs, slack) : 0;
+  if (const std::optional<Tolerance>& tolerance = options.tolerance) {
+    const Number most = tolerance->atol + tolerance->rtol * a.abs_max;
+    evidence.within_tolerance =
+        !(extremes > most) && !(moments > tolerance->atol + tolerance->rtol * size + slack);
+  }
+  const auto show = [](TensorStatistics side) {
+    return show_precision_of_extremes(side.tensor.dtype.value_or(DType::f32),
+                                      bits_of(side.statistics));
+  };
+  evidence.ref = show(ref);
+  evidence.other = show(other);
+  return true;
+}
+
+}  // namespace numcheck
