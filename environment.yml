@@ -11,6 +11,7 @@ dependencies:
   - meson
   - ninja
   - pkg-config
+  - cereal
   - cli11
   - doctest
   - eigen
@@ -19,10 +20,12 @@ dependencies:
   - isa-l
   - libhwy
   - liblzf
+  - libutf8proc
   - lz4-c
   - nlohmann_json
   - re2
   - tomlplusplus
+  - tsl_robin_map
   - zstd
   - python>=3.10
   - pip

@@ -37,6 +37,11 @@ re2 = dependency('re2', include_type: 'system')
 eigen = dependency('eigen3', include_type: 'system')
 toml = dependency('tomlplusplus', include_type: 'system')
 cli11 = dependency('CLI11', include_type: 'system')
+utf8proc = dependency('libutf8proc', include_type: 'system')
+# These two are headers alone, and have no pkg-config file.
+foreach header : ['cereal/cereal.hpp', 'tsl/robin_set.h']
+  cxx.has_header(header, required: true)
+endforeach
 mpi = dependency('mpi', language: 'c', required: get_option('mpi'), include_type: 'system')
 # The system's MPI may not suit another toolchain, such as conda's.
 mpi_trial = 'extern "C" int MPI_Finalize(); int main() { return MPI_Finalize(); }'

@@ -3,7 +3,7 @@
 #include "cli/commands/commands.hpp"
 #include "cli/mpi/mpi.hpp"
 #include "cli/render/output.hpp"
-#include "src/base/parallel.hpp"
+#include "cli/render/text/message.hpp"
 
 int main(int argc, char** argv) {
   using namespace numcheck::cli;
@@ -20,8 +20,8 @@ int main(int argc, char** argv) {
     commands.push_back(make_completions_command(commands));
     return static_cast<int>(
         run_here_or_under_mpi(argv, [&] { return dispatch(commands, argc, argv); }));
-  } catch (const std::exception& failure) {
-    print_error(numcheck::explain(failure));
+  } catch (const std::exception&) {
+    print_error(describe(numcheck::current_failure()));
     return static_cast<int>(Status::trouble);
   }
 }

@@ -37,6 +37,7 @@ cli = declare_dependency(
       'render/text/diff_answer.cpp',
       'render/text/flight.cpp',
       'render/text/ls.cpp',
+      'render/text/message.cpp',
       'render/text/scan.cpp',
       'render/text/scan_answer.cpp',
       'render/text/scan_ranks.cpp',

@@ -2,8 +2,10 @@ core = declare_dependency(
   link_with: static_library(
     'core',
     files(
+      'base/error.cpp',
       'base/file_lease.cpp',
       'base/helper_programs.cpp',
+      'base/host.cpp',
       'base/parallel.cpp',
       'base/text.cpp',
       'base/text_file.cpp',

@@ -12,8 +12,8 @@
 #include "cli/flags/config.hpp"
 #include "cli/mpi/mpi.hpp"
 #include "cli/render/output.hpp"
+#include "cli/render/text/message.hpp"
 #include "numcheck/error.hpp"
-#include "src/base/parallel.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck::cli {
@@ -130,8 +130,8 @@ Status run(const BoundCommand& bound, const std::vector<Usage>& usages, std::str
   if (error.empty()) error = flag_error;
   try {
     if (error.empty()) return bound.command->run(bound.operand_values());
-  } catch (const std::exception& failure) {
-    error = explain(failure);
+  } catch (const std::exception&) {
+    error = describe(current_failure());
   }
   if (Cluster* cluster = own_cluster()) cluster->give_up(error);
   if (!is_reporting_process()) return Status::trouble;

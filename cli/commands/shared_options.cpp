@@ -45,8 +45,8 @@ void SharedOptions::start_compute() {
   if (!gpu_number_) return;
   try {
     compute_.gpu = open_gpu(*gpu_number_, gpu_memory_mb_, open.threads);
-  } catch (const std::runtime_error& failure) {
-    throw Error("--device cuda: {}", failure.what());
+  } catch (const Error& failure) {
+    throw Error(failure.message().at("--device cuda"));
   }
 }
 

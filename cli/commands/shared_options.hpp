@@ -11,6 +11,7 @@
 #include "cli/render/text/table.hpp"
 #include "numcheck/compute.hpp"
 #include "numcheck/open_run.hpp"
+#include "src/base/host.hpp"
 
 namespace numcheck::cli {
 

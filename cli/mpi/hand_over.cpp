@@ -8,6 +8,7 @@
 #include "cli/mpi/mpi.hpp"
 #include "cli/render/output.hpp"
 #include "src/base/helper_programs.hpp"
+#include "src/base/host.hpp"
 
 namespace numcheck::cli {
 namespace {

@@ -5,7 +5,9 @@
 #include <mpi.h>
 
 #include "cli/mpi/mpi.hpp"
+#include "cli/render/text/message.hpp"
 #include "numcheck/error.hpp"
+#include "src/base/host.hpp"
 
 namespace numcheck::cli {
 namespace {
@@ -27,9 +29,9 @@ class MpiCluster final : public Cluster {
     return all;
   }
 
-  void give_up(const std::string& reason) override {
+  void give_up(const Message& reason) override {
     if (failure_.empty() && !finished_)
-      gather(fmt::format("process {} on {}: {}", rank_, host_name(), reason), true);
+      gather(fmt::format("process {} on {}: {}", rank_, host_name(), describe(reason)), true);
   }
 
   void finish() override {

@@ -90,12 +90,12 @@ class Entries {
     }
     if (places.empty() && (file.container == nullptr || !file.error.empty())) return {};
     if (places.empty() || (places.size() > 1 && line.name)) {
-      dump_.add(
-          file,
-          {.key = line.key.value_or(""),
-           .error = fmt::format(
-               "line {} of the manifest {}; numcheck ls on the file shows its keys", line.number,
-               places.empty() ? "lists it, but the file does not hold it" : "needs a \"key\"")});
+      dump_.add(file,
+                {.key = line.key.value_or(""),
+                 .error = {fmt::format("line {} of the manifest {}", line.number,
+                                       places.empty() ? "lists it, but the file does not hold it"
+                                                      : "needs a \"key\""),
+                           Remedy::list_keys}});
       return {dump_.found.size() - 1};
     }
     for (std::size_t& place : places) {
@@ -217,7 +217,7 @@ void Manifests::load_other_tools(Dump& dump) {
           load(dump, file, std::move(*read), true);
       } catch (const Error& failure) {
         file.claimed = true;
-        dump.add_error(file, failure.what());
+        dump.add_error(file, failure.message());
       }
     }
   }
@@ -262,7 +262,7 @@ void Manifests::load(Dump& dump, DumpFile& file, ManifestFile manifest, bool may
     manifest.notes.push_back(counted(statistics_left_out, "line") +
                              " of figures alone not read; give its whole folder to read them");
   }
-  for (std::string& error : manifest.errors) dump.add_error(file, std::move(error));
+  for (Message& error : manifest.errors) dump.add_error(file, std::move(error));
   for (const std::string& note : manifest.notes) {
     dump.run.notes.push_back(fmt::format("{}: {}", file.path->path, note));
   }

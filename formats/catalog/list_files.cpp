@@ -61,26 +61,25 @@ bool holds_one_tensor(const DumpFile& file) {
   return container_by_extension(file.path->path) == &kNpy || has_raw_extension(file.path->path);
 }
 
-void add_unreadable(Dump& dump, const DumpFile& file, std::string error) {
+void add_unreadable(Dump& dump, const DumpFile& file, Message error) {
   dump.add(file, {.error = std::move(error)}).whole_file =
       !holds_one_tensor(file) || !file.listing.entries.empty();
 }
 
 /// Why a file whose name promises tensors was not recognised; empty if its name does not.
-std::string explain_unrecognised(const DumpFile& file) {
+Message explain_unrecognised(const DumpFile& file) {
   const std::string& path = file.path->path;
   const Container* promised = container_by_extension(path);
   const std::string_view remedy = remedy_for_unread_kind(path);
   if (promised == nullptr && remedy.empty()) return "";
   if (file.size == 0) {
-    return "it is empty. Its writer was probably interrupted; dump it again, or leave it out with "
-           "--exclude";
+    return {"it is empty. Its writer was probably interrupted; dump it again", Remedy::exclude};
   }
   if (promised == nullptr) return fmt::format("this kind of file is not read; {}", remedy);
-  return fmt::format(
-      "its name says {} but its contents do not{}; dump or copy it again, or leave it out with "
-      "--exclude",
-      promised->name, file.is_document ? " (it holds text: a Git LFS pointer, perhaps)" : "");
+  return {fmt::format("its name says {} but its contents do not{}; dump or copy it again",
+                      promised->name,
+                      file.is_document ? " (it holds text: a Git LFS pointer, perhaps)" : ""),
+          Remedy::exclude};
 }
 
 }  // namespace
@@ -95,8 +94,8 @@ void list_file(DumpFile& file, const WhileOpen& while_open) {
     for (Entry& entry : file.listing.entries) {
       if (entry.source && entry.dtype) while_open(*entry.dtype, entry.shape, entry.source);
     }
-  } catch (const std::exception& failure) {
-    file.error = explain(failure);
+  } catch (const std::exception&) {
+    file.error = current_failure();
   }
 }
 
@@ -137,9 +136,8 @@ void gather_entries(Dump& dump) {
     for (SkippedKey& skipped : file.listing.skipped) {
       dump.run.skipped.push_back({file.path->path, std::move(skipped.key), skipped.reason});
     }
-    for (const std::string& note : file.listing.notes) {
-      dump.run.notes.push_back(fmt::format("{}: {}", file.path->path, note));
-    }
+    for (const Message& note : file.listing.notes)
+      dump.run.notes.push_back(note.at(file.path->path));
     file.listing = {};
   }
 }
@@ -171,10 +169,10 @@ void account_for_other_files(Dump& dump, const RawOptions& raw) {
     const NameHints hints = hints_in_name(path);
     const bool typed_by_name = (hints.explicit_dtype && !file.is_document) ||
                                ((hints.dtype || raw.dtype) && path.ends_with(".dat"));
-    // A lone file was named by the user, so --dtype applies whatever it looks like.
+    // A lone file was named by the user, so a given type applies whatever it looks like.
     const bool forced =
         raw.dtype && dump.files.size() == 1 && container_by_extension(path) == nullptr;
-    if (std::string error = explain_unrecognised(file); !error.empty() && !forced) {
+    if (Message error = explain_unrecognised(file); !error.empty() && !forced) {
       add_unreadable(dump, file, std::move(error));
     } else if (forced || has_raw_extension(path) || typed_by_name ||
                (raw.dtype && !file.is_document)) {
@@ -182,8 +180,8 @@ void account_for_other_files(Dump& dump, const RawOptions& raw) {
     } else {
       dump.run.skipped.push_back(
           {.file = path,
-           .reason = file.is_document ? "not a tensor"
-                                      : "not a known format; if it is raw, give --dtype"});
+           .reason = file.is_document ? Message("not a tensor")
+                                      : Message("not a known format", Remedy::type_if_raw)});
     }
   }
 }
@@ -203,9 +201,7 @@ void assign_opaque_types(Dump& dump, const RawOptions& raw) {
       tensor.dtype = DType::bf16;
       if (assumed++ == 0) first = &found;
     } else {
-      fail(found,
-           "the file does not record which 1-byte type this is; give --dtype e4m3fn, e4m3fnuz, "
-           "e5m2 or e5m2fnuz");
+      fail(found, {"the file does not record which 1-byte type this is", Remedy::type_fp8});
     }
   }
   if (first != nullptr) {

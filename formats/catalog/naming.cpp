@@ -185,10 +185,11 @@ void assign_calls(Dump& dump) {
         owners.try_emplace({tensor.batch, tensor.rank, tensor.name, tensor.call}, &found);
     if (is_first || tensor.error) continue;
     dump.run.errors.push_back(
-        {tensor.file->path, tensor.name,
-         fmt::format("{} holds a tensor of the same name, batch, rank and call; rename one, or "
-                     "tell them apart with --pattern or a manifest",
-                     owner->second->tensor.file->path),
+        {tensor.file->path,
+         tensor.name,
+         {fmt::format("{} holds a tensor of the same name, batch, rank and call; rename one",
+                      owner->second->tensor.file->path),
+          Remedy::tell_apart},
          tensor.batch});
   }
 }

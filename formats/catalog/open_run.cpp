@@ -78,14 +78,13 @@ std::vector<DumpTensor> take_whole_files(Dump& dump) {
 
 Diagnostic explain_emptiness(const std::string& path, const Run& run) {
   if (run.filtered) {
-    return {.file = path,
-            .reason = fmt::format("{}; numcheck ls without them shows the names", kNoMatch)};
+    return {.file = path, .reason = Topic::nothing_selected};
   }
   const std::string seen =
       run.skipped.empty() ? "" : fmt::format(" ({} skipped)", run.skipped.size());
-  return {.file = path,
-          .reason = fmt::format(
-              "no tensors found{}; check the path, and give --dtype for raw files", seen)};
+  return {
+      .file = path,
+      .reason = {fmt::format("no tensors found{}; check the path", seen), Remedy::type_raw_files}};
 }
 
 void name_and_order(Dump& dump, const OpenOptions& options) {
@@ -132,15 +131,16 @@ Run reopen_run(const std::vector<std::string>& paths, const OpenOptions& options
 
 std::vector<Run> open_runs(const std::vector<std::string>& paths, const OpenOptions& options) {
   std::vector<Run> runs;
-  std::map<Inapplicable::Flag, std::size_t> unfitted;
+  std::map<Topic, std::size_t> unfitted;
   for (const std::string& path : paths) {
     for (OpenOptions own = options;;) {
       try {
         runs.push_back(open_run({path}, own));
         break;
       } catch (const Inapplicable& failure) {
-        if (++unfitted[failure.flag] == paths.size()) throw;
-        failure.flag == Inapplicable::Flag::pattern ? own.pattern.clear() : own.order.reset();
+        const Topic topic = failure.message().topic;
+        if (++unfitted[topic] == paths.size()) throw;
+        topic == Topic::idle_pattern ? own.pattern.clear() : own.order.reset();
       }
     }
   }

@@ -51,12 +51,12 @@ void mark_gaps(std::vector<DumpTensor>& all, const Selection& selection) {
   }
 }
 
-void note_idle_globs(Dump& dump, std::string_view flag, const std::vector<std::string>& globs) {
+void note_idle_globs(Dump& dump, Topic topic, const std::vector<std::string>& globs) {
   for (const std::string& glob : globs) {
     if (std::ranges::none_of(dump.found, [&](const DumpTensor& found) {
           return any_matches({glob}, found.tensor.name, *found.tensor.file);
         })) {
-      dump.run.notes.push_back(fmt::format("{} '{}' matches no tensor", flag, glob));
+      dump.run.notes.push_back({topic, {glob}});
     }
   }
 }
@@ -65,8 +65,8 @@ void note_idle_globs(Dump& dump, std::string_view flag, const std::vector<std::s
 
 void apply_selection(Dump& dump, const Selection& selection) {
   if (!selection.globs_spare_tensors && !(selection.include.empty() && selection.exclude.empty())) {
-    note_idle_globs(dump, "--include", selection.include);
-    note_idle_globs(dump, "--exclude", selection.exclude);
+    note_idle_globs(dump, Topic::idle_include, selection.include);
+    note_idle_globs(dump, Topic::idle_exclude, selection.exclude);
     mark_gaps(dump.found, selection);
   }
   // In a comparison, the run of one device faces whichever ranks of the other are chosen.

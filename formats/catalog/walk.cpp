@@ -127,7 +127,7 @@ class Walker {
   static constexpr std::string_view kDangling =
       "the link leads nowhere; restore its target or remove it";
 
-  void add_error(const FilePath& path, std::string reason) {
+  void add_error(const FilePath& path, Message reason) {
     dump_.run.errors.push_back({.file = path.path, .reason = std::move(reason)});
   }
   void skip(const FilePath& path, std::string reason) {

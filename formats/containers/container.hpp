@@ -23,7 +23,7 @@ struct Entry {
   Shape shape;
   bool shape_known = true;
   std::shared_ptr<const Source> source;
-  std::string error;  ///< Set in place of `source`.
+  Message error;  ///< Set in place of `source`.
 
   /// Whether the container lists it in the order of writing, among the entries of its `group`.
   bool in_written_order = false;
@@ -38,14 +38,14 @@ struct Entry {
 
 struct SkippedKey {
   std::string key;
-  std::string reason;
+  Message reason;
 };
 
 /// What a file holds.
 struct Listing {
   std::vector<Entry> entries;
   std::vector<SkippedKey> skipped;
-  std::vector<std::string> notes;
+  std::vector<Message> notes;
 
   /// Adds the entry that `fill` describes. If that throws, the entry carries the error.
   template <class Fill>
@@ -55,11 +55,11 @@ struct Listing {
       fill(entry);
     } catch (const Error& failure) {
       entry.source = nullptr;
-      entry.error = failure.what();
+      entry.error = failure.message();
     }
     entries.push_back(std::move(entry));
   }
-  void add_error(std::string key, std::string error) {
+  void add_error(std::string key, Message error) {
     entries.push_back({.key = std::move(key), .error = std::move(error)});
   }
 };

@@ -134,7 +134,7 @@ void list(const Probe& probe, Listing& listing) {
       }
       const gguf::BlockType* type = gguf::find_block_type(record.type);
       if (type == nullptr || type->decode == nullptr || header.big_endian) {
-        throw Error("GGUF type {}{} is not decoded; requantize it, or leave it out with --exclude",
+        throw Error(Remedy::exclude, "GGUF type {}{} is not decoded; requantize it",
                     type == nullptr ? std::to_string(record.type) : std::string(type->name),
                     header.big_endian ? " (big-endian)" : "");
       }

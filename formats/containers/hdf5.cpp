@@ -1,6 +1,7 @@
 // HDF5 as the rest of numcheck sees it. Nothing here calls libhdf5.
 
 #include <algorithm>
+#include <variant>
 
 #include "formats/containers/container.hpp"
 #include "formats/containers/hdf5/helper_pool.hpp"
@@ -9,8 +10,7 @@
 namespace numcheck {
 namespace {
 
-using hdf5::Kind;
-using hdf5::Message;
+using hdf5::Remark;
 
 /// A dataset that only libhdf5 can read.
 struct Remote {
@@ -32,9 +32,7 @@ class RemoteReader final : public Reader {
     Box whole = box;
     whole.offset.resize(remote_.rank);
     whole.extent.resize(remote_.rank);
-    Message message(Kind::read);
-    message.put(remote_.file->path).put(remote_.path).put(remote_.field);
-    hdf5::Request request(message.put(whole.offset).put(whole.extent));
+    hdf5::Request request(hdf5::ReadBox{remote_.file->path, remote_.path, remote_.field, whole});
     request.next();
 
     whole.extent.insert(whole.extent.end(), remote_.inner_shape.begin(), remote_.inner_shape.end());
@@ -106,18 +104,17 @@ bool recognises(const Probe& probe) {
 }
 
 void list(const Probe& probe, Listing& listing) {
-  hdf5::Request request(Message(Kind::list).put(probe.path->path));
-  while (std::optional<Message> reply = request.next()) {
-    if (reply->kind() == Kind::dataset) {
-      hdf5::Dataset dataset = hdf5::Dataset::decode(*reply);
-      listing.add(dataset.path + dataset.field_name,
-                  [&](Entry& entry) { describe(probe, dataset, entry); });
+  hdf5::Request request(hdf5::ListFile{probe.path->path});
+  while (std::optional<hdf5::Reply> reply = request.next()) {
+    if (auto* dataset = std::get_if<hdf5::Dataset>(&*reply)) {
+      listing.add(dataset->path + dataset->field_name,
+                  [&](Entry& entry) { describe(probe, *dataset, entry); });
       continue;
     }
-    std::string first = reply->text();
-    if (reply->kind() == Kind::note) listing.notes.push_back(first);
-    if (reply->kind() == Kind::skipped) listing.skipped.push_back({first, reply->text()});
-    if (reply->kind() == Kind::error) listing.add_error(first, reply->text());
+    const auto& [kind, key, message] = std::get<Remark>(*reply);
+    if (kind == Remark::Kind::note) listing.notes.push_back(message);
+    if (kind == Remark::Kind::skipped) listing.skipped.push_back({key, message});
+    if (kind == Remark::Kind::error) listing.add_error(key, message);
   }
 }
 

@@ -22,7 +22,7 @@ void list_member(const ByteRange& archive, const ZipMember& member, Listing& lis
       throw Error("the zip member is not a .npy file; unzip the archive and scan the folder");
     }
   } catch (const Error& failure) {
-    if (may_hold_tensors) return listing.add_error(key, failure.what());
+    if (may_hold_tensors) return listing.add_error(key, failure.message());
   }
   listing.skipped.push_back({key, "not a tensor"});
 }

@@ -85,7 +85,7 @@ class Results {
           listing_.entries.back().key = key;
         }
       } catch (const Error& failure) {
-        listing_.add_error(key, failure.what());
+        listing_.add_error(key, failure.message());
       }
     }
   }

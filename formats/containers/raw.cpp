@@ -66,9 +66,7 @@ std::string_view strip_hints(std::string_view name) {
 
 void describe_raw(const ByteRange& file, const RawOptions& raw, bool may_share_file, Entry& entry) {
   if (!raw.dtype) {
-    throw Error(
-        "a raw file of unknown type; give --dtype, put the type in its name "
-        "(x_bf16_2x768.bin), list it in a manifest, or leave it out with --exclude");
+    throw Error(Remedy::type_raw_file, "a raw file of unknown type");
   }
   entry.dtype = raw.dtype;
   entry.shape_known = raw.shape.has_value();
@@ -77,16 +75,14 @@ void describe_raw(const ByteRange& file, const RawOptions& raw, bool may_share_f
   const std::size_t size = size_of(*raw.dtype);
   entry.shape = raw.shape.value_or(Shape{data.size / size});
   if (!raw.shape && data.size == 0) {
-    throw Error(
-        "it holds no values. Its writer was probably interrupted; dump it again, or leave "
-        "it out with --exclude");
+    throw Error(Remedy::exclude,
+                "it holds no values. Its writer was probably interrupted; dump it again");
   }
   const std::uint64_t used = checked_product(element_count(entry.shape), size);
   if (used < data.size && !raw.shape) {
-    throw Error(
-        "its {} bytes are not a whole number of {} values; it is truncated, or --dtype or "
-        "--offset is wrong",
-        data.size, name_of(*raw.dtype));
+    throw Error(Remedy::check_raw_options,
+                "its {} bytes are not a whole number of {} values; it is truncated", data.size,
+                name_of(*raw.dtype));
   }
   if (used < data.size && !may_share_file) {
     throw Error("shape {} of {} covers only {} of its {} bytes; correct the shape or the type",

@@ -91,10 +91,8 @@ void describe(Record& record, const ByteRange& data, Entry& entry) {
   entry.shape = std::move(record.shape);
   entry.dtype = parse_dtype(record.dtype);
   if (!entry.dtype) {
-    throw Error(
-        "its dtype '{}' is not supported; save it in a wider type, or leave it out with "
-        "--exclude",
-        record.dtype);
+    throw Error(Remedy::exclude, "its dtype '{}' is not supported; save it in a wider type",
+                record.dtype);
   }
   const std::uint64_t begin = record.offsets[0];
   const std::uint64_t size = checked_product(element_count(entry.shape), size_of(*entry.dtype));

@@ -23,10 +23,10 @@ DumpTensor& Dump::add(const DumpFile& file, Entry entry) {
   return added;
 }
 
-void fail(DumpTensor& found, std::string message) {
+void fail(DumpTensor& found, Message message) {
   found.tensor.source = nullptr;
   found.tensor.recorded = nullptr;
-  found.tensor.error = std::make_shared<const std::string>(std::move(message));
+  found.tensor.error = std::make_shared<const Message>(std::move(message));
 }
 
 std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }

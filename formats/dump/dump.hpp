@@ -26,7 +26,7 @@ struct DumpFile {
   const Container* container = nullptr;  ///< Null if none recognised it.
   bool is_document = false;
   Listing listing;
-  std::string error;  ///< What is wrong with the file as a whole.
+  Message error;  ///< What is wrong with the file as a whole.
 
   /// A layout has accounted for it, so it is neither raw nor skipped.
   bool claimed = false;
@@ -82,20 +82,18 @@ struct Dump {
 
   /// Adds a tensor that lies in `file`. The reference lasts until the next call.
   DumpTensor& add(const DumpFile& file, Entry entry);
-  void add_error(const DumpFile& file, std::string message) {
+  void add_error(const DumpFile& file, Message message) {
     run.errors.push_back({.file = file.path->path, .reason = std::move(message)});
   }
 };
 
-/// A flag that does not fit this dump, though it may fit another that it is compared with.
+/// An option that does not fit this dump, though it may fit another that it is compared with.
 class Inapplicable : public Error {
  public:
-  enum class Flag : std::uint8_t { pattern, order };
-  Inapplicable(Flag which, Error error) : Error(std::move(error)), flag(which) {}
-  Flag flag;
+  using Error::Error;
 };
 
-void fail(DumpTensor& found, std::string message);
+void fail(DumpTensor& found, Message message);
 
 /// The part of `path` after its last slash, and the part up to and including that slash.
 std::string_view base_name(std::string_view path);

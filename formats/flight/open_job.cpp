@@ -15,7 +15,7 @@ struct Candidate {
   std::string path, prefix;
   Label rank;
   Start start;
-  std::string error;
+  Message error;
 };
 
 /// The rank is only in the name, at its end.
@@ -43,7 +43,7 @@ Candidate consider(const DumpFile& file) {
       throw Error("it is compressed; decompress it first");
     candidate.start = start_of(candidate.path);
   } catch (const Error& failure) {
-    candidate.error = failure.what();
+    candidate.error = failure.message();
   }
   return candidate;
 }
@@ -116,10 +116,10 @@ class JobBuilder {
             "it is empty or not a Flight Recorder dump; its rank may have died while writing it");
       }
       if (file.error.empty()) return read_dump(file.path);
-    } catch (const std::exception& failure) {
-      file.error = explain(failure);
-      // This command has no such flag.
-      file.error = file.error.substr(0, file.error.find(", or leave it out with --exclude"));
+    } catch (const std::exception&) {
+      file.error = current_failure();
+      // A job cannot be judged without one of its ranks.
+      if (file.error.remedy == Remedy::exclude) file.error.remedy = Remedy::none;
     }
     return {};
   }

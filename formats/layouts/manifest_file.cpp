@@ -195,7 +195,7 @@ ManifestFile read_manifest(const std::string& path) {
     });
     if (!started) check_header({});
   } catch (const Error& failure) {
-    manifest.errors.emplace_back(failure.what());
+    manifest.errors.push_back(failure.message());
   }
   number_repeats(manifest.lines);
   if (errors > kMaxErrors) {

@@ -35,7 +35,7 @@ struct ManifestLine {
 struct ManifestFile {
   std::vector<ManifestLine> lines;
   /// Each gives its line. The other lines are still read.
-  std::vector<std::string> errors;
+  std::vector<Message> errors;
   std::vector<std::string> notes;
   /// Its tool is known to have left tensors out.
   bool partial = false;

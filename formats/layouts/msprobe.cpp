@@ -210,10 +210,10 @@ std::optional<ManifestFile> read(const std::string& path) {
           return false;
         });
   } catch (const std::exception& failure) {
-    (has_tensors ? reader.dump.notes : reader.dump.errors)
-        .push_back(fmt::format("it is cut short or altered ({:.150}); {}", failure.what(),
-                               has_tensors ? "the tensors that it does not list go by their times"
-                                           : "dump the step again"));
+    const std::string cause = fmt::format("it is cut short or altered ({:.150}); ", failure.what());
+    has_tensors
+        ? reader.dump.notes.push_back(cause + "the tensors that it does not list go by their times")
+        : reader.dump.errors.push_back(cause + "dump the step again");
   }
   reader.add_unlisted_files();
   return std::move(reader.dump);

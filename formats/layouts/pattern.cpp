@@ -30,6 +30,10 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 8> kFields =
 /// What a text gave for each field, and for the stars together.
 using Fields = std::map<std::string_view, std::string>;
 
+[[noreturn]] void throw_bad_pattern(const std::string& mistake) {
+  throw Error(Message(Topic::bad_pattern, {mistake}));
+}
+
 class Pattern {
  public:
   explicit Pattern(std::string_view text) {
@@ -50,7 +54,7 @@ class Pattern {
     options.set_dot_nl(true);
     options.set_log_errors(false);
     regex_ = std::make_unique<RE2>(regex, options);
-    if (!regex_->ok()) throw Error("--pattern is too long");
+    if (!regex_->ok()) throw_bad_pattern("it is too long");
   }
 
   [[nodiscard]] std::optional<Fields> match(const std::string& text) const {
@@ -73,13 +77,12 @@ class Pattern {
     const auto* field = std::ranges::find_if(
         kFields, [&](const auto& known) { return braced == fmt::format("{{{}}}", known.first); });
     if (field == kFields.end()) {
-      throw Error(
-          "--pattern: {} is not one of {{batch}}, {{rank}}, {{index}}, {{call}}, {{layer}}, "
-          "{{role}}, {{dtype}} and {{shape}}",
-          braced);
+      throw_bad_pattern(
+          std::string(braced) +
+          " is not one of {batch}, {rank}, {index}, {call}, {layer}, {role}, {dtype} and {shape}");
     }
     if (field->first != "layer" && std::ranges::count(groups_, field->first) > 0) {
-      throw Error("--pattern: {} appears twice; write * for one of them", braced);
+      throw_bad_pattern(std::string(braced) + " appears twice; write * for one of them");
     }
     groups_.push_back(field->first);
     return fmt::format("({})", field->second);
@@ -187,14 +190,10 @@ void apply_pattern(Dump& dump, const OpenOptions& options) {
   }
   if (matched == 0 && !dump.files.empty()) {
     throw Inapplicable(
-        Inapplicable::Flag::pattern,
-        Error("--pattern '{}' matches nothing; it must cover a whole path below the folder, such "
-              "as '{}', or a whole key",
-              options.pattern, dump.files.front().path->relative));
+        Message(Topic::idle_pattern, {options.pattern, dump.files.front().path->relative}));
   }
   if (unmatched > 0) {
-    dump.run.notes.push_back(fmt::format("--pattern does not match {}, named by the usual rules",
-                                         counted(unmatched, "tensor")));
+    dump.run.notes.push_back({Topic::partial_pattern, {counted(unmatched, "tensor")}});
   }
 }
 

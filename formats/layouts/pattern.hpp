@@ -5,8 +5,8 @@
 
 namespace numcheck {
 
-/// Names the tensors and raw files that match --pattern. Throws Error if the pattern is malformed
-/// or matches nothing.
+/// Names the tensors and raw files that match OpenOptions::pattern. Throws Error if the pattern is
+/// malformed or matches nothing.
 void apply_pattern(Dump& dump, const OpenOptions& options);
 
 }  // namespace numcheck

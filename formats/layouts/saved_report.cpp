@@ -13,8 +13,6 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr std::string_view kRemedy = "write it again with numcheck scan --json";
-
 /// Tools that sort keys move the schema from the start to before the tensors, so the start of the
 /// file is searched for any field that only a report has.
 bool looks_like_report(const std::string& path) {
@@ -59,7 +57,7 @@ void read_report(const DumpFile& file, Dump& dump) {
   // Each tensor is taken as it is parsed, and the frames are dropped: a tree of all would be large.
   std::string field;
   const Json::parser_callback_t take = [&](int depth, Json::parse_event_t event, Json& value) {
-    if (depth > 64) throw Error("it is nested too deeply; {}", kRemedy);
+    if (depth > 64) throw Error(Remedy::scan_again, "it is nested too deeply");
     if (depth == 1 && event == Json::parse_event_t::key) field = value.get<std::string>();
     if (depth != 2 || event != Json::parse_event_t::object_end) return true;
     if (field == "tensors" && value.contains("nan")) add_tensor(value, file, dump);
@@ -69,18 +67,17 @@ void read_report(const DumpFile& file, Dump& dump) {
   const Json report = Json::parse(stream, take);
   const std::string schema = text_of(report, "schema");
   if (schema != "numcheck.scan/1") {
-    throw Error("it is a report of the kind {}, which holds no figures that this program reads; {}",
-                schema, kRemedy);
+    throw Error(Remedy::scan_again,
+                "it is a report of the kind {}, which holds no figures that this program reads",
+                schema);
   }
   Run& run = dump.run;
   run.order = parse_order(text_of(report, "order")).value_or(Order::name);
   run.order_trusted = report.at("order_certain").get<bool>();
   run.order_doubt = text_of(report, "order_doubt");
   if (!report.at("errors").empty()) {
-    dump.add_error(
-        file,
-        fmt::format("the scan that wrote it could not read everything; mend its errors and {}",
-                    kRemedy));
+    dump.add_error(file, {"the scan that wrote it could not read everything, so mend its errors",
+                          Remedy::scan_again});
   } else if (!report.at("complete").get<bool>()) {
     run.notes.push_back(file.path->path + ": the scan that wrote it was filtered or stopped early");
   }
@@ -98,11 +95,12 @@ bool read_saved_report(const std::string& path, Dump& dump) {
   } catch (const Json::exception& failure) {
     const std::string_view message = failure.what();
     dump.found.clear();
-    dump.add_error(file, fmt::format("the report is cut short or altered ({}); {}",
-                                     message.substr(message.find(']') + 2, 120), kRemedy));
+    dump.add_error(file, {fmt::format("the report is cut short or altered ({})",
+                                      message.substr(message.find(']') + 2, 120)),
+                          Remedy::scan_again});
   } catch (const Error& failure) {
     dump.found.clear();
-    dump.add_error(file, failure.what());
+    dump.add_error(file, failure.message());
   }
   return true;
 }

@@ -116,7 +116,7 @@ void join_shards(Dump& dump, bool whole_folders) {
       apply_index(dump, file, checked);
     } catch (const Error& failure) {
       file.claimed = true;
-      dump.add_error(file, failure.what());
+      dump.add_error(file, failure.message());
     }
   }
   for (const auto& [stem, set] : sets) {

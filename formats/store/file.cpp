@@ -85,24 +85,25 @@ void read_ahead(int descriptor, std::uint64_t offset, std::size_t size) {
 
 }  // namespace
 
-std::string explain_errno(int error) {
+Message explain_errno(int error) {
   const char* remedy = "check the path and the disk";
   if (error == EACCES || error == EPERM) remedy = "check its permissions";
-  if (error == EMFILE) remedy = "raise ulimit -n, or use fewer --threads";
-  return fmt::format("cannot be read: {}; {}", std::generic_category().message(error), remedy);
+  if (error == EMFILE) remedy = "raise ulimit -n";
+  return {fmt::format("cannot be read: {}; {}", std::generic_category().message(error), remedy),
+          error == EMFILE ? Remedy::fewer_threads : Remedy::none};
 }
 
 Error truncated(std::string_view what, std::uint64_t needed, std::uint64_t present) {
-  return Error(
-      "truncated: {} needs {} bytes but only {} are there. Its writer was probably "
-      "interrupted; dump it again, or leave it out with --exclude",
-      what, needed, present);
+  return Error(Remedy::exclude,
+               "truncated: {} needs {} bytes but only {} are there. Its writer was probably "
+               "interrupted; dump it again",
+               what, needed, present);
 }
 
 // Without O_NONBLOCK, opening a FIFO would wait for a writer.
 File::File(const std::string& path)
     : descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
-  if (!descriptor_) throw Error("{}", explain_errno(errno));
+  if (!descriptor_) throw Error(explain_errno(errno));
 }
 
 std::shared_ptr<const File> File::shared(const std::shared_ptr<const FilePath>& path) {
@@ -117,7 +118,7 @@ std::shared_ptr<const File> File::shared(const std::shared_ptr<const FilePath>& 
 
 struct stat File::status() const {
   struct stat status = {};
-  if (fstat(descriptor_.get(), &status) != 0) throw Error("{}", explain_errno(errno));
+  if (fstat(descriptor_.get(), &status) != 0) throw Error(explain_errno(errno));
   return status;
 }
 
@@ -126,7 +127,7 @@ void File::read(std::uint64_t offset, std::size_t size, std::byte* into) const {
     const ssize_t got =
         pread(descriptor_.get(), into + done, size - done, static_cast<off_t>(offset + done));
     if (got == 0) throw_shrank();
-    if (got < 0 && errno != EINTR) throw Error("{}", explain_errno(errno));
+    if (got < 0 && errno != EINTR) throw Error(explain_errno(errno));
     done += static_cast<std::size_t>(std::max<ssize_t>(got, 0));
   }
 }

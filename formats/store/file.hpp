@@ -34,7 +34,7 @@ class File {
 };
 
 /// The cause and remedy for a failed system call on a path.
-std::string explain_errno(int error);
+Message explain_errno(int error);
 
 /// The error for data that ends early. `what` is the part that needs the bytes.
 Error truncated(std::string_view what, std::uint64_t needed, std::uint64_t present);

@@ -23,9 +23,6 @@ struct Compute {
   std::function<void(std::uint64_t, std::uint64_t)> progress;
 };
 
-/// The cores that this process may use, by its affinity mask and its cgroup's quota.
-int default_threads();
-
 /// Whether this build has the CUDA kernels.
 bool has_cuda();
 /// Takes at most `memory_limit_mb`, which is 2 or more, on the device and as much pinned memory.

@@ -137,6 +137,12 @@ struct SidePrecision {
   bool mixed = false;
 };
 
+/// What would pair more of the unpaired tensors.
+struct PairingHint {
+  std::vector<Rename> renames;
+  bool by_order = false;
+};
+
 struct DiffReport {
   /// Against a run of one rank, a run of many is here as the whole that its ranks make.
   Run ref, other;
@@ -146,20 +152,19 @@ struct DiffReport {
   SidePrecision ref_precision, other_precision;
   Order order = Order::name;
   bool order_certain = false;
-  std::string order_doubt;
+  Message order_doubt;
   std::vector<Pair> pairs;
   std::optional<Divergence> divergence;
   std::optional<std::size_t> first_different;
   std::vector<std::size_t> only_in_ref, only_in_new;
   /// Whether those are no failure: by the option, or because they are only a log's casts.
   bool ignore_missing = false;
-  /// The flags that would pair more of them, each as its arguments.
-  std::vector<std::string> suggested_flags;
+  PairingHint hint;
   bool stopped_early = false;
   bool filtered = false;
   /// Those of both runs, and of the comparison.
   std::vector<Diagnostic> errors, skipped;
-  std::vector<std::string> notes;
+  std::vector<Message> notes;
 
   [[nodiscard]] bool complete() const { return !stopped_early && !filtered && errors.empty(); }
   [[nodiscard]] bool has_unpaired() const { return !only_in_ref.empty() || !only_in_new.empty(); }

@@ -114,7 +114,7 @@ struct Report {
   std::vector<Finding> findings;
   Ranks missing_ranks;
   std::uint64_t collectives = 0;
-  std::vector<std::string> notes;
+  std::vector<Message> notes;
 };
 
 Report analyze(Job job);

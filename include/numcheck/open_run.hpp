@@ -44,7 +44,7 @@ Run reopen_run(const std::vector<std::string>& paths, const OpenOptions& options
 /// A run for each path. A pattern or an order need fit only one of them.
 std::vector<Run> open_runs(const std::vector<std::string>& paths, const OpenOptions& options);
 
-/// The containers and filters that this build reads, for --version.
+/// The containers and filters that this build reads.
 std::vector<std::string> describe_formats();
 
 }  // namespace numcheck

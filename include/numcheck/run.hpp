@@ -21,12 +21,9 @@ std::optional<Order> parse_order(std::string_view text);
 struct Diagnostic {
   std::string file;
   std::string name;  ///< Empty when the whole file is meant.
-  std::string reason;
+  Message reason;
   Label batch;
 };
-
-/// How the error starts when filters leave a run empty.
-inline constexpr std::string_view kNoMatch = "the filters match no tensor";
 
 /// The tensors of one dump in execution order, without their values.
 struct Run {
@@ -35,14 +32,14 @@ struct Run {
   /// Whether the evidence can be trusted, apart from the doubts that single tensors carry.
   bool order_trusted = false;
   /// Why the order is not trusted, or why some places are guessed.
-  std::string order_doubt;
+  Message order_doubt;
   /// Whether it was given as one file, not as a folder.
   bool names_one_file = false;
   /// Whether filters left anything out.
   bool filtered = false;
   std::vector<Diagnostic> errors;
   std::vector<Diagnostic> skipped;
-  std::vector<std::string> notes;
+  std::vector<Message> notes;
   /// Every file that holds or describes tensors, filtered or not. These must never be written.
   std::vector<std::string> inputs;
 
@@ -72,7 +69,9 @@ std::string name_ranks(const Ranks& ranks);
 std::size_t count_files(const std::vector<Tensor>& tensors);
 std::uint64_t count_bytes(const std::vector<Tensor>& tensors);
 
-/// The error that a tensor carries, as an entry for Run::errors.
+/// A failure to read `tensor`, as an entry for Run::errors.
+Diagnostic error_of(const Tensor& tensor, const Message& failure);
+/// The same for the error that it carries.
 Diagnostic error_of(const Tensor& tensor);
 
 }  // namespace numcheck

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "numcheck/dtype.hpp"
+#include "numcheck/error.hpp"
 #include "numcheck/shape.hpp"
 #include "numcheck/source.hpp"
 #include "numcheck/statistics.hpp"
@@ -80,7 +81,7 @@ struct Tensor {
   // Exactly one of these three is set.
   std::shared_ptr<const Source> source;
   std::shared_ptr<const Statistics> recorded;
-  std::shared_ptr<const std::string> error;
+  std::shared_ptr<const Message> error;
 
   /// The size of its values once decoded; 0 if it has none.
   [[nodiscard]] std::uint64_t bytes() const {

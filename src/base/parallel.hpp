@@ -12,7 +12,4 @@ namespace numcheck {
 /// exception is rethrown when all threads have ended.
 void parallel_for(std::size_t count, int threads, FunctionRef<void(std::size_t)> work);
 
-/// What to tell the user about a failure.
-std::string explain(const std::exception& failure);
-
 }  // namespace numcheck

@@ -6,18 +6,21 @@
 #include <tuple>
 #include <variant>
 
+#include "src/base/host.hpp"
+#include "src/engine/box_scan.hpp"
 #include "src/engine/scanned_source.hpp"
+#include "src/engine/schedule.hpp"
 
 namespace numcheck {
 
-void carry(auto& wire, Statistics& f) {
-  wire(f.count, f.nan, f.pos_inf, f.neg_inf, f.zero, f.subnormal, f.saturated, f.overflow,
-       f.underflow, f.min, f.max, f.abs_min, f.abs_max, f.abs_min_nonzero, f.mean, f.std, f.l2,
-       f.first, f.samples, f.uncounted, f.resolution);
+void serialize(auto& archive, Statistics& f) {
+  archive(f.count, f.nan, f.pos_inf, f.neg_inf, f.zero, f.subnormal, f.saturated, f.overflow,
+          f.underflow, f.min, f.max, f.abs_min, f.abs_max, f.abs_min_nonzero, f.mean, f.std, f.l2,
+          as_bytes(f.first), f.samples, as_bytes(f.uncounted), f.resolution);
 }
 
-void carry(auto& wire, Diagnostic& diagnostic) {
-  wire(diagnostic.file, diagnostic.name, diagnostic.reason, diagnostic.batch);
+void serialize(auto& archive, Diagnostic& diagnostic) {
+  archive(diagnostic.file, diagnostic.name, diagnostic.reason, diagnostic.batch);
 }
 
 namespace {
@@ -29,12 +32,11 @@ struct Measured {
   Outcome<Statistics> outcome;
 };
 
-void carry(auto& wire, Measured& measured) {
+void serialize(auto& archive, Measured& measured) {
   Tensor& t = measured.tensor;
-  wire(t.name, t.layer, t.layer_class, t.batch, t.rank, t.call, t.role, t.dtype, t.shape_known,
-       t.order_guessed, t.follows_gap, t.lacks_inputs, t.flaws_allowed, t.tie, t.shape,
-       measured.file.path, measured.file.relative, measured.has_values);
-  carry_outcome(wire, measured.outcome);
+  archive(t.name, t.layer, t.layer_class, t.batch, t.rank, t.call, t.role, t.dtype, t.shape_known,
+          t.order_guessed, t.follows_gap, t.lacks_inputs, t.flaws_allowed, t.tie, t.shape,
+          measured.file.path, measured.file.relative, measured.has_values, measured.outcome);
 }
 
 struct Host {
@@ -43,10 +45,10 @@ struct Host {
   std::vector<Measured> tensors;
 };
 
-void carry(auto& wire, Host& host) {
+void serialize(auto& archive, Host& host) {
   Run& run = host.run;
-  wire(host.name, run.order, run.order_trusted, run.order_doubt, run.filtered, run.errors,
-       run.skipped, run.notes, run.world_size, host.tensors);
+  archive(host.name, run.order, run.order_trusted, run.order_doubt, run.filtered, run.errors,
+          run.skipped, run.notes, run.world_size, host.tensors);
 }
 
 Host measure_host(const Run& own, const MeasureOptions& options, const Compute& compute) {
@@ -76,13 +78,13 @@ class Merger {
     run_.world_size = std::max(run_.world_size, own.world_size);
     // Filters may well leave one host nothing.
     const bool idle = host.tensors.empty() && own.filtered && own.errors.size() == 1 &&
-                      own.errors[0].reason.starts_with(kNoMatch);
+                      own.errors[0].reason.topic == Topic::nothing_selected;
     for (Diagnostic& error : own.errors) {
-      error.reason += fmt::format(" (on {})", host.name);
+      error.reason.host = host.name;
       (idle ? idle_ : run_.errors).push_back(std::move(error));
     }
     std::ranges::move(own.skipped, std::back_inserter(run_.skipped));
-    for (std::string& note : own.notes) {
+    for (Message& note : own.notes) {
       if (notes_.insert(note).second) run_.notes.push_back(std::move(note));
     }
     std::map<std::pair<Label, Label>, std::size_t> counts;
@@ -122,8 +124,8 @@ class Merger {
                              tensor.batch});
     }
     if (statistics == nullptr) {
-      tensor.error = std::make_shared<const std::string>(
-          fmt::format("{} (on {})", std::get<std::string>(measured.outcome), host));
+      std::get<Message>(measured.outcome).host = host;
+      tensor.error = std::make_shared<const Message>(std::get<Message>(measured.outcome));
     } else if (measured.has_values) {
       tensor.source = std::make_shared<const MeasuredSource>(nullptr, tensor.shape.size(),
                                                              std::move(*statistics));
@@ -138,7 +140,7 @@ class Merger {
   std::vector<std::pair<std::size_t, Tensor>> placed_;
   std::map<std::tuple<Label, Label, std::string, std::uint32_t>, std::size_t> known_;
   std::map<std::string, std::shared_ptr<const FilePath>> files_;
-  std::set<std::string> notes_;
+  std::set<Message> notes_;
   std::vector<Diagnostic> idle_;
 };
 
@@ -157,23 +159,20 @@ Run gather_hosts(const Run& own, const MeasureOptions& options, const Compute& c
   const std::unique_ptr<Cluster> neighbours = cluster.split(leader);
   Compute here = compute;
   here.cluster = neighbours.get();
-  Packer packer;
+  std::string bytes;
   try {
     Host host = measure_host(own, options, here);
     neighbours->finish();
-    if (leader == cluster.rank()) packer(host);
-  } catch (const std::exception& failure) {
-    neighbours->give_up(explain(failure));
+    if (leader == cluster.rank()) bytes = serialized(host);
+  } catch (const std::exception&) {
+    neighbours->give_up(current_failure());
     throw;
   }
-  const std::vector<std::string> hosts = cluster.exchange(packer.packed());
+  const std::vector<std::string> hosts = cluster.exchange(bytes);
   if (cluster.rank() > 0) return {};
   Merger merger;
   for (const std::string& packed : hosts) {
-    if (packed.empty()) continue;
-    Host host;
-    Unpacker{packed}(host);
-    merger.add(std::move(host));
+    if (!packed.empty()) merger.add(from_process<Host>(packed));
   }
   return merger.finish();
 }

@@ -99,8 +99,11 @@ std::uint64_t count_bytes(const std::vector<Tensor>& tensors) {
   return bytes;
 }
 
-Diagnostic error_of(const Tensor& tensor) {
-  return {tensor.file->path, tensor.name, *tensor.error, tensor.batch};
+Diagnostic error_of(const Tensor& tensor, const Message& failure) {
+  // The file says which run it is.
+  return {tensor.file->path, tensor.name, failure.about(Side::none), tensor.batch};
 }
+
+Diagnostic error_of(const Tensor& tensor) { return error_of(tensor, *tensor.error); }
 
 }  // namespace numcheck

@@ -50,7 +50,7 @@ class Differ {
     report_.order = judging_.lead.order;
     report_.order_certain = first ? first->certain : judging_.lead.order_certain();
     report_.order_doubt = judging_.lead.order_doubt.empty()
-                              ? "several layers share one time or position"
+                              ? Message("several layers share one time or position")
                               : judging_.lead.order_doubt;
     if (first) look_again(report_.divergence.emplace(first->divergence));
     remove_unread();
@@ -65,7 +65,7 @@ class Differ {
   }
 
   void report_unpaired() {
-    report_.suggested_flags = suggest_flags(report_.ref, report_.other, pairing_, options_);
+    report_.hint = suggest_pairing(report_.ref, report_.other, pairing_, options_);
     report_.filtered = report_.filtered || pairing_.filtered;
     append(report_.errors, pairing_.errors);
     append(report_.notes, pairing_.notes);
@@ -92,11 +92,13 @@ class Differ {
     if (pairing_.matches.empty() && report_.errors.empty()) {
       report_.errors.push_back(
           {.reason = report_.has_unpaired()
-                         ? "nothing to compare: no tensor of NEW pairs with one of REF; numcheck "
-                           "ls shows "
-                           "the names and batches, and --map or --pair order can pair them"
-                         : "nothing to compare: the filters match no tensor"});
+                         ? Message(Topic::nothing_paired)
+                         : Message("nothing to compare: the filters match no tensor")});
     }
+  }
+
+  void reject_noise(const Message& reason) {
+    report_.errors.push_back({.reason = reason.about(Side::noise)});
   }
 
   /// The second healthy run is named as REF is, so no map applies to it.
@@ -117,23 +119,20 @@ class Differ {
     for (const Match& match : pairing_.matches) noise_of_pair_.push_back(by_ref[match.ref]);
     judging_.noise = noise_of_pair_;
     if (4 * unrelated > noise_.size()) {
-      report_.errors.push_back({.reason = "--noise: that run is unrelated to REF, and would excuse "
-                                          "anything; give one of the same model and inputs"});
+      reject_noise(
+          "that run is unrelated to REF, and would excuse anything; give one of the same model and "
+          "inputs");
     }
     const auto lacking = static_cast<std::size_t>(std::ranges::count(noise_of_pair_, nullptr));
     if (lacking > 0 && lacking == noise_of_pair_.size()) {
-      report_.errors.push_back(
-          {.reason =
-               "--noise: none of its tensors pairs with those of REF; it must be named as REF is"});
+      reject_noise("none of its tensors pairs with those of REF; it must be named as REF is");
     } else if (lacking > 0) {
-      report_.notes.push_back(
-          fmt::format("--noise gives no measure for {}, judged by those before them",
-                      counted(lacking, "tensor")));
+      report_.notes.push_back({Topic::partial_noise, {counted(lacking, "tensor")}});
     }
   }
 
-  /// With --fail-fast, reading goes in steps that end with a frame. They grow, so that judging
-  /// everything again after each stays cheap.
+  /// To stop at the first divergence, reading goes in steps that end with a frame. They grow, so
+  /// that judging everything again after each stays cheap.
   [[nodiscard]] std::size_t end_of_step(std::size_t begin) const {
     constexpr std::uint64_t kStepBytes = 32 << 20;
     const std::vector<Match>& matches = pairing_.matches;
@@ -231,8 +230,8 @@ class Differ {
       if (options_.map_size && !pair.by_statistics && pair.reason != Reason::shape)
         divergence.summary = summarize_difference(job, *options_.map_size);
       divergence.wrong_ranks = shards_.blame(evidence.match, pair);
-    } catch (const std::exception& failure) {
-      report_.errors.push_back({other.file->path, other.name, explain(failure), other.batch});
+    } catch (const std::exception&) {
+      report_.errors.push_back(error_of(other, current_failure()));
     }
   }
 
@@ -281,15 +280,14 @@ class Differ {
     };
     if (options_.loss_scale != 1 && !report_.stopped_early &&
         std::ranges::none_of(evidence_, has_gradient)) {
-      report_.notes.emplace_back(
-          "--loss-scale: no tensor is a gradient; numcheck ls shows the roles");
+      report_.notes.emplace_back(Topic::idle_loss_scale);
     }
     const auto spoiled = std::ranges::find_if(
         evidence_, [](const PairEvidence& e) { return e.differences.shared_nans > 0; });
     if (spoiled != evidence_.end()) {
-      report_.notes.push_back(fmt::format(
-          "both runs have NaN in the same places, first in {}; numcheck scan finds its cause",
-          report_.ref.tensors[spoiled->match.ref].name));
+      report_.notes.emplace_back(fmt::format("both runs have NaN in the same places, first in {}",
+                                             report_.ref.tensors[spoiled->match.ref].name),
+                                 Remedy::scan_for_cause);
     }
   }
 
@@ -304,11 +302,10 @@ class Differ {
   std::vector<const PairEvidence*> noise_of_pair_;
 };
 
-void take_omissions(Run& run, std::string_view side, DiffReport& report) {
+void take_diagnostics(Run& run, Side side, DiffReport& report) {
   append(report.errors, std::exchange(run.errors, {}));
   append(report.skipped, std::exchange(run.skipped, {}));
-  for (const std::string& note : run.notes)
-    report.notes.push_back(fmt::format("{}: {}", side, note));
+  for (const Message& note : run.notes) report.notes.push_back(note.about(side));
   report.filtered = report.filtered || run.filtered;
 }
 
@@ -318,8 +315,7 @@ DiffReport diff(Run ref, Run other, std::optional<Run> noise, const DiffOptions&
                 const Compute& compute) {
   for (const Run* run : {&ref, &other, noise ? &*noise : &ref}) {
     if (compute.cluster != nullptr && !all_see_the_same(*run, *compute.cluster)) {
-      throw Error(
-          "--mpi: the processes see different files; diff needs both runs on a shared file system");
+      throw Error(Message(Topic::unshared_files));
     }
   }
   DiffReport report{.ref = std::move(ref),
@@ -328,9 +324,9 @@ DiffReport diff(Run ref, Run other, std::optional<Run> noise, const DiffOptions&
                     .tolerance = options.tolerance,
                     .given_precision = options.precision,
                     .ignore_missing = options.ignore_missing};
-  take_omissions(report.ref, "REF", report);
-  take_omissions(report.other, "NEW", report);
-  if (noise) take_omissions(*noise, "--noise", report);
+  take_diagnostics(report.ref, Side::ref, report);
+  take_diagnostics(report.other, Side::other, report);
+  if (noise) take_diagnostics(*noise, Side::noise, report);
   Differ(report, noise, options, compute).run();
   return report;
 }

@@ -71,16 +71,18 @@ class Gatherer {
         owners_.push_back(all_.size() - 1);
       }
     } catch (const Error& failure) {
-      evidence.error = {b.file->path, b.name, failure.what(), b.batch};
+      evidence.error = error_of(b, failure.message());
     }
   }
 
   std::vector<PairEvidence> finish(const Compute& compute) {
-    const std::vector<Compared> results = compare(jobs_, compute);
+    const std::vector<Outcome<Differences>> results = compare(jobs_, compute);
     for (std::size_t i = 0; i < results.size(); ++i) {
       PairEvidence& evidence = all_[owners_[i]];
-      if (!note_failure(evidence, results[i].ref_error, results[i].other_error)) {
-        read_differences(jobs_[i], results[i].differences, evidence);
+      if (const auto* failure = std::get_if<Message>(&results[i])) {
+        note_failure(evidence, *failure);
+      } else {
+        read_differences(jobs_[i], std::get<Differences>(results[i]), evidence);
       }
     }
     finish_figures(compute);
@@ -97,22 +99,18 @@ class Gatherer {
     if (side.source) side.source = view.source;
   }
 
-  bool note_failure(PairEvidence& evidence, const std::string& of_ref,
-                    const std::string& of_other) const {
-    if (of_ref.empty() && of_other.empty()) return false;
-    const Tensor& tensor =
-        of_ref.empty() ? other_.tensors[evidence.match.other] : ref_.tensors[evidence.match.ref];
-    evidence.error = {tensor.file->path, tensor.name, of_ref.empty() ? of_other : of_ref,
-                      tensor.batch};
-    return true;
+  void note_failure(PairEvidence& evidence, const Message& failure) const {
+    evidence.error = error_of(failure.side == Side::other ? other_.tensors[evidence.match.other]
+                                                          : ref_.tensors[evidence.match.ref],
+                              failure);
   }
 
   void finish_figures(const Compute& compute) {
     std::vector<Statistics> statistics(sides_.size());
-    std::vector<std::string> failures(sides_.size());
+    std::vector<Message> failures(sides_.size());
     measure(sides_, {}, compute, [&](std::size_t i, Outcome<Statistics>&& outcome) {
-      if (auto* failure = std::get_if<std::string>(&outcome)) {
-        failures[i] = std::move(*failure);
+      if (auto* failure = std::get_if<Message>(&outcome)) {
+        failures[i] = failure->about(i % 2 == 0 ? Side::ref : Side::other);
       } else {
         statistics[i] = std::get<Statistics>(std::move(outcome));
       }
@@ -120,13 +118,17 @@ class Gatherer {
     });
     for (std::size_t i = 0; i < figure_pairs_.size(); ++i) {
       PairEvidence& evidence = all_[figure_pairs_[i].first];
-      if (note_failure(evidence, failures[2 * i], failures[2 * i + 1])) continue;
-      if (!compare_statistics({sides_[2 * i], statistics[2 * i]},
-                              {sides_[2 * i + 1], statistics[2 * i + 1]}, figure_pairs_[i].second,
-                              evidence)) {
+      if (const Message& failure = failures[failures[2 * i].empty() ? 2 * i + 1 : 2 * i];
+          !failure.empty()) {
+        note_failure(evidence, failure);
+      } else if (!compare_statistics({sides_[2 * i], statistics[2 * i]},
+                                     {sides_[2 * i + 1], statistics[2 * i + 1]},
+                                     figure_pairs_[i].second, evidence)) {
         note_failure(
-            evidence, "",
-            "the two sides have no figure in common to compare; record min, max, mean and std");
+            evidence,
+            Message(
+                "the two sides have no figure in common to compare; record min, max, mean and std")
+                .about(Side::other));
       }
     }
   }

@@ -6,6 +6,7 @@
 
 #include "numcheck/statistics.hpp"
 #include "numcheck/tensor.hpp"
+#include "src/base/serialize.hpp"
 #include "src/gpu/batcher.hpp"
 #include "src/kernels/scan_kernel.hpp"
 
@@ -22,7 +23,10 @@ struct ScanPartial {
   [[nodiscard]] Statistics to_statistics(DType type, bool fits) const;
 };
 
-void carry(auto& wire, ScanPartial& partial) { wire(partial.stats, partial.samples); }
+void serialize(auto& archive, SampleStatistics& sample) { archive(as_bytes(sample)); }
+void serialize(auto& archive, ScanPartial& partial) {
+  archive(as_bytes(partial.stats), partial.samples);
+}
 
 /// Scans boxes of one tensor as its Reader lends them.
 class BoxScan {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "numcheck/compute.hpp"
+#include "src/engine/outcome.hpp"
 #include "src/engine/views.hpp"
 #include "src/kernels/differences.hpp"
 
@@ -16,19 +17,8 @@ struct CompareJob {
   CompareOptions options;
 };
 
-/// Positions are those of elements in C order.
-struct Compared {
-  Differences differences;
-  std::string ref_error, other_error;
-
-  void merge(const Compared& next) { differences.merge(next.differences); }
-  [[nodiscard]] bool failed() const { return !ref_error.empty() || !other_error.empty(); }
-};
-
-void carry(auto& wire, Compared& compared) {
-  wire(compared.differences, compared.ref_error, compared.other_error);
-}
-
-std::vector<Compared> compare(std::span<const CompareJob> jobs, const Compute& compute);
+/// Positions are those of elements in C order. A failure says which side it came from.
+std::vector<Outcome<Differences>> compare(std::span<const CompareJob> jobs, const Compute& compute);
+Differences compare_or_throw(const CompareJob& job, const Compute& compute);
 
 }  // namespace numcheck

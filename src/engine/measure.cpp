@@ -6,6 +6,7 @@
 #include "numcheck/error.hpp"
 #include "src/engine/box_scan.hpp"
 #include "src/engine/scanned_source.hpp"
+#include "src/engine/schedule.hpp"
 #include "src/engine/tiling.hpp"
 
 namespace numcheck {
@@ -62,14 +63,12 @@ void measure_early(DType dtype, const Shape& shape, std::optional<DType> fits,
 
 std::size_t measure(const std::vector<Tensor>& tensors, const MeasureOptions& options,
                     const Compute& compute, OnMeasured on_measured) {
-  std::vector<JobSize> jobs;
-  jobs.reserve(tensors.size());
-  for (const Tensor& tensor : tensors) {
-    const std::uint64_t bytes = tensor.bytes();
-    jobs.push_back({bytes > kDecodedBoxBytes ? cut(tensor).pieces() : 1, bytes});
-  }
+  const auto size_of_job = [&](std::size_t job) {
+    const std::uint64_t bytes = tensors[job].bytes();
+    return JobSize{bytes > kDecodedBoxBytes ? cut(tensors[job]).pieces() : 1, bytes};
+  };
   return Schedule<ScanPartial>::run(
-      jobs, compute,
+      tensors.size(), size_of_job, compute,
       [&](std::size_t job, std::uint64_t piece, gpu::Batcher* batcher, ScanPartial& into) {
         const Tensor& tensor = tensors[job];
         if (!tensor.source || MeasuredSource::statistics_of(tensor) != nullptr) return;
@@ -81,7 +80,7 @@ std::size_t measure(const std::vector<Tensor>& tensors, const MeasureOptions& op
         if (tensor.recorded) return on_measured(job, *tensor.recorded);
         if (const Statistics* statistics = MeasuredSource::statistics_of(tensor))
           return on_measured(job, *statistics);
-        if (auto* failure = std::get_if<std::string>(&outcome)) {
+        if (auto* failure = std::get_if<Message>(&outcome)) {
           return on_measured(job, std::move(*failure));
         }
         return on_measured(job, std::get<ScanPartial>(outcome).to_statistics(

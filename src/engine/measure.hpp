@@ -5,7 +5,7 @@
 
 #include "numcheck/compute.hpp"
 #include "numcheck/tensor.hpp"
-#include "src/engine/schedule.hpp"
+#include "src/engine/outcome.hpp"
 
 namespace numcheck {
 
@@ -28,7 +28,7 @@ std::size_t measure(const std::vector<Tensor>& tensors, const MeasureOptions& op
 void measure_early(DType dtype, const Shape& shape, std::optional<DType> fits,
                    std::shared_ptr<const Source>& source);
 
-/// The axis that `--batch-axis` means for this tensor. Parameters have no samples.
+/// The axis that `batch_axis` means for this tensor. Parameters have no samples.
 std::optional<std::size_t> sample_axis(const Tensor& tensor, std::optional<int> batch_axis);
 
 }  // namespace numcheck

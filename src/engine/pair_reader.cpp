@@ -28,12 +28,14 @@ Shape contiguous(Shape tile, const Shape& shape, const AxisOrder& order) {
   return tile;
 }
 
+/// NEW is read from within a read of REF, so a failure may have its side already.
 template <class Work>
-void blaming_other(const Work& work) {
+void on_side(Side side, const Work& work) {
   try {
     work();
   } catch (const Error& failure) {
-    throw OtherSideError(failure.what());
+    if (failure.message().side != Side::none) throw;
+    throw Error(failure.message().about(side));
   }
 }
 
@@ -82,13 +84,13 @@ PairPlan plan_pair(const View& ref, const View& other) {
   return {cuts, spool_ref, spool_other};
 }
 
-void PairReader::Side::open(const View& view, bool spooled) {
+void PairReader::SideReader::open(const View& view, bool spooled) {
   reader = spooled ? spool(view) : view.source->open();
   order = view.source->storage().order;
   size = size_of(view.dtype);
 }
 
-void PairReader::Side::read(const Box& box, const AxisOrder& wanted, UseBytes use) {
+void PairReader::SideReader::read(const Box& box, const AxisOrder& wanted, UseBytes use) {
   if (order == wanted || have_same_order(order, wanted, box.extent)) return reader->read(box, use);
   std::byte* turned = buffer.reserve(element_count(box.extent) * size);
   reader->read(box, [&](const std::byte* values) {
@@ -100,19 +102,22 @@ void PairReader::Side::read(const Box& box, const AxisOrder& wanted, UseBytes us
 
 PairReader::PairReader(const View& ref, const View& other, const PairPlan& plan)
     : order_(plan.cuts.order) {
-  ref_.open(ref, plan.spool_ref);
-  blaming_other([&] { other_.open(other, plan.spool_other); });
+  on_side(Side::ref, [&] { ref_.open(ref, plan.spool_ref); });
+  on_side(Side::other, [&] { other_.open(other, plan.spool_other); });
 }
 
 void PairReader::read(const Box& box, FunctionRef<void(const std::byte*, const std::byte*)> use) {
-  ref_.read(box, order_, [&](const std::byte* a) {
-    blaming_other([&] { other_.read(box, order_, [&](const std::byte* b) { use(a, b); }); });
+  on_side(Side::ref, [&] {
+    ref_.read(box, order_, [&](const std::byte* a) {
+      on_side(Side::other,
+              [&] { other_.read(box, order_, [&](const std::byte* b) { use(a, b); }); });
+    });
   });
 }
 
 void PairReader::finish() {
-  ref_.reader->finish();
-  blaming_other([&] { other_.reader->finish(); });
+  on_side(Side::ref, [&] { ref_.reader->finish(); });
+  on_side(Side::other, [&] { other_.reader->finish(); });
 }
 
 }  // namespace numcheck

@@ -18,13 +18,7 @@ struct PairPlan {
 
 PairPlan plan_pair(const View& ref, const View& other);
 
-/// A failure to read NEW. Any other is REF's.
-class OtherSideError : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
-
-/// One thread's access to both.
+/// One thread's access to both. Its errors say which side they came from.
 class PairReader {
  public:
   PairReader(const View& ref, const View& other, const PairPlan& plan);
@@ -34,7 +28,7 @@ class PairReader {
   void finish();
 
  private:
-  struct Side {
+  struct SideReader {
     std::unique_ptr<Reader> reader;
     AxisOrder order;
     std::size_t size = 0;
@@ -45,7 +39,7 @@ class PairReader {
   };
 
   const AxisOrder& order_;
-  Side ref_, other_;
+  SideReader ref_, other_;
 };
 
 }  // namespace numcheck

@@ -12,10 +12,18 @@
 #include <vector>
 
 #include "numcheck/cluster.hpp"
-#include "src/engine/wire.hpp"
+#include "src/base/serialize.hpp"
 #include "src/engine/workers.hpp"
 
 namespace numcheck {
+
+/// What another process of the cluster serialized. Throws Error if it is something else.
+template <class Value>
+Value from_process(std::string bytes) {
+  std::optional<Value> value = deserialized<Value>(std::move(bytes));
+  if (!value) throw Error("the processes run different builds of numcheck; install one everywhere");
+  return std::move(*value);
+}
 
 struct JobSize {
   std::uint64_t pieces = 1;  ///< At least 1.
@@ -23,11 +31,12 @@ struct JobSize {
 };
 
 /// Runs jobs that are made of pieces, on all threads and roughly in order. A job's pieces are
-/// merged strictly in order, so the outcome does not depend on timing. A job ends at its first
-/// failure: a piece that throws, or whose Partial has a `failed()` that says so.
+/// merged strictly in order, so the outcome does not depend on timing. A job ends at the first
+/// piece that throws.
 template <class Partial>
 class Schedule {
  public:
+  using SizeOf = FunctionRef<JobSize(std::size_t job)>;
   /// As Workers::run.
   using RunPiece = FunctionRef<void(std::size_t job, std::uint64_t piece, gpu::Batcher*, Partial&)>;
   /// Called once for each job, from any thread, with its merged pieces or its earliest failure. May
@@ -35,9 +44,9 @@ class Schedule {
   using Finish = FunctionRef<std::optional<std::size_t>(std::size_t job, Outcome<Partial>&&)>;
 
   /// Returns how many jobs were wanted. All of those have finished; later ones may have too.
-  static std::size_t run(const std::vector<JobSize>& jobs, const Compute& compute,
+  static std::size_t run(std::size_t jobs, SizeOf size_of, const Compute& compute,
                          RunPiece run_piece, Finish finish) {
-    Schedule schedule(jobs, compute, finish);
+    Schedule schedule(jobs, size_of, compute, finish);
     const auto run_item = [&](std::uint64_t item, gpu::Batcher* batcher, Partial& into) {
       schedule.attempt(item, run_piece, batcher, into);
     };
@@ -64,28 +73,21 @@ class Schedule {
     }
   }
 
-  static bool tells_of_failure(const Partial& partial) {
-    if constexpr (requires { partial.failed(); }) return partial.failed();
-    return false;
-  }
-
-  static bool is_failure(const Outcome<Partial>& outcome) {
-    const Partial* partial = std::get_if<Partial>(&outcome);
-    return partial == nullptr || tells_of_failure(*partial);
-  }
-
-  Schedule(const std::vector<JobSize>& jobs, const Compute& compute, Finish finish)
-      : jobs_(jobs),
-        compute_(compute),
-        finish_(finish),
-        worthwhile_(jobs.size()),
-        wanted_(jobs.size()) {
-    starts_.reserve(jobs.size() + 1);
-    for (const JobSize& job : jobs) {
-      worthwhile_[starts_.size() - 1] = job.pieces;
-      starts_.push_back(starts_.back() + job.pieces);
-      bytes_ += job.bytes;
+  Schedule(std::size_t jobs, SizeOf size_of, const Compute& compute, Finish finish)
+      : size_of_(size_of), compute_(compute), finish_(finish), wanted_(jobs) {
+    starts_.reserve(jobs + 1);
+    for (std::size_t job = 0; job < jobs; ++job) {
+      const JobSize size = size_of(job);
+      starts_.push_back(starts_.back() + size.pieces);
+      bytes_ += size.bytes;
+      if (size.pieces > 1) divided_[job].size = size;
     }
+  }
+
+  [[nodiscard]] std::uint64_t bytes_per_piece(std::size_t job) const {
+    const auto divided = divided_.find(job);
+    const JobSize size = divided == divided_.end() ? size_of_(job) : divided->second.size;
+    return size.bytes / size.pieces;
   }
 
   [[nodiscard]] std::size_t job_of(std::uint64_t item) const {
@@ -97,21 +99,21 @@ class Schedule {
   void attempt(std::uint64_t item, RunPiece run_piece, gpu::Batcher* batcher, Partial& into) {
     const std::size_t job = job_of(item);
     const std::uint64_t piece = item - starts_[job];
-    if (piece >= worthwhile_[job]) return;
+    const auto divided = divided_.find(job);
+    if (divided == divided_.end()) return run_piece(job, piece, batcher, into);
+    if (piece >= divided->second.first_failure) return;
     try {
       run_piece(job, piece, batcher, into);
     } catch (...) {
-      lower(worthwhile_[job], piece);
+      lower(divided->second.first_failure, piece);
       throw;
     }
-    if (tells_of_failure(into)) lower(worthwhile_[job], piece);
   }
 
   /// Opening a file takes about as long as reading this much.
   [[nodiscard]] std::uint64_t cost_of(std::uint64_t item) const {
     constexpr std::uint64_t kOpening = 64 << 10;
-    const JobSize& size = jobs_[job_of(item)];
-    return size.bytes / size.pieces + kOpening;
+    return bytes_per_piece(job_of(item)) + kOpening;
   }
 
   /// Divides some pieces among the processes by bytes, and then delivers all of them in each.
@@ -138,14 +140,11 @@ class Schedule {
     const auto all = [](std::uint64_t /*item*/) { return true; };
     Workers<Partial>{workers.run, all, keep}.work(first, first + own.size(), compute_);
 
-    Packer packer;
-    for (Outcome<Partial>& outcome : own) carry_outcome(packer, outcome);
     std::uint64_t item = begin;
-    for (const std::string& packed : cluster.exchange(packer.packed())) {
-      for (Unpacker unpacker(packed); !unpacker.at_end(); ++item) {
-        Outcome<Partial> outcome;
-        carry_outcome(unpacker, outcome);
+    for (std::string& bytes : cluster.exchange(serialized(own))) {
+      for (Outcome<Partial>& outcome : from_process<decltype(own)>(std::move(bytes))) {
         if (workers.is_wanted(item)) deliver(item, std::move(outcome));
+        ++item;
       }
     }
     if (item != start_of(processes))
@@ -155,50 +154,51 @@ class Schedule {
 
   void deliver(std::uint64_t item, std::optional<Outcome<Partial>> outcome) {
     const std::size_t job = job_of(item);
-    const JobSize& size = jobs_[job];
-    if (compute_.progress) compute_.progress(bytes_done_ += size.bytes / size.pieces, bytes_);
-    if (size.pieces > 1) outcome = add(job, item - starts_[job], size.pieces, std::move(*outcome));
+    if (compute_.progress) compute_.progress(bytes_done_ += bytes_per_piece(job), bytes_);
+    if (const auto divided = divided_.find(job); divided != divided_.end()) {
+      outcome = add(divided->second, item - starts_[job], std::move(*outcome));
+    }
     if (!outcome) return;
     if (const auto last = finish_(job, std::move(*outcome))) lower(wanted_, *last + 1);
   }
 
-  struct Assembly {
+  /// A job of several pieces, while they come in.
+  struct DividedJob {
+    JobSize size;
+    std::atomic<std::uint64_t> first_failure = UINT64_MAX;
     Outcome<Partial> merged;
     std::uint64_t next = 0;
     std::map<std::uint64_t, Outcome<Partial>> early;
   };
 
   /// Returns the job's outcome once this was its last piece.
-  std::optional<Outcome<Partial>> add(std::size_t job, std::uint64_t piece, std::uint64_t pieces,
+  std::optional<Outcome<Partial>> add(DividedJob& job, std::uint64_t piece,
                                       Outcome<Partial>&& outcome) {
     const std::lock_guard lock(mutex_);
-    Assembly& assembly = open_[job];
-    assembly.early.emplace(piece, std::move(outcome));
-    for (; assembly.early.contains(assembly.next); ++assembly.next) {
-      Outcome<Partial> part = std::move(assembly.early.extract(assembly.next).mapped());
-      if (is_failure(assembly.merged)) continue;
-      if (assembly.next > 0 && !is_failure(part)) {
-        std::get<Partial>(assembly.merged).merge(std::get<Partial>(part));
+    job.early.emplace(piece, std::move(outcome));
+    for (; job.early.contains(job.next); ++job.next) {
+      Outcome<Partial> part = std::move(job.early.extract(job.next).mapped());
+      if (std::holds_alternative<Message>(job.merged)) continue;
+      if (job.next > 0 && std::holds_alternative<Partial>(part)) {
+        std::get<Partial>(job.merged).merge(std::get<Partial>(part));
       } else {
-        assembly.merged = std::move(part);
+        job.merged = std::move(part);
       }
     }
-    if (assembly.next < pieces) return std::nullopt;
-    return std::move(open_.extract(job).mapped().merged);
+    if (job.next < job.size.pieces) return std::nullopt;
+    return std::move(job.merged);
   }
 
-  const std::vector<JobSize>& jobs_;
+  SizeOf size_of_;
   const Compute& compute_;
   Finish finish_;
   /// The number of each job's first piece among all pieces, and then their count.
   std::vector<std::uint64_t> starts_ = {0};
-  /// How many of each job's pieces come before its earliest known failure.
-  std::vector<std::atomic<std::uint64_t>> worthwhile_;
+  std::map<std::size_t, DividedJob> divided_;
   std::uint64_t bytes_ = 0;
   std::atomic<std::uint64_t> bytes_done_ = 0;
   std::atomic<std::size_t> wanted_;
   std::mutex mutex_;
-  std::map<std::size_t, Assembly> open_;
 };
 
 }  // namespace numcheck

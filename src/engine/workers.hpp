@@ -6,25 +6,13 @@
 #include <optional>
 #include <string>
 #include <utility>
-#include <variant>
 
 #include "numcheck/compute.hpp"
 #include "src/base/parallel.hpp"
+#include "src/engine/outcome.hpp"
 #include "src/gpu/batcher.hpp"
 
 namespace numcheck {
-
-/// A result, or why there is none.
-template <class Partial>
-using Outcome = std::variant<Partial, std::string>;
-
-template <class Partial>
-void carry_outcome(auto& wire, Outcome<Partial>& outcome) {
-  bool failed = std::holds_alternative<std::string>(outcome);
-  wire(failed);
-  if (failed && outcome.index() == 0) outcome = std::string();
-  std::visit(wire, outcome);
-}
 
 /// Works through numbered items, roughly in order, on all threads and on the GPU if there is one.
 template <class Partial>
@@ -60,7 +48,7 @@ struct Workers {
  private:
   struct Attempt {
     Partial partial;
-    std::optional<std::string> failure;
+    std::optional<Message> failure;
 
     Outcome<Partial> outcome() {
       if (failure) return std::move(*failure);
@@ -73,8 +61,8 @@ struct Workers {
       run(item, batcher, attempt.partial);
     } catch (const gpu::DeviceError&) {
       throw;
-    } catch (const std::exception& failure) {
-      attempt.failure = explain(failure);
+    } catch (const std::exception&) {
+      attempt.failure = current_failure();
     }
   }
 };

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 
 #include <fmt/format.h>
 
@@ -156,7 +157,7 @@ class PeerCheck {
     return stall;
   }
 
-  std::vector<std::string>& notes_;
+  std::vector<Message>& notes_;
   const Job& job_;
   std::uint32_t group_;
   // By ranks within the group.

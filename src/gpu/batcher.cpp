@@ -78,9 +78,9 @@ void Batcher::settle(Batch& batch) {
     for (const auto& [at, callback] : batch.callbacks) {
       callback(host, host + batch.launch.sums_at + at);
     }
-  } catch (const std::exception& failure) {
+  } catch (const std::exception&) {
     // Other tensors' results are lost with it, so it cannot pass as one tensor's error.
-    throw DeviceError(explain(failure));
+    throw DeviceError(current_failure());
   }
   batch = {batch.slot};
 }

@@ -6,10 +6,9 @@ namespace {
 
 void check(cudaError_t status) {
   if (status == cudaSuccess) return;
-  const char* remedy = status == cudaErrorMemoryAllocation
-                           ? "lower --gpu-memory-limit-mb, or use --device cpu"
-                           : "use --device cpu";
-  throw DeviceError(fmt::format("CUDA failed: {}; {}", cudaGetErrorString(status), remedy));
+  throw DeviceError(
+      status == cudaErrorMemoryAllocation ? Remedy::use_less_gpu_memory : Remedy::use_cpu,
+      "CUDA failed: {}", cudaGetErrorString(status));
 }
 
 template <auto Release>
@@ -90,15 +89,15 @@ class CudaSlot final : public Slot {
 void require_device(int device) {
   int driver = 0;
   if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) {
-    throw Error("this machine has no NVIDIA driver; use --device cpu");
+    throw Error(Remedy::use_cpu, "this machine has no NVIDIA driver");
   }
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status == cudaErrorInsufficientDriver) {
-    throw Error(
-        "the NVIDIA driver is too old for CUDA {}, which numcheck was built with; update it, or "
-        "use --device cpu",
-        CUDART_VERSION / 1000);
+    throw Error(Remedy::use_cpu,
+                "the NVIDIA driver is too old for CUDA {}, which numcheck was built with, and "
+                "needs an update",
+                CUDART_VERSION / 1000);
   }
   if (status != cudaErrorNoDevice) check(status);
   if (device >= count) {
@@ -107,7 +106,7 @@ void require_device(int device) {
   }
   int major = 0;
   check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device));
-  if (major < 8) throw Error("GPU {} is older than Ampere (sm_80); use --device cpu", device);
+  if (major < 8) throw Error(Remedy::use_cpu, "GPU {} is older than Ampere (sm_80)", device);
 }
 
 }  // namespace

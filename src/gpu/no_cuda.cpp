@@ -6,7 +6,7 @@ namespace numcheck::gpu {
 const bool kHasCuda = false;
 
 Slots make_cuda_slots(int /*device*/, std::size_t /*count*/, std::size_t /*bytes*/) {
-  throw Error("this build has no CUDA; use --device cpu, or build it again with nvcc on PATH");
+  throw Error(Remedy::build_with_cuda, "this build has no CUDA");
 }
 
 }  // namespace numcheck::gpu

@@ -8,12 +8,14 @@
 #include <stdexcept>
 #include <vector>
 
+#include "numcheck/error.hpp"
+
 namespace numcheck::gpu {
 
 /// A failure of the device. Unlike an Error it is no one tensor's, and ends the command.
-class DeviceError : public std::runtime_error {
+class DeviceError : public Error {
  public:
-  using std::runtime_error::runtime_error;
+  using Error::Error;
 };
 
 enum class Kernel : std::uint8_t { scan, compare };

@@ -233,7 +233,7 @@ std::vector<std::size_t> find_history(const Trace& trace, std::size_t culprit) {
   return history;
 }
 
-std::string doubt_about(const Trace& trace, const Culprit& culprit) {
+Message doubt_about(const Trace& trace, const Culprit& culprit) {
   const Tensor& tensor = trace.run.tensors[culprit.tensor];
   if (tensor.tie != 0)
     return trace.run.order == Order::index ? "several layers share its position"

@@ -29,7 +29,7 @@ Answer find_culprit(const Trace& trace, std::size_t first);
 std::vector<std::size_t> find_history(const Trace& trace, std::size_t culprit);
 
 /// Why a culprit is uncertain although the run's order is trusted.
-std::string doubt_about(const Trace& trace, const Culprit& culprit);
+Message doubt_about(const Trace& trace, const Culprit& culprit);
 
 /// A warning if the culprit seems to be a later call of its layer, written over an earlier one.
 std::optional<std::string> overwrite_warning(const Trace& trace, const Culprit& culprit);

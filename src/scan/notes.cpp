@@ -13,8 +13,8 @@ namespace {
 
 using Test = FunctionRef<bool(const Tensor&, const TensorCheck&)>;
 
-/// Notes the tensors that pass `test` by their count and the first one's name.
-void note_tensors(ScanReport& report, std::string_view what, Test test) {
+/// The first of the tensors that pass `test`, and how many more do. Empty if none does.
+std::string name_some(const ScanReport& report, Test test) {
   std::uint64_t count = 0;
   const Tensor* first = nullptr;
   for (std::size_t i = 0; i < report.checked.size(); ++i) {
@@ -22,37 +22,42 @@ void note_tensors(ScanReport& report, std::string_view what, Test test) {
       first = &report.run.tensors[i];
     }
   }
-  if (first == nullptr) return;
-  report.run.notes.push_back(fmt::format(
-      "{}{}: {}", first->name, count > 1 ? fmt::format(" and {} more", count - 1) : "", what));
+  if (first == nullptr) return "";
+  return fmt::format("{}{}", first->name, count > 1 ? fmt::format(" and {} more", count - 1) : "");
 }
 
-void note_idle_flags(ScanReport& report, const ScanOptions& options) {
+void note_tensors(ScanReport& report, const Message& what, Test test) {
+  if (const std::string names = name_some(report, test); !names.empty())
+    report.run.notes.push_back(what.at(names));
+}
+
+void note_idle_options(ScanReport& report, const ScanOptions& options) {
   const auto none = [&](const auto& test) {
     return std::ranges::none_of(report.run.tensors, test);
   };
-  std::vector<std::string>& notes = report.run.notes;
+  std::vector<Message>& notes = report.run.notes;
   for (const Allowance& allowance : options.allowances) {
     if (none([&](const Tensor& tensor) { return allowance_covers(allowance, tensor); })) {
-      notes.push_back(fmt::format("--allow '{}' matches no tensor", allowance.glob));
+      notes.push_back({Topic::idle_allowance, {allowance.glob}});
     }
   }
   if (!options.trace_batches.empty() &&
       none([&](const Tensor& tensor) { return options.trace_batches.contains(tensor.batch); })) {
-    notes.emplace_back("--trace-batch-nums names no batch that was read");
+    notes.emplace_back(Topic::idle_traced_batches);
   }
   if (options.batch_axis && none([&](const Tensor& tensor) {
         return sample_axis(tensor, options.batch_axis).has_value();
       })) {
-    notes.push_back(fmt::format("--batch-axis: no activation has an axis {}", *options.batch_axis));
+    notes.push_back({Topic::idle_batch_axis, {std::to_string(*options.batch_axis)}});
   }
 }
 
 }  // namespace
 
 void add_notes(ScanReport& report, const ScanOptions& options) {
-  note_tensors(report, "read as an attention mask, and left out of the batch figures and --fits",
-               [](const Tensor&, const TensorCheck& checked) { return checked.mask; });
+  const std::string masks =
+      name_some(report, [](const Tensor&, const TensorCheck& checked) { return checked.mask; });
+  if (!masks.empty()) report.run.notes.push_back({Topic::masks_left_out, {masks}});
   note_tensors(report, "recorded without counts of NaN and Inf, which may therefore be missed",
                [](const Tensor&, const TensorCheck& checked) {
                  return (!checked.statistics.nan || !checked.statistics.pos_inf) &&
@@ -64,7 +69,7 @@ void add_notes(ScanReport& report, const ScanOptions& options) {
                  const auto axis = sample_axis(tensor, options.batch_axis);
                  return axis && tensor.shape[*axis] > kMaxSamples;
                });
-  if (!report.stopped_early && !report.checked.empty()) note_idle_flags(report, options);
+  if (!report.stopped_early && !report.checked.empty()) note_idle_options(report, options);
 }
 
 }  // namespace numcheck

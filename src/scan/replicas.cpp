@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <tuple>
+#include <variant>
 
 #include <fmt/format.h>
 
@@ -39,8 +40,7 @@ class ReplicaChecker {
         check.first = describe(copies);
     }
     if (by_statistics_) {
-      report_.run.notes.emplace_back(
-          "--replicas: where values were not at hand, only their statistics were compared");
+      report_.run.notes.emplace_back(Topic::replicas_by_statistics);
     }
     return check;
   }
@@ -66,10 +66,7 @@ class ReplicaChecker {
             return matches(glob, copies.all[0]);
           }))
         continue;
-      report_.run.errors.push_back(
-          {.reason = fmt::format("--replicas '{}' matches no tensor that two ranks have; numcheck "
-                                 "ls shows the names and ranks",
-                                 glob)});
+      report_.run.errors.push_back({.reason = {Topic::idle_replicas, {glob}}});
     }
     return all;
   }
@@ -123,15 +120,17 @@ class ReplicaChecker {
         }
       }
     }
-    const std::vector<Compared> results = compare(jobs, compute_);
+    const std::vector<Outcome<Differences>> results = compare(jobs, compute_);
     for (std::size_t i = 0; i < trials.size(); ++i) {
-      if (results[i].failed()) {
-        const bool of_model = !results[i].ref_error.empty();
-        const Tensor& tensor = tensors_[of_model ? trials[i].model : trials[i].tensor];
-        report_.run.errors.push_back({tensor.file->path, tensor.name,
-                                      results[i].ref_error + results[i].other_error, tensor.batch});
+      const Trial& trial = trials[i];
+      const auto* failure = std::get_if<Message>(&results[i]);
+      if (failure != nullptr) {
+        report_.run.errors.push_back(error_of(
+            tensors_[failure->side == Side::other ? trial.tensor : trial.model], *failure));
       }
-      if (results[i].differences.identical()) sets[trials[i].copies].push_back(trials[i].tensor);
+      // What could not be read is an error, and no evidence of a difference.
+      if (failure != nullptr || std::get<Differences>(results[i]).identical())
+        sets[trial.copies].push_back(trial.tensor);
     }
     for (std::size_t k = 0; k < all.size(); ++k) {
       std::ranges::sort(sets[k]);
@@ -152,7 +151,9 @@ class ReplicaChecker {
     std::ranges::sort(mismatch.others);
     if (const std::optional<CompareJob> job =
             job_for(copies.largest_set.front(), mismatch.tensor)) {
-      const Differences found = compare({&*job, 1}, compute_).front().differences;
+      const Outcome<Differences> outcome = compare({&*job, 1}, compute_).front();
+      if (!std::holds_alternative<Differences>(outcome)) return mismatch;
+      const auto& found = std::get<Differences>(outcome);
       if (found.first_mismatch == kNowhere) mismatch.max_abs = found.max_abs;
       const std::uint64_t worst =
           found.first_mismatch == kNowhere ? found.worst : found.first_mismatch;

@@ -31,9 +31,7 @@ void abort_after(ScanReport& report, Label batch) {
       std::ranges::count_if(tensors, [&](const Tensor& t) { return t.batch <= batch; });
   stop_at(report, static_cast<std::size_t>(kept), batch);
   if (tensors.empty() && report.stopped_early) {
-    report.run.errors.push_back(
-        {.reason = "nothing to scan: every batch comes after --abort-after-batch-num; "
-                   "numcheck ls shows the batch numbers"});
+    report.run.errors.push_back({.reason = Topic::all_batches_cut_off});
   }
 }
 
@@ -52,8 +50,8 @@ void read_tensors(ScanReport& report, const ScanOptions& options, const Compute&
   const std::size_t wanted = measure(
       tensors, {options.fits, options.batch_axis}, compute,
       [&](std::size_t i, Outcome<Statistics>&& outcome) -> std::optional<std::size_t> {
-        if (auto* failure = std::get_if<std::string>(&outcome)) {
-          tensors[i].error = std::make_shared<const std::string>(std::move(*failure));
+        if (auto* failure = std::get_if<Message>(&outcome)) {
+          tensors[i].error = std::make_shared<const Message>(std::move(*failure));
           return std::nullopt;
         }
         report.checked[i] = judge(tensors[i], std::get<Statistics>(std::move(outcome)), options);

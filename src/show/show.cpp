@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "numcheck/error.hpp"
-#include "src/base/parallel.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck {
@@ -31,8 +30,9 @@ void keep_named(Run& run, const ShowOptions& options) {
   run.filtered = run.filtered || dropped > 0;
   if (dropped == 0 || !run.tensors.empty()) return;
   run.errors.push_back(
-      {.reason = fmt::format("no tensor is named '{}'{}; numcheck ls lists the names, such as {}",
-                             options.name, options.call ? " in that call" : "", names)});
+      {.reason = {
+           Topic::no_tensor_named,
+           {fmt::format("'{}'{}", options.name, options.call ? " in that call" : ""), names}}});
 }
 
 /// A few rows and columns around `position`.
@@ -72,15 +72,15 @@ ShowReport show(Run run, const ShowOptions& options, const Compute& compute) {
   if (read.tensors.empty()) return report;
   report.tensor = report.scan.culprit ? report.scan.culprit->tensor : 0;
   if (read.tensors.size() > 1) {
-    read.notes.push_back(fmt::format(
-        "this is the first{} of {}; a name, --batches, --ranks or --call picks another",
-        report.scan.culprit ? " abnormal one" : "", counted(read.tensors.size(), "tensor")));
+    read.notes.push_back(
+        {Topic::several_named,
+         {fmt::format("the first{} of {}", report.scan.culprit ? " abnormal one" : "",
+                      counted(read.tensors.size(), "tensor"))}});
   }
   try {
     look_at(report, options, compute);
-  } catch (const std::exception& failure) {
-    const Tensor& tensor = read.tensors[*report.tensor];
-    read.errors.push_back({tensor.file->path, tensor.name, explain(failure), tensor.batch});
+  } catch (const std::exception&) {
+    read.errors.push_back(error_of(read.tensors[*report.tensor], current_failure()));
   }
   return report;
 }

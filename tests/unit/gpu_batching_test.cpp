@@ -62,7 +62,7 @@ TEST_CASE("batches give each tensor its own figures, whatever the threads") {
   const auto alone = measure_all(tensors, {.gpu = make_test_gpu(1)});
   const Compute compute{.threads = 3, .gpu = make_test_gpu(3)};
   const auto got = measure_all(tensors, compute);
-  CHECK(std::get<std::string>(got[7]) == "it shrank");
+  CHECK(std::get<Message>(got[7]) == Message("it shrank"));
   for (std::size_t i = 2; i < tensors.size(); i += i == 6 ? 2 : 1) {
     CAPTURE(i);
     const auto& statistics = std::get<Statistics>(got[i]);
@@ -88,12 +88,12 @@ TEST_CASE("batches compare pairs, and leave masks to the CPU") {
                       {other[i].source, *other[i].dtype, other[i].shape},
                       {.masks_agree = true}});
     }
-    const std::vector<Compared> expected = compare(jobs, {});
-    const std::vector<Compared> got = compare(jobs, {.threads = 2, .gpu = make_test_gpu(2)});
-    CHECK(got[6].other_error == "it shrank");
-    for (std::size_t i = 0; i < jobs.size(); ++i) {
-      const Differences& found = got[i].differences;
-      const Differences& wanted = expected[i].differences;
+    const auto expected = compare(jobs, {});
+    const auto got = compare(jobs, {.threads = 2, .gpu = make_test_gpu(2)});
+    CHECK(std::get<Message>(got[6]) == Message("it shrank").about(Side::other));
+    for (std::size_t i = 0; i < jobs.size(); i += i == 5 ? 2 : 1) {
+      const Differences& found = std::get<Differences>(got[i]);
+      const Differences& wanted = std::get<Differences>(expected[i]);
       REQUIRE(found.compared == wanted.compared);
       REQUIRE(found.worst == wanted.worst);
       REQUIRE(found.masks_differ == wanted.masks_differ);

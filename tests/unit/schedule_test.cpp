@@ -2,7 +2,6 @@
 #include <atomic>
 #include <chrono>
 #include <thread>
-#include <variant>
 
 #include <doctest/doctest.h>
 
@@ -16,21 +15,24 @@ namespace {
 
 struct Trail {
   std::vector<std::uint64_t> pieces;
-  bool broken = false;
 
   void merge(const Trail& other) {
     pieces.insert(pieces.end(), other.pieces.begin(), other.pieces.end());
   }
-  [[nodiscard]] bool failed() const { return broken; }
+  void serialize(auto& archive) { archive(pieces); }
 };
 
-void carry(auto& wire, Trail& trail) { wire(trail.pieces, trail.broken); }
+std::size_t run(const std::vector<JobSize>& jobs, const Compute& compute,
+                Schedule<Trail>::RunPiece run_piece, Schedule<Trail>::Finish finish) {
+  return Schedule<Trail>::run(
+      jobs.size(), [&](std::size_t job) { return jobs[job]; }, compute, run_piece, finish);
+}
 
 }  // namespace
 
 TEST_CASE("pieces merge in order, and a failure stays with its job") {
   std::vector<Outcome<Trail>> outcomes(3);
-  Schedule<Trail>::run(
+  run(
       {{.pieces = 40}, {.pieces = 40}, {.pieces = 1}}, {.threads = 8},
       [](std::size_t job, std::uint64_t piece, gpu::Batcher*, Trail& into) {
         if (piece % 7 == 0) std::this_thread::sleep_for(std::chrono::milliseconds(2));
@@ -43,36 +45,33 @@ TEST_CASE("pieces merge in order, and a failure stays with its job") {
       });
   CHECK(std::get<Trail>(outcomes[0]).pieces.size() == 40);
   CHECK(std::ranges::is_sorted(std::get<Trail>(outcomes[0]).pieces));
-  CHECK(std::get<std::string>(outcomes[1]) == "piece 14");
+  CHECK(std::get<Message>(outcomes[1]) == Message("piece 14"));
   CHECK(std::get<Trail>(outcomes[2]).pieces.size() == 1);
 }
 
 TEST_CASE("a job ends at its first failure, and the next is done whole") {
-  for (const bool throws : {true, false}) {
-    std::vector<std::uint64_t> started(2);
-    std::vector<Outcome<Trail>> outcomes(2);
-    Schedule<Trail>::run(
-        {{.pieces = 1000}, {.pieces = 20}}, {.threads = 1},
-        [&](std::size_t job, std::uint64_t piece, gpu::Batcher*, Trail& into) {
-          ++started[job];
-          into = {{piece}, job == 0 && piece >= 3};
-          if (into.broken && throws) throw Error("piece {}", piece);
-        },
-        [&](std::size_t job, Outcome<Trail>&& outcome) {
-          outcomes[job] = std::move(outcome);
-          return std::optional<std::size_t>();
-        });
-    CHECK(started == std::vector<std::uint64_t>{4, 20});
-    CHECK((throws ? std::get<std::string>(outcomes[0]) == "piece 3"
-                  : std::get<Trail>(outcomes[0]).broken));
-    CHECK(std::get<Trail>(outcomes[1]).pieces.size() == 20);
-  }
+  std::vector<std::uint64_t> started(2);
+  std::vector<Outcome<Trail>> outcomes(2);
+  run(
+      {{.pieces = 1000}, {.pieces = 20}}, {.threads = 1},
+      [&](std::size_t job, std::uint64_t piece, gpu::Batcher*, Trail& into) {
+        ++started[job];
+        if (job == 0 && piece >= 3) throw Error("piece {}", piece);
+        into = {{piece}};
+      },
+      [&](std::size_t job, Outcome<Trail>&& outcome) {
+        outcomes[job] = std::move(outcome);
+        return std::optional<std::size_t>();
+      });
+  CHECK(started == std::vector<std::uint64_t>{4, 20});
+  CHECK(std::get<Message>(outcomes[0]) == Message("piece 3"));
+  CHECK(std::get<Trail>(outcomes[1]).pieces.size() == 20);
 }
 
 TEST_CASE("the earliest failure is reported, though a later one came sooner") {
   std::atomic<bool> later_failed = false;
   Outcome<Trail> found;
-  Schedule<Trail>::run(
+  run(
       {{.pieces = 100}}, {.threads = 2},
       [&](std::size_t, std::uint64_t piece, gpu::Batcher*, Trail& into) {
         if (piece == 5) {
@@ -82,19 +81,19 @@ TEST_CASE("the earliest failure is reported, though a later one came sooner") {
         // Bounded, since a build without OpenMP has one thread.
         for (int i = 0; piece == 2 && !later_failed && i < 1000; ++i)
           std::this_thread::sleep_for(std::chrono::milliseconds(1));
-        into = {{piece}, piece == 2};
+        if (piece == 2) throw Error("earlier");
+        into = {{piece}};
       },
       [&](std::size_t, Outcome<Trail>&& outcome) {
         found = std::move(outcome);
         return std::optional<std::size_t>();
       });
-  REQUIRE(std::holds_alternative<Trail>(found));
-  CHECK(std::get<Trail>(found).pieces == std::vector<std::uint64_t>{2});
+  CHECK(std::get<Message>(found) == Message("earlier"));
 }
 
 TEST_CASE("the earliest stop wins, and later jobs are not started") {
   std::size_t started = 0;
-  const std::size_t wanted = Schedule<Trail>::run(
+  const std::size_t wanted = run(
       std::vector<JobSize>(100), {.threads = 1},
       [&](std::size_t, std::uint64_t, gpu::Batcher*, Trail&) { ++started; },
       [](std::size_t job, Outcome<Trail>&&) {

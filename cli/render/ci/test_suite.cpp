@@ -66,9 +66,9 @@ void write_junit(Output& out, const TestSuite& suite, double seconds) {
                : !error.file.empty() ? error.file
                                      : "numcheck",
                error.file);
-    out.print("><error message=\"{}\"/></testcase>\n", xml(error.reason));
+    out.print("><error message=\"{}\"/></testcase>\n", xml(describe(error.reason)));
   }
-  for (const std::string& note : suite.notes) answer += "note: " + xml(note) + "\n";
+  for (const std::string& note : describe(suite.notes)) answer += "note: " + xml(note) + "\n";
   out.print("    <system-out>{}</system-out>\n  </testsuite>\n</testsuites>\n", answer);
 }
 
@@ -88,7 +88,7 @@ void write_github(Output& out, const TestSuite& suite) {
     annotate(out, "error", suite, suite.errors[i].file, {{describe(suite.errors[i])}});
   }
   for (std::size_t i = 0; i < std::min(suite.notes.size(), kMostNotes); ++i) {
-    annotate(out, "warning", suite, "", {{suite.notes[i]}});
+    annotate(out, "warning", suite, "", {{describe(suite.notes[i])}});
   }
 }
 
@@ -96,14 +96,6 @@ TestCase case_of(const Tensor& tensor, std::string failure) {
   std::string group = tensor.batch ? "batch" + to_text(tensor.batch) : "";
   if (tensor.rank) group += (group.empty() ? "rank" : ".rank") + to_text(tensor.rank);
   return {display_name(tensor), group, tensor.file->path, std::move(failure)};
-}
-
-std::string describe(const Diagnostic& diagnostic) {
-  std::string text;
-  for (const std::string* part : {&diagnostic.file, &diagnostic.name}) {
-    if (!part->empty()) text.append(*part).append(": ");
-  }
-  return text + diagnostic.reason;
 }
 
 }  // namespace numcheck::cli

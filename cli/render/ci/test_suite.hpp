@@ -20,7 +20,7 @@ struct TestSuite {
   std::vector<Line> answer;
   std::vector<TestCase> cases;  ///< The failure that the answer is about comes first.
   std::vector<Diagnostic> errors;
-  std::vector<std::string> notes;
+  std::vector<Message> notes;
 };
 
 inline constexpr std::string_view kJunitStart =
@@ -31,7 +31,5 @@ void write_github(Output& out, const TestSuite& suite);
 
 /// Named by the tensor, and grouped by its batch and rank.
 TestCase case_of(const Tensor& tensor, std::string failure);
-/// As in "file: name: reason".
-std::string describe(const Diagnostic& diagnostic);
 
 }  // namespace numcheck::cli

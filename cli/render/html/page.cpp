@@ -23,7 +23,7 @@ void write_page(const std::string& path, const TestSuite& suite,
     json.key("errors").list(suite.errors, [&](const Diagnostic& error) {
       json.value(escape_controls(describe(error)));
     });
-    json.key("notes").list(suite.notes,
+    json.key("notes").list(describe(suite.notes),
                            [&](const std::string& note) { json.value(escape_controls(note)); });
     fields(json);
   });

@@ -3,6 +3,7 @@
 
 #include "cli/render/json/reports.hpp"
 #include "cli/render/json/shared_fields.hpp"
+#include "cli/render/text/diff.hpp"
 
 namespace numcheck::cli {
 namespace {
@@ -42,7 +43,7 @@ class DiffJson {
     write_diagnostics(json_, report_.errors, report_.skipped, report_.notes);
     write_unpaired("only_in_ref", report_.ref, report_.only_in_ref);
     write_unpaired("only_in_new", report_.other, report_.only_in_new);
-    json_.field("suggested_flags", report_.suggested_flags);
+    json_.field("suggested_flags", flags_for(report_.hint));
     json_.key("pairs").many_records(report_.pairs.size(), [&](JsonWriter& json, std::size_t i) {
       DiffJson(json, report_).write_pair(report_.pairs[i]);
     });

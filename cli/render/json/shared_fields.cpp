@@ -1,5 +1,7 @@
 #include "cli/render/json/shared_fields.hpp"
 
+#include "cli/render/text/message.hpp"
+
 namespace numcheck::cli {
 
 std::string_view clean_or_not(Status status) {
@@ -14,26 +16,25 @@ void write_outcome(JsonWriter& json, std::string_view command, Status status, bo
 }
 
 void write_diagnostics(JsonWriter& json, const std::vector<Diagnostic>& errors,
-                       const std::vector<Diagnostic>& skipped,
-                       const std::vector<std::string>& notes) {
+                       const std::vector<Diagnostic>& skipped, const std::vector<Message>& notes) {
   const auto write = [&](const std::vector<Diagnostic>& diagnostics, std::string_view text_field) {
     json.records(diagnostics, [&](const Diagnostic& diagnostic) {
       json.key("file").text_or_null(diagnostic.file);
       json.key("name").text_or_null(diagnostic.name);
-      json.field(text_field, diagnostic.reason);
+      json.field(text_field, describe(diagnostic.reason));
     });
   };
   json.key("errors");
   write(errors, "message");
   json.key("skipped");
   write(skipped, "reason");
-  json.field("notes", notes);
+  json.field("notes", describe(notes));
 }
 
-void write_order(JsonWriter& json, Order order, bool certain, std::string_view doubt) {
+void write_order(JsonWriter& json, Order order, bool certain, const Message& doubt) {
   json.field("order", name_of(order));
   json.field("order_certain", certain);
-  json.key("order_doubt").text_or_null(certain ? "" : doubt);
+  json.key("order_doubt").text_or_null(certain ? "" : describe(doubt));
 }
 
 void write_size(JsonWriter& json, const std::vector<Tensor>& tensors) {

@@ -19,9 +19,8 @@ std::string_view clean_or_not(Status status);
 
 void write_outcome(JsonWriter& json, std::string_view command, Status status, bool complete);
 void write_diagnostics(JsonWriter& json, const std::vector<Diagnostic>& errors,
-                       const std::vector<Diagnostic>& skipped,
-                       const std::vector<std::string>& notes);
-void write_order(JsonWriter& json, Order order, bool certain, std::string_view doubt);
+                       const std::vector<Diagnostic>& skipped, const std::vector<Message>& notes);
+void write_order(JsonWriter& json, Order order, bool certain, const Message& doubt);
 /// The fields files, tensors and bytes.
 void write_size(JsonWriter& json, const std::vector<Tensor>& tensors);
 /// The fields from name to shape.

@@ -118,10 +118,10 @@ class DiffTable {
   }
 
   void write_suggestion() {
-    if (report_.suggested_flags.empty()) return;
+    const std::vector<std::string> flags = flags_for(report_.hint);
+    if (flags.empty()) return;
     std::string text = "to pair them, try";
-    for (const std::string& argument : report_.suggested_flags)
-      text += " " + shell_quoted(argument);
+    for (const std::string& argument : flags) text += " " + shell_quoted(argument);
     table_.gap();
     table_.line(text);
   }
@@ -135,6 +135,15 @@ class DiffTable {
 }  // namespace
 
 void write_diff_table(Table& table, const DiffReport& report) { DiffTable(table, report).write(); }
+
+std::vector<std::string> flags_for(const PairingHint& hint) {
+  if (hint.by_order) return {"--pair", "order"};
+  std::vector<std::string> flags;
+  for (const Rename& rename : hint.renames) {
+    flags.insert(flags.end(), {"--map", rename.regex + "=" + rename.replacement});
+  }
+  return flags;
+}
 
 void for_each_unpaired(const DiffReport& report,
                        FunctionRef<void(const Tensor&, const char*)> use) {

@@ -11,6 +11,9 @@ void write_diff_answer(Table& table, const DiffReport& report);
 
 /// As in "4 shards along axis 1 (inferred)".
 std::string describe(const Assembled& assembled);
+/// The arguments that would pair more tensors, such as "--map" and its value.
+std::vector<std::string> flags_for(const PairingHint& hint);
+
 /// Why a pair diverged.
 std::string state_reason(const Pair& pair);
 /// Calls `use` with each unpaired tensor, and "only in REF" or "only in NEW".

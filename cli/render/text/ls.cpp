@@ -24,16 +24,14 @@ void write_ls_table(Table& table, const Run& run) {
   table.grid(grid);
   table.gap();
   for (const Diagnostic& skipped : run.skipped) {
-    table.line(fmt::format("skipped {}{}{}: {}", skipped.file, skipped.name.empty() ? "" : ": ",
-                           skipped.name, skipped.reason),
-               Tone::faint);
+    table.line("skipped " + describe(skipped), Tone::faint);
   }
   table.notes(run.notes);
   if (run.tensors.empty()) return;
   if (run.order_certain()) {
     table.line(fmt::format("order: {}", name_of(run.order)));
   } else {
-    table.line(fmt::format("order: {}, a guess: {}", name_of(run.order), run.order_doubt),
+    table.line(fmt::format("order: {}, a guess: {}", name_of(run.order), describe(run.order_doubt)),
                Tone::warning);
   }
   table.line(fmt::format("{} in {}, {}{}", counted(run.tensors.size(), "tensor"),

@@ -68,13 +68,13 @@ void Table::grid(const Grid& grid) {
   for (const auto& [tone, cells] : grid.rows) print(cells, tone);
 }
 
-void Table::notes(const std::vector<std::string>& notes) {
+void Table::notes(const std::vector<Message>& notes) {
   constexpr std::size_t kNotesShown = 10;
   for (std::size_t i = 0; i < notes.size(); ++i) {
     if (i == kNotesShown && !all_) {
       return line(fmt::format("note: {} more; --all prints them", notes.size() - i), Tone::faint);
     }
-    line("note: " + notes[i], Tone::warning);
+    line("note: " + describe(notes[i]), Tone::warning);
   }
 }
 
@@ -119,9 +119,10 @@ std::string state_limits(bool stopped_early, bool filtered, std::size_t skipped,
   return limits;
 }
 
-void write_guess_warning(Table& table, const Run& run, std::string_view doubt) {
-  table.line(fmt::format("\"first\" is a guess (order: {}): {}", name_of(run.order), doubt),
-             Tone::warning);
+void write_guess_warning(Table& table, const Run& run, const Message& doubt) {
+  table.line(
+      fmt::format("\"first\" is a guess (order: {}): {}", name_of(run.order), describe(doubt)),
+      Tone::warning);
   table.line(fmt::format("to be sure, {}", order_remedy(run)), Tone::warning);
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "cli/render/output.hpp"
+#include "cli/render/text/message.hpp"
 #include "numcheck/run.hpp"
 
 namespace numcheck::cli {
@@ -48,7 +49,7 @@ class Table {
   void grid(const Grid& grid);
   /// A blank line, unless nothing precedes or follows it.
   void gap() { gap_ = started_; }
-  void notes(const std::vector<std::string>& notes);
+  void notes(const std::vector<Message>& notes);
 
  private:
   Output* out_ = nullptr;
@@ -75,6 +76,6 @@ std::string shell_quoted(std::string_view argument);
 std::string state_limits(bool stopped_early, bool filtered, std::size_t skipped,
                          std::size_t errors);
 /// Says that "first" is a guess, why, and how to do better.
-void write_guess_warning(Table& table, const Run& run, std::string_view doubt);
+void write_guess_warning(Table& table, const Run& run, const Message& doubt);
 
 }  // namespace numcheck::cli

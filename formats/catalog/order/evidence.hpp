@@ -1,8 +1,8 @@
 #pragma once
 
 // One function for each kind of evidence. Each takes passes in name order and sorts them by its
-// evidence; if the verdict is not usable, their order is unspecified. `forced` is for --order,
-// under which evidence is usable whenever it exists.
+// evidence; if that is not usable, their order is unspecified. Evidence that the user has `forced`
+// is usable whenever it exists.
 
 #include <vector>
 

@@ -164,9 +164,8 @@ Evidence order_by_mtime(std::vector<Pass>& passes, bool forced) {
     // A U-Net runs its decoder's stack backwards.
     const bool steady = count >= 4 && 20 * steps.stray <= count && 3 * steps.up >= count;
     if (!(rising || steady) || follows_the_listing(passes)) {
-      return {
-          false,
-          "the files' times do not follow the layers, as after a copy (--order mtime trusts them)"};
+      return {false,
+              {"the files' times do not follow the layers, as after a copy", Remedy::trust_times}};
     }
     if (!rising) doubt = "by the files' times, some stacks of layers ran backwards";
     doubt_sorted_passes(passes, path);

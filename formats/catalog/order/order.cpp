@@ -15,24 +15,20 @@ constexpr std::array kEvidence = {order_by_manifest, order_by_index,   order_by_
 
 std::vector<Pass> choose_order(const std::vector<Pass>& by_name, std::optional<Order> forced,
                                Run& run) {
-  std::string rejected;
+  Message rejected;
   for (std::size_t i = forced ? static_cast<std::size_t>(*forced) : 0;; ++i) {
     std::vector<Pass> passes = by_name;
-    const Evidence verdict = kEvidence.at(i)(passes, forced.has_value());
+    const Evidence evidence = kEvidence.at(i)(passes, forced.has_value());
     run.order = static_cast<Order>(i);
-    if (verdict.usable) {
-      run.order_trusted = verdict.doubt.empty();
-      run.order_doubt = run.order == Order::name && !rejected.empty() ? rejected : verdict.doubt;
+    if (evidence.usable) {
+      run.order_trusted = evidence.doubt.empty();
+      run.order_doubt = run.order == Order::name && !rejected.empty() ? rejected : evidence.doubt;
       return passes;
     }
     if (forced) {
-      throw Inapplicable(
-          Inapplicable::Flag::order,
-          Error("--order {}: the dump has no such evidence; leave the flag out to use the best "
-                "that it has",
-                name_of(*forced)));
+      throw Inapplicable(Message(Topic::no_such_order, {std::string(name_of(*forced))}));
     }
-    if (rejected.empty()) rejected = verdict.doubt;
+    if (rejected.empty()) rejected = evidence.doubt;
   }
 }
 
@@ -85,7 +81,7 @@ void put_in_order(Dump& dump, std::optional<Order> forced) {
   }
   if (std::ranges::all_of(passes, [](const Pass& pass) { return is_one_layer(pass); })) {
     run.order_trusted = true;
-    run.order_doubt.clear();
+    run.order_doubt = {};
   }
   dump.found = interleave_ranks(passes, dump.found.size(), run.order);
 }

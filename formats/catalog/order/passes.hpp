@@ -65,7 +65,7 @@ LayerSteps count_stack_steps(const Pass& pass, FunctionRef<bool(Role)> counts);
 struct Evidence {
   bool usable = false;
   /// Why it is not usable, or not to be trusted. Empty if it is both.
-  std::string doubt;
+  Message doubt;
 };
 
 }  // namespace numcheck

@@ -11,6 +11,7 @@
 #include <csignal>
 #include <mutex>
 #include <system_error>
+#include <variant>
 #include <vector>
 
 #include "numcheck/error.hpp"
@@ -20,10 +21,9 @@ namespace numcheck::hdf5 {
 namespace {
 
 [[noreturn]] void throw_cannot_start(int error) {
-  throw Error(
-      "cannot start the process that reads HDF5: {}; check ulimit -u and -n, or use fewer "
-      "--threads",
-      std::generic_category().message(error));
+  throw Error(Remedy::fewer_threads,
+              "cannot start the process that reads HDF5: {}; check ulimit -u and -n",
+              std::generic_category().message(error));
 }
 
 /// Moves a descriptor clear of the numbers that it is about to be given in the helper.
@@ -111,10 +111,10 @@ void retire_idle_helpers() {
   pool().idle.clear();
 }
 
-Request::Request(const Message& request) : helper_(take_idle_helper()) {
-  if (helper_ && request.send(helper_->socket())) return;
+Request::Request(const Query& query) : helper_(take_idle_helper()) {
+  if (helper_ && send_query(helper_->socket(), query)) return;
   helper_ = std::make_unique<Helper>();
-  if (!request.send(helper_->socket())) throw_cannot_start(errno);
+  if (!send_query(helper_->socket(), query)) throw_cannot_start(errno);
 }
 
 Request::~Request() {
@@ -124,8 +124,8 @@ Request::~Request() {
   pool().idle.push_back(std::move(helper_));
 }
 
-std::optional<Message> Request::next() {
-  std::optional<Message> reply = Message::receive(helper_->socket());
+std::optional<Reply> Request::next() {
+  std::optional<Reply> reply = receive_reply(helper_->socket());
   if (!reply) {
     const int signal = helper_->end();
     if (signal == 0) {
@@ -135,9 +135,11 @@ std::optional<Message> Request::next() {
     throw Error("libhdf5 {} while reading it. The file is probably corrupt; copy or dump it again",
                 signal == SIGPROF ? "hung" : fmt::format("crashed (signal {})", signal));
   }
-  if (reply->kind() == Kind::failed) throw Error("{}", reply->text());
-  succeeded_ = reply->kind() == Kind::done;
-  return succeeded_ ? std::nullopt : reply;
+  const End* end = std::get_if<End>(&*reply);
+  if (end == nullptr) return reply;
+  if (end->failure) throw Error(*end->failure);
+  succeeded_ = true;
+  return std::nullopt;
 }
 
 std::byte* Request::values(std::size_t size) { return helper_->memory().reserve(size); }

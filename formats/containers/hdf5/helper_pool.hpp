@@ -12,13 +12,13 @@ class Helper;
 /// a time in a process, and because a corrupt file can crash it.
 class Request {
  public:
-  explicit Request(const Message& request);
+  explicit Request(const Query& query);
   Request(const Request&) = delete;
   Request& operator=(const Request&) = delete;
   ~Request();
 
   /// The next reply, or nothing after the last. Throws Error if the request or the helper failed.
-  std::optional<Message> next();
+  std::optional<Reply> next();
   /// The values that a read has left in shared memory.
   std::byte* values(std::size_t size);
 

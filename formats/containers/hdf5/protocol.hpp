@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <variant>
 
 #include "formats/store/strided.hpp"
 #include "numcheck/shape.hpp"
@@ -19,39 +20,21 @@ inline constexpr std::string_view kHelperArgument = "--hdf5-helper";
 inline constexpr int kSocketFd = 3;
 inline constexpr int kMemoryFd = 4;
 
-enum class Kind : std::uint8_t {
-  list,     ///< Request: a file. Answered by any number of the next four, then `done` or `failed`.
-  dataset,  ///< A Dataset.
-  skipped,  ///< A key and a reason.
-  error,    ///< A key and a message.
-  note,     ///< A message.
-  read,     ///< Request: a file, a dataset's path, its field and a box. Answered by the next two.
-  done,
-  failed,  ///< A message.
+struct ListFile {
+  std::string file;
+
+  void serialize(auto& archive) { archive(file); }
 };
 
-class Message {
- public:
-  explicit Message(Kind kind) : bytes_(1, static_cast<char>(kind)) {}
+struct ReadBox {
+  std::string file, dataset;
+  std::uint64_t field = 0;
+  Box box;
 
-  [[nodiscard]] Kind kind() const { return static_cast<Kind>(bytes_[0]); }
-  Message& put(std::uint64_t number);
-  Message& put(std::string_view text);
-  Message& put(const Shape& shape);
-  std::uint64_t number();
-  std::string text();
-  Shape shape();
-
-  /// False if the other side has gone.
-  [[nodiscard]] bool send(int socket) const;
-  static std::optional<Message> receive(int socket);
-
- private:
-  std::string_view take(std::size_t size);
-
-  std::string bytes_;
-  std::size_t taken_ = 1;
+  void serialize(auto& archive) { archive(file, dataset, field, box.offset, box.extent); }
 };
+
+using Query = std::variant<ListFile, ReadBox>;
 
 /// One numeric field of a dataset; all of it, if its type is not a compound.
 struct Dataset {
@@ -70,9 +53,37 @@ struct Dataset {
   std::uint64_t group = 0;
   bool in_written_order = false;
 
-  [[nodiscard]] Message encode() const;
-  static Dataset decode(Message& message);
+  void serialize(auto& archive) {
+    archive(path, field_name, field, dtype, element.size, element.swap, shape, inner_shape, chunk,
+            offset, linked_file, address, group, in_written_order);
+  }
 };
+
+/// What a listing says besides its datasets.
+struct Remark {
+  enum class Kind : std::uint8_t { skipped, error, note };
+
+  Kind kind = Kind::note;
+  std::string key;
+  Message message;
+
+  void serialize(auto& archive) { archive(kind, key, message); }
+};
+
+/// The last reply to every query.
+struct End {
+  std::optional<Message> failure;
+
+  void serialize(auto& archive) { archive(failure); }
+};
+
+using Reply = std::variant<Dataset, Remark, End>;
+
+/// These return false, or nothing, if the other side has gone.
+[[nodiscard]] bool send_query(int socket, const Query& query);
+[[nodiscard]] bool send_reply(int socket, const Reply& reply);
+std::optional<Query> receive_query(int socket);
+std::optional<Reply> receive_reply(int socket);
 
 /// Memory that two processes map. Either may grow it, while the other waits for a message.
 class SharedMemory {

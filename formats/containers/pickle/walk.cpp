@@ -72,7 +72,7 @@ class Walker {
       enter(value, key, depth + 1);
       node.holds_tensors = node.holds_tensors || listing_.entries.size() > before;
     } catch (const Error& failure) {
-      listing_.add_error(key, failure.what());
+      listing_.add_error(key, failure.message());
       gave_up_ = true;
     }
     node.on_path = false;

@@ -56,7 +56,7 @@ class CheckpointReader {
         throw truncated("a chunk", range.offset + range.size, file.size);
       return range;
     } catch (const Error& failure) {
-      throw Error("{}: {}", name, failure.what());
+      throw Error(failure.message().at(name));
     }
   }
 

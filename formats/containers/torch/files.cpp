@@ -36,7 +36,7 @@ Storages read_legacy_storages(const pickle::Pickle& object, Cursor& cursor) {
   }
   Storages storages;
   const pickle::Pickle keys(cursor);
-  std::string failure;
+  Message failure;
   for (const pickle::Value key : keys.root().items()) {
     try {
       if (failure.empty()) {
@@ -46,7 +46,7 @@ Storages read_legacy_storages(const pickle::Pickle& object, Cursor& cursor) {
         continue;
       }
     } catch (const Error& error) {
-      failure = error.what();
+      failure = error.message();
     }
     storages.errors.emplace(key.text(), failure);
   }
@@ -74,7 +74,7 @@ void list_zip(const ByteRange& archive, const std::vector<ZipMember>& members, L
     try {
       owner.ranges.emplace(key, open_zip_member(archive, member));
     } catch (const Error& failure) {
-      owner.errors.emplace(key, failure.what());
+      owner.errors.emplace(key, failure.message());
     }
   }
   const auto list = [&](const ZipMember& member, const pickle::WalkOptions& options) {
@@ -118,7 +118,7 @@ Entry read_lone_tensor(const ByteRange& file) {
   if (is_zip_file(members)) list_zip(file, members, listing);
   if (listing.entries.size() != 1)
     throw Error("its data is not one saved tensor; copy or save it again");
-  if (!listing.entries.front().error.empty()) throw Error("{}", listing.entries.front().error);
+  if (!listing.entries.front().error.empty()) throw Error(listing.entries.front().error);
   return std::move(listing.entries.front());
 }
 

@@ -37,10 +37,8 @@ DType storage_type(std::string_view name) {
   for (const auto& [prefix, type] : kClasses) {
     if (own.starts_with(prefix) && own.substr(prefix.size()) == "Storage") return type;
   }
-  throw Error(
-      "its storage type '{}' is not supported; save it in a wider type, or leave it out with "
-      "--exclude",
-      name);
+  throw Error(Remedy::exclude, "its storage type '{}' is not supported; save it in a wider type",
+              name);
 }
 
 bool is_storage(Value value) {
@@ -67,7 +65,7 @@ Stored find_storage(Value value, const Storages* storages) {
   const std::string key(id.at(2).text());
   if (storages == nullptr || !storages->ranges.contains(key)) {
     if (storages != nullptr && storages->errors.contains(key))
-      throw Error("{}", storages->errors.at(key));
+      throw Error(storages->errors.at(key));
     throw Error("its values (storage {}) are not in the file; copy or save it again", key);
   }
   Stored stored{storages->ranges.at(key), storage_type(id.at(1).text()), storages->big_endian};
@@ -104,9 +102,7 @@ void describe_strided(Value arguments, std::string_view dtype, const Storages* s
   const bool half_pairs = dtype == "torch.complex32";
   entry.dtype = dtype.empty() ? stored.type : parse_dtype(half_pairs ? "f16" : dtype);
   if (!entry.dtype)
-    throw Error(
-        "its dtype {} is not supported; save it in a wider type, or leave it out with --exclude",
-        dtype);
+    throw Error(Remedy::exclude, "its dtype {} is not supported; save it in a wider type", dtype);
   if (strides.size() != entry.shape.size())
     pickle::throw_malformed("a tensor's strides do not fit its shape");
   const std::size_t size = size_of(*entry.dtype) * (half_pairs ? 2 : 1);
@@ -189,13 +185,10 @@ void rebuild(std::string_view function, Value arguments, const std::string& key,
   if (kind == "qtensor") return add_quantized(arguments, key, storages, listing, visit);
   if (kind == "sparse_tensor") return add_sparse(arguments.at(1), visit);
   if (kind == "meta_tensor_no_storage")
-    throw Error(
-        "it is a meta tensor, which has no values; save it once it is materialised, or leave it "
-        "out with --exclude");
-  throw Error(
-      "it is rebuilt by {}, which is not supported; save a plain dense tensor, or leave it out "
-      "with --exclude",
-      function);
+    throw Error(Remedy::exclude,
+                "it is a meta tensor, which has no values; save it once it is materialised");
+  throw Error(Remedy::exclude,
+              "it is rebuilt by {}, which is not supported; save a plain dense tensor", function);
 }
 
 }  // namespace

@@ -12,7 +12,7 @@ namespace numcheck::torch {
 struct Storages {
   std::unordered_map<std::string, ByteRange> ranges;
   /// Why a key has no range.
-  std::unordered_map<std::string, std::string> errors;
+  std::unordered_map<std::string, Message> errors;
   bool big_endian = false;
 };
 

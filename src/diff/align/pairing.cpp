@@ -154,8 +154,7 @@ class Pairer {
       return true;
     });
     if (!ref_.order_certain() || !other_.order_certain()) {
-      pairing_.notes.emplace_back(
-          "--pair order rests on an order that is a guess; check the pairs with --all");
+      pairing_.notes.emplace_back(Topic::paired_by_guessed_order);
     }
   }
 

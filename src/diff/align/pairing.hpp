@@ -22,7 +22,7 @@ struct Pairing {
   /// The rules with a sharding that match no name.
   std::vector<const MapRule*> idle_shard_rules;
   std::vector<Diagnostic> errors;
-  std::vector<std::string> notes;
+  std::vector<Message> notes;
 };
 
 Pairing pair_runs(const Run& ref, const Run& other, const DiffOptions& options);

@@ -206,8 +206,8 @@ bool line_up(const Run& ref, const Run& other) {
 
 }  // namespace
 
-std::vector<std::string> suggest_flags(const Run& ref, const Run& other, const Pairing& pairing,
-                                       const DiffOptions& options) {
+PairingHint suggest_pairing(const Run& ref, const Run& other, const Pairing& pairing,
+                            const DiffOptions& options) {
   if (options.pair_by_order || pairing.only_in_ref.empty() || pairing.only_in_new.empty())
     return {};
   std::vector<std::size_t> paired;
@@ -215,14 +215,11 @@ std::vector<std::string> suggest_flags(const Run& ref, const Run& other, const P
   for (const Match& match : pairing.matches) paired.push_back(match.other);
   const std::vector<Rename>& given = options.mapping.renames;
   const Names offered = names_of(other, pairing.only_in_new, given);
-  std::vector<std::string> flags;
-  for (const Rename& rename :
-       Suggester(names_of(ref, pairing.only_in_ref, {}), offered, names_of(other, paired, given))
-           .run()) {
-    flags.insert(flags.end(), {"--map", rename.regex + "=" + rename.replacement});
-  }
-  if (flags.empty() && pairing.matches.empty() && line_up(ref, other)) return {"--pair", "order"};
-  return flags;
+  PairingHint hint{
+      Suggester(names_of(ref, pairing.only_in_ref, {}), offered, names_of(other, paired, given))
+          .run()};
+  hint.by_order = hint.renames.empty() && pairing.matches.empty() && line_up(ref, other);
+  return hint;
 }
 
 }  // namespace numcheck

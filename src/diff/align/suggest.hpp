@@ -7,8 +7,7 @@
 
 namespace numcheck {
 
-/// The arguments that would pair more of the unpaired tensors, such as "--map" and its value.
-std::vector<std::string> suggest_flags(const Run& ref, const Run& other, const Pairing& pairing,
-                                       const DiffOptions& options);
+PairingHint suggest_pairing(const Run& ref, const Run& other, const Pairing& pairing,
+                            const DiffOptions& options);
 
 }  // namespace numcheck

@@ -68,7 +68,7 @@ std::vector<Differences> Shards::compare_by_shard(const Match& match, const Set&
     box.offset[axis] = begin - kept.offset[axis];
     box.extent[axis] = end - begin;
     const CompareJob part{job.ref.sliced(box), job.other.sliced(box), job.options};
-    results[piece.shard].merge(compare({&part, 1}, {}).front().differences);
+    results[piece.shard].merge(compare_or_throw(part, {}));
   }
   return results;
 }

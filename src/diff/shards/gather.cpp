@@ -5,6 +5,7 @@
 #include <set>
 #include <span>
 #include <tuple>
+#include <variant>
 
 #include <fmt/ranges.h>
 
@@ -74,7 +75,7 @@ class Shards::Assembler {
                                  best.results.begin()];
       }
       whole.rank.reset();
-      if (!task.failure.empty()) whole.error = std::make_shared<const std::string>(task.failure);
+      if (!task.failure.empty()) whole.error = std::make_shared<const Message>(task.failure);
     }
   }
 
@@ -100,7 +101,7 @@ class Shards::Assembler {
     bool has_values = false;
     Basis basis = Basis::inferred;
     std::vector<Proposal> proposals;
-    std::string failure;
+    Message failure;
   };
 
   [[nodiscard]] bool fits(const Task& task, const Tensor& whole) const {
@@ -159,11 +160,13 @@ class Shards::Assembler {
         }
       }
     }
-    const std::vector<Compared> results = compare(jobs, compute_);
+    const std::vector<Outcome<Differences>> results = compare(jobs, compute_);
     for (std::size_t i = 0; i < results.size(); ++i) {
-      owners[i].second->results.push_back(results[i].differences);
-      std::string& failure = owners[i].first->failure;
-      if (failure.empty()) failure = results[i].ref_error + results[i].other_error;
+      const auto [task, proposal] = owners[i];
+      const Message* failure = std::get_if<Message>(&results[i]);
+      proposal->results.push_back(failure == nullptr ? std::get<Differences>(results[i])
+                                                     : Differences());
+      if (failure != nullptr && task->failure.empty()) task->failure = *failure;
     }
   }
 
@@ -216,9 +219,10 @@ void Shards::note_what_is_absent(const Pairing& pairing, std::vector<std::string
   }
   const Ranks absent = absent_ranks(*many_, present);
   // Without the world's size, the ranks may be one group that was copied out of a larger job.
-  if (!absent.empty())
-    (many_->world_size > 0 ? faults : report_.notes)
-        .push_back("the dump lacks " + name_ranks(absent));
+  if (!absent.empty()) {
+    const std::string lack = "the dump lacks " + name_ranks(absent);
+    many_->world_size > 0 ? faults.push_back(lack) : report_.notes.push_back(lack);
+  }
   const auto is_short = [&](const Set& set) {
     return set.shards[0].sharding.kind != Kind::unknown && set.shards.size() < present.size();
   };
@@ -280,9 +284,8 @@ void Shards::assemble(Pairing& pairing, const Compute& compute) {
   }
   if (faults.empty()) return;
   report_.errors.push_back(
-      {.reason = fmt::format("{}; check that every rank's dump is there, give shard rules with "
-                             "--map-file, or leave these out with --exclude",
-                             fmt::join(faults, "; "))});
+      {.reason = {fmt::format("{}; check that every rank's dump is there", fmt::join(faults, "; ")),
+                  Remedy::join_shards}});
 }
 
 std::optional<Assembled> Shards::assembled(const Match& match) const {

@@ -67,21 +67,20 @@ void require_plausible_size(std::uint64_t declared, std::uint64_t stored,
   constexpr std::uint64_t kBestRatio = 50'000;
   if (declared / kBestRatio <= stored) return;
   if (declared > unbacked_left) {
-    throw Error(
-        "it declares {} bytes but stores {}, so nearly all of it was never written; resize "
-        "it to what was, or leave it out with --exclude",
-        declared, stored);
+    throw Error(Remedy::exclude,
+                "it declares {} bytes but stores {}, so nearly all of it was never written; resize "
+                "it to what was",
+                declared, stored);
   }
   unbacked_left -= declared;
 }
 
 }  // namespace
 
-void describe_dataset(hid_t dataset, const Place& place, std::uint64_t& unbacked_left,
-                      Reply reply) {
+void describe_dataset(hid_t dataset, const Place& place, std::uint64_t& unbacked_left, Send send) {
   const Handle space(H5Dget_space(dataset));
   if (H5Sget_simple_extent_type(space) == H5S_NULL) {
-    return reply(Message(Kind::skipped).put(place.path).put("a dataset without a shape or values"));
+    return send(Remark{Remark::Kind::skipped, place.path, "a dataset without a shape or values"});
   }
   const Handle creation(H5Dget_create_plist(dataset));
   const Handle type(H5Dget_type(dataset));
@@ -100,7 +99,7 @@ void describe_dataset(hid_t dataset, const Place& place, std::uint64_t& unbacked
   } else {
     require_plausible_size(declared, stored, unbacked_left);
     if (declared > 0 && stored == 0) {
-      reply(Message(Kind::note).put("datasets that were never written read as their fill value"));
+      send(Remark{.message = "datasets that were never written read as their fill value"});
     }
   }
   std::optional<std::uint64_t> offset;
@@ -115,9 +114,9 @@ void describe_dataset(hid_t dataset, const Place& place, std::uint64_t& unbacked
   for (result.field = 0; result.field < fields.size(); ++result.field) {
     const Field& field = fields[result.field];
     if (field.kind != Field::Kind::tensor) {
-      reply(Message(field.kind == Field::Kind::not_numeric ? Kind::skipped : Kind::error)
-                .put(place.path + field.name)
-                .put(field.reason));
+      send(Remark{
+          field.kind == Field::Kind::not_numeric ? Remark::Kind::skipped : Remark::Kind::error,
+          place.path + field.name, field.reason});
       continue;
     }
     result.field_name = field.name;
@@ -125,7 +124,7 @@ void describe_dataset(hid_t dataset, const Place& place, std::uint64_t& unbacked
     result.element = field.element;
     result.inner_shape = field.inner_shape;
     result.offset = field.as_stored && !place.linked ? offset : std::nullopt;
-    reply(result.encode());
+    send(result);
   }
 }
 

@@ -20,6 +20,6 @@ struct Place {
 
 /// Reports each field of a dataset as a tensor, an error or skipped.
 /// `unbacked_left` is how many more bytes that were never written its file may declare.
-void describe_dataset(hid_t dataset, const Place& place, std::uint64_t& unbacked_left, Reply reply);
+void describe_dataset(hid_t dataset, const Place& place, std::uint64_t& unbacked_left, Send send);
 
 }  // namespace numcheck::hdf5

@@ -7,7 +7,7 @@
 namespace numcheck::hdf5 {
 namespace {
 
-Field other(Field::Kind kind, std::string reason) { return {kind, std::move(reason)}; }
+Field other(Field::Kind kind, Message reason) { return {kind, std::move(reason)}; }
 
 Field stored_as(hid_t type, DType dtype, bool big_endian) {
   return {.dtype = dtype,
@@ -125,8 +125,8 @@ Field leaf_field(hid_t type) {
         return other(Field::Kind::not_numeric, "variable-length lists without floats");
       }
       return other(Field::Kind::unsupported,
-                   "variable-length lists of floats are not read; save them as a plain dataset, or "
-                   "leave them out with --exclude");
+                   {"variable-length lists of floats are not read; save it as a plain dataset",
+                    Remedy::exclude});
 #if H5_VERS_MAJOR >= 2
     case H5T_COMPLEX:
       if (auto field = complex_field(type, Handle(H5Tget_super(type)))) return std::move(*field);

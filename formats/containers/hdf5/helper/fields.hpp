@@ -13,8 +13,8 @@ struct Field {
   enum class Kind : std::uint8_t { tensor, not_numeric, unsupported };
 
   Kind kind = Kind::tensor;
-  std::string reason;  ///< For the other kinds.
-  std::string name;    ///< Empty, or such as ".position.x".
+  Message reason;    ///< For the other kinds.
+  std::string name;  ///< Empty, or such as ".position.x".
   std::optional<DType> dtype;
   Element element;
   Shape inner_shape;

@@ -45,10 +45,7 @@ std::string last_failure() {
 void throw_failure() {
   const std::string failure = last_failure();
   if (failure.starts_with("truncated")) {
-    throw Error(
-        "{}. Its writer was probably interrupted; dump it again, or leave it out with "
-        "--exclude",
-        failure);
+    throw Error(Remedy::exclude, "{}. Its writer was probably interrupted; dump it again", failure);
   }
   throw Error(
       "libhdf5 cannot read it ({}). It is corrupt, or its writer did not flush it; copy or "

@@ -6,18 +6,18 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <variant>
 
 #include "formats/containers/hdf5/helper/open_dataset.hpp"
 #include "formats/containers/hdf5/helper/walk.hpp"
-#include "src/base/parallel.hpp"
 
 namespace numcheck::hdf5 {
 namespace {
 
 constexpr int kSecondsPerRead = 60;
 
-void reply(const Message& message) {
-  if (!message.send(kSocketFd)) std::_Exit(0);
+void send(const Reply& reply) {
+  if (!send_reply(kSocketFd, reply)) std::_Exit(0);
 }
 
 /// Keeps the last two files open, each with its last dataset.
@@ -56,20 +56,17 @@ void serve() {
 
   SharedMemory memory{Descriptor(kMemoryFd)};
   RecentDatasets recent;
-  while (std::optional<Message> request = Message::receive(kSocketFd)) {
+  while (const std::optional<Query> query = receive_query(kSocketFd)) {
     try {
-      const std::string file = request->text();
-      if (request->kind() == Kind::list) {
-        walk_file(file, [](const Message& message) { reply(message); });
-      } else {
+      if (const auto* read = std::get_if<ReadBox>(&*query)) {
         arm_watchdog(kSecondsPerRead);
-        OpenDataset& dataset = recent.open(file, request->text());
-        const std::uint64_t field = request->number();
-        dataset.read(field, Box{request->shape(), request->shape()}, memory);
+        recent.open(read->file, read->dataset).read(read->field, read->box, memory);
+      } else {
+        walk_file(std::get<ListFile>(*query).file, [](const Reply& reply) { send(reply); });
       }
-      reply(Message(Kind::done));
-    } catch (const std::exception& failure) {
-      reply(Message(Kind::failed).put(explain(failure)));
+      send(End{});
+    } catch (const std::exception&) {
+      send(End{current_failure()});
     }
   }
 }

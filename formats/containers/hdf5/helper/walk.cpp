@@ -59,10 +59,9 @@ std::vector<Link> links_in(hid_t group, bool by_creation) {
 
 class Walk {
  public:
-  Walk(const std::string& path, Reply reply) : file_(open_file(path)), reply_(reply) {
+  Walk(const std::string& path, Send send) : file_(open_file(path)), send_(send) {
     if (is_open_for_writing(path, file_)) {
-      reply_(Message(Kind::note)
-                 .put("a writer has it open or never closed it, so it may be incomplete"));
+      send_(Remark{.message = "a writer has it open or never closed it, so it may be incomplete"});
     }
   }
 
@@ -77,9 +76,9 @@ class Walk {
       if (target >= 0) {
         follow(target, place, 0);
       } else if (type == H5L_TYPE_SOFT) {
-        reply_(Message(Kind::skipped).put(place.path).put("a dangling link"));
+        send_(Remark{Remark::Kind::skipped, place.path, "a dangling link"});
       } else {
-        reply_(Message(Kind::error).put(place.path).put(explain_external_link(place.path)));
+        send_(Remark{Remark::Kind::error, place.path, explain_external_link(place.path)});
       }
     }
   }
@@ -89,7 +88,7 @@ class Walk {
     try {
       visit(Handle(opened), place, depth);
     } catch (const Error& failure) {
-      reply_(Message(Kind::error).put(place.path).put(failure.what()));
+      send_(Remark{Remark::Kind::error, place.path, failure.message()});
     }
   }
 
@@ -102,9 +101,8 @@ class Walk {
     }
     if (!seen_.insert(identity).second) {
       if (H5Iget_type(object) == H5I_DATASET && !std::exchange(noted_alias_, true)) {
-        reply_(
-            Message(Kind::note)
-                .put(place.path + " is a second link to a dataset, which is read under its first"));
+        send_(Remark{.message = place.path +
+                                " is a second link to a dataset, which is read under its first"});
       }
       return;
     }
@@ -112,7 +110,7 @@ class Walk {
     if (H5Iget_type(object) == H5I_DATASET) {
       place.header_address = identity.address;
       place.linked = identity.file != own_file_;
-      describe_dataset(object, place, unbacked_left_, reply_);
+      describe_dataset(object, place, unbacked_left_, send_);
     }
   }
 
@@ -131,21 +129,21 @@ class Walk {
     }
   }
 
-  [[nodiscard]] std::string explain_external_link(const std::string& path) const {
+  [[nodiscard]] Message explain_external_link(const std::string& path) const {
     std::vector<char> value(8192);
     const char* file = "another file";
     const char* object = "an object";
     if (H5Lget_val(file_, path.c_str(), value.data(), value.size() - 1, H5P_DEFAULT) >= 0) {
       H5Lunpack_elink_val(value.data(), value.size(), nullptr, &file, &object);
     }
-    return fmt::format(
-        "the external link to {} in {} cannot be followed; put that file beside "
-        "this one, or leave the link out with --exclude",
-        object, file);
+    return {fmt::format(
+                "the external link to {} in {} cannot be followed; put that file beside this one",
+                object, file),
+            Remedy::exclude};
   }
 
   Handle file_;
-  Reply reply_;
+  Send send_;
   unsigned long own_file_ = 0;
   std::uint64_t groups_ = 0;
   std::uint64_t unbacked_left_ = std::uint64_t{16} << 30;
@@ -158,9 +156,9 @@ class Walk {
 
 }  // namespace
 
-void walk_file(const std::string& path, Reply reply) {
+void walk_file(const std::string& path, Send send) {
   arm_watchdog(kSecondsPerObject);
-  Walk(path, reply).run();
+  Walk(path, send).run();
 }
 
 }  // namespace numcheck::hdf5

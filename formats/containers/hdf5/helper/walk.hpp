@@ -7,9 +7,9 @@
 
 namespace numcheck::hdf5 {
 
-using Reply = FunctionRef<void(const Message&)>;
+using Send = FunctionRef<void(const Reply&)>;
 
 /// Reports every dataset in the file once, however many links reach it.
-void walk_file(const std::string& path, Reply reply);
+void walk_file(const std::string& path, Send send);
 
 }  // namespace numcheck::hdf5
