@@ -65,7 +65,9 @@ class DiffCommand final : public Command {
 
   void apply(const NameRule& rule) override {
     shared_.apply(rule);
-    if (rule.tolerance) options_.tolerances.emplace_back(rule.glob, *rule.tolerance);
+    if (!rule.tolerance) return;
+    options_.tolerance_globs.push_back(rule.glob);
+    options_.tolerances.push_back(*rule.tolerance);
   }
 
  private:

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <map>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
@@ -23,12 +22,12 @@ std::string tidy(const std::string& path) {
   return (here / path).lexically_normal().string();
 }
 
-void describe(const ManifestLine& line, DumpTensor& found) {
-  Tensor& tensor = found.tensor;
-  found.given = {.name = line.name.has_value(),
-                 .layer = line.layer.has_value(),
-                 .role = line.role.has_value(),
-                 .call = line.call.has_value()};
+void describe(const ManifestLine& line, DumpTensor& item) {
+  Tensor& tensor = item.tensor;
+  item.given = {.name = line.name.has_value(),
+                .layer = line.layer.has_value(),
+                .role = line.role.has_value(),
+                .call = line.call.has_value()};
   tensor.name = line.name.value_or(line.ending);
   tensor.layer = line.layer.value_or("");
   tensor.layer_class = line.layer_class;
@@ -37,26 +36,28 @@ void describe(const ManifestLine& line, DumpTensor& found) {
   tensor.batch = line.batch;
   tensor.rank = line.rank;
   tensor.flaws_allowed = line.allow;
+  tensor.may_be_unpaired = line.may_be_unpaired;
   tensor.sharding = line.sharding;
 }
 
 /// A manifest may name the type of values that their container calls opaque or integers.
-void check_against_container(const ManifestLine& line, DumpTensor& found) {
-  Tensor& tensor = found.tensor;
+void check_against_container(const ManifestLine& line, DumpTensor& item) {
+  Tensor& tensor = item.tensor;
   if (tensor.error) return;
   const bool retyped = line.dtype && line.dtype != tensor.dtype;
-  const std::size_t size = tensor.dtype ? size_of(*tensor.dtype) : found.opaque_size;
+  const std::size_t size = tensor.dtype ? size_of(*tensor.dtype) : item.opaque_size;
   if (retyped && (size_of(*line.dtype) != size || (tensor.dtype && !is_integral(*tensor.dtype)))) {
-    return fail(
-        found,
-        fmt::format("line {} of the manifest says {}, but the file says {}; correct the line",
-                    line.number, name_of(*line.dtype),
-                    tensor.dtype ? name_of(*tensor.dtype) : "another size"));
+    return item.tensor.fail(fmt::format(
+        "line {} of the manifest says {}, but the file says {}; correct the line", line.number,
+        name_of(*line.dtype), tensor.dtype ? name_of(*tensor.dtype) : "another size"));
   }
-  if (retyped) tensor.dtype = line.dtype;
+  if (retyped) {
+    tensor.dtype = line.dtype;
+    tensor.statistics = {};
+  }
   if (line.shape && *line.shape != tensor.shape) {
-    fail(found, fmt::format(
-                    "line {} of the manifest says shape {}, but the file says {}; correct the line",
+    item.tensor.fail(
+        fmt::format("line {} of the manifest says shape {}, but the file says {}; correct the line",
                     line.number, to_string(*line.shape), to_string(tensor.shape)));
   }
 }
@@ -64,55 +65,52 @@ void check_against_container(const ManifestLine& line, DumpTensor& found) {
 /// Finds the tensors that lines refer to among those that the containers listed.
 class Entries {
  public:
-  explicit Entries(Dump& dump) : dump_(dump) {
-    for (std::size_t i = 0; i < dump.found.size(); ++i) {
-      places_[dump.found[i].file].emplace(dump.found[i].key, i);
-    }
+  explicit Entries(Dump& dump) : dump_(dump), keys_(index_by_key(dump)) {
+    for (std::size_t i = 0; i < dump.tensors.size(); ++i)
+      places_[dump.tensors[i].file].push_back(i);
   }
 
   /// A file with an offset in any line holds more than one thing.
   void share(const DumpFile* file) { shared_.insert(file); }
 
-  /// The positions in Dump::found of what `line` means: without a key, all of its file.
+  /// The positions in Dump::tensors of what `line` means: without a key, all of its file.
   std::vector<std::size_t> resolve(const ManifestLine& line, DumpFile& file,
                                    const RawOptions& raw) {
-    const auto& keys = places_[&file];
     const bool is_raw = file.error.empty() && !line.key &&
                         (line.offset || (file.container == nullptr &&
                                          container_by_extension(file.path->path) == nullptr));
     if (is_raw) return {add_raw_part(line, file, raw)};
     std::vector<std::size_t> places;
     if (!line.key) {
-      for (const auto& [key, place] : keys) places.push_back(place);
-      std::ranges::sort(places);
-    } else if (const auto place = find_key(keys, *line.key)) {
+      places = places_[&file];
+    } else if (const auto place = find_key(file, *line.key)) {
       places.push_back(*place);
     }
     if (places.empty() && (file.container == nullptr || !file.error.empty())) return {};
     if (places.empty() || (places.size() > 1 && line.name)) {
       dump_.add(file,
-                {.key = line.key.value_or(""),
+                {.key = line.key.value_or(Name()).str(),
                  .error = {fmt::format("line {} of the manifest {}", line.number,
                                        places.empty() ? "lists it, but the file does not hold it"
                                                       : "needs a \"key\""),
                            Remedy::list_keys}});
-      return {dump_.found.size() - 1};
+      return {dump_.tensors.size() - 1};
     }
     for (std::size_t& place : places) {
       // Two lines may share values, as one layer's output and the next one's input do.
-      if (dump_.found[place].listed_at) {
-        dump_.found.push_back(DumpTensor(dump_.found[place]));
-        place = dump_.found.size() - 1;
+      if (dump_.tensors[place].listed_at) {
+        dump_.tensors.push_back(DumpTensor(dump_.tensors[place]));
+        place = dump_.tensors.size() - 1;
       }
-      check_against_container(line, dump_.found[place]);
+      check_against_container(line, dump_.tensors[place]);
     }
     return places;
   }
 
   /// Values that no line describes were not read, which must not pass in silence.
   void check_raw_files() {
-    std::erase_if(dump_.found, [&](const DumpTensor& found) {
-      return found.file->container == &kNpy && !found.listed_at && raw_parts_.contains(found.file);
+    std::erase_if(dump_.tensors, [&](const DumpTensor& item) {
+      return item.file->container == &kNpy && !item.listed_at && raw_parts_.contains(item.file);
     });
     for (const DumpFile& file : dump_.files) {
       const auto parts = raw_parts_.find(&file);
@@ -134,40 +132,39 @@ class Entries {
 
  private:
   using Range = std::pair<std::uint64_t, std::uint64_t>;
-  using Keys = std::map<std::string, std::size_t, std::less<>>;
-
-  static std::optional<std::size_t> find_key(const Keys& keys, std::string_view key) {
-    auto place = keys.find(key);
-    if (place == keys.end() && key.starts_with('/')) place = keys.find(key.substr(1));
-    return place == keys.end() ? std::nullopt : std::optional(place->second);
+  [[nodiscard]] std::optional<std::size_t> find_key(const DumpFile& file, Name key) const {
+    const std::optional<std::size_t> place = keys_.find({&file, key});
+    return place || !key.view().starts_with('/') ? place
+                                                 : keys_.find({&file, key.view().substr(1)});
   }
 
   std::size_t add_raw_part(const ManifestLine& line, DumpFile& file, RawOptions raw) {
     raw = with_name_hints(raw, file);
     if (line.dtype) raw.dtype = line.dtype;
-    if (line.shape) raw.shape = line.shape;
+    if (line.shape) raw.shape = line.shape->get();
     raw.offset = line.offset.value_or(raw.offset);
     file.claimed = true;
     const Tensor& tensor = add_raw(dump_, file, raw, line.offset || shared_.contains(&file)).tensor;
     raw_parts_[&file].push_back(tensor.error ? Range{0, file.size}
                                              : Range{raw.offset, raw.offset + tensor.bytes()});
-    return dump_.found.size() - 1;
+    return dump_.tensors.size() - 1;
   }
 
   Dump& dump_;
-  std::unordered_map<const DumpFile*, Keys> places_;
+  TensorsByKey keys_;
+  std::unordered_map<const DumpFile*, std::vector<std::size_t>> places_;
   std::unordered_set<const DumpFile*> shared_;
   std::unordered_map<const DumpFile*, std::vector<Range>> raw_parts_;
 };
 
-std::size_t add_recorded(Dump& dump, const DumpFile& manifest, const ManifestLine& line) {
-  dump.add(manifest, {.dtype = line.dtype,
-                      .shape = line.shape.value_or(Shape{}),
-                      .shape_known = line.shape.has_value()})
-      .tensor.recorded = line.stats;
-  if (!line.stats)
-    fail(dump.found.back(), "its record has neither values nor figures; dump it again");
-  return dump.found.size() - 1;
+std::size_t add_recorded(Dump& dump, const DumpFile& manifest, ManifestLine& line) {
+  Tensor& tensor =
+      dump.add(manifest, {.dtype = line.dtype, .shape_known = line.shape.has_value()}).tensor;
+  tensor.shape = line.shape.value_or(SharedShape());
+  tensor.statistics = std::move(line.stats);
+  tensor.recorded = true;
+  if (!tensor.statistics) tensor.fail("its record has neither values nor figures; dump it again");
+  return dump.tensors.size() - 1;
 }
 
 }  // namespace
@@ -236,7 +233,7 @@ void Manifests::load(Dump& dump, DumpFile& file, ManifestFile manifest, bool may
     DumpFile* target = nullptr;
     if (!line.file.empty()) {
       const auto below = [&](std::string_view path) {
-        return (fs::path(folder_of(path)) / line.file).lexically_normal().string();
+        return (fs::path(folder_of(path)) / line.file.view()).lexically_normal().string();
       };
       const std::string path = tidy(below(file.path->path));
       const bool wanted =
@@ -277,29 +274,30 @@ void Manifests::apply(Dump& dump, const RawOptions& raw) {
       if (manifest.lines[i].offset) entries.share(manifest.targets[i]);
     }
   }
-  std::uint64_t listed = 0;
-  for (const Loaded& manifest : loaded_) {
+  std::int64_t listed = 0;
+  for (Loaded& manifest : loaded_) {
     for (std::size_t i = 0; i < manifest.lines.size(); ++i) {
-      const ManifestLine& line = manifest.lines[i];
+      ManifestLine& line = manifest.lines[i];
       DumpFile* target = manifest.targets[i];
       for (const std::size_t place : target == nullptr
                                          ? std::vector{add_recorded(dump, *manifest.file, line)}
                                          : entries.resolve(line, *target, raw)) {
-        DumpTensor& found = dump.found[place];
-        if (found.whole_file && found.listed_at) continue;
-        describe(line, found);
-        found.described_by = manifest.file;
-        found.listed_at = listed++;
-        found.tensor.order_guessed = line.order_guessed;
-        found.tensor.follows_gap = line.follows_gap;
+        DumpTensor& item = dump.tensors[place];
+        if (item.whole_file && item.listed_at) continue;
+        describe(line, item);
+        item.described_by = manifest.file;
+        item.listed_at = listed++;
+        item.tensor.order_guessed = line.order_guessed;
+        item.tensor.follows_gap = line.follows_gap;
         if (line.skip_reason.empty()) continue;
-        found.is_skipped = true;
-        dump.run.skipped.push_back({found.file->path->path, found.tensor.name, line.skip_reason});
+        item.is_skipped = true;
+        dump.run.skipped.push_back(
+            {item.file->path->path, item.tensor.name, line.skip_reason.str()});
       }
     }
   }
   entries.check_raw_files();
-  std::erase_if(dump.found, [](const DumpTensor& found) { return found.is_skipped; });
+  std::erase_if(dump.tensors, [](const DumpTensor& item) { return item.is_skipped; });
   loaded_.clear();
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <mutex>
 #include <set>
 #include <utility>
 
@@ -19,11 +20,11 @@ void limit_expansion(DumpFile& file) {
   if (file.container == &kHdf5 || file.path->path.ends_with(".metadata")) return;
   Number left = std::max(0x1p36L, Number{2048} * file.size);
   for (Entry& entry : file.listing.entries) {
-    if (!entry.source) continue;
+    if (!entry.location) continue;
     left -= static_cast<Number>(element_count(entry.shape)) *
             (entry.dtype ? size_of(*entry.dtype) : entry.opaque_size);
     if (left >= 0) continue;
-    entry.source = nullptr;
+    entry.location = {};
     entry.error =
         "the file's views are above the limit of 64 GiB and 2,048 times its size; save fewer of "
         "them";
@@ -61,9 +62,8 @@ bool holds_one_tensor(const DumpFile& file) {
   return container_by_extension(file.path->path) == &kNpy || has_raw_extension(file.path->path);
 }
 
-void add_unreadable(Dump& dump, const DumpFile& file, Message error) {
-  dump.add(file, {.error = std::move(error)}).whole_file =
-      !holds_one_tensor(file) || !file.listing.entries.empty();
+void add_unreadable(Dump& dump, const DumpFile& file, Message error, bool has_entries = false) {
+  dump.add(file, {.error = std::move(error)}).whole_file = !holds_one_tensor(file) || has_entries;
 }
 
 /// Why a file whose name promises tensors was not recognised; empty if its name does not.
@@ -82,72 +82,126 @@ Message explain_unrecognised(const DumpFile& file) {
           Remedy::exclude};
 }
 
-}  // namespace
-
-void list_file(DumpFile& file, const WhileOpen& while_open) {
+void list_file(DumpFile& file) {
   if (!file.error.empty()) return;
   try {
     probe_and_list(file);
     limit_expansion(file);
-    constexpr std::uint64_t kSmallFile = 256 << 10;
-    if (!while_open || file.size > kSmallFile) return;
-    for (Entry& entry : file.listing.entries) {
-      if (entry.source && entry.dtype) while_open(*entry.dtype, entry.shape, entry.source);
-    }
   } catch (const std::exception&) {
     file.error = current_failure();
   }
 }
 
+std::vector<DumpTensor> take_entries(DumpFile& file, const WhileOpen& while_open) {
+  // Opening any other file a second time costs little beside reading its tensors.
+  constexpr std::uint64_t kSmallFile = 256 << 10;
+  constexpr std::size_t kFewTensors = 32;
+  std::vector<Entry> entries = std::exchange(file.listing.entries, {});
+  const bool is_small = file.size <= kSmallFile && entries.size() <= kFewTensors;
+  std::vector<DumpTensor> tensors;
+  tensors.reserve(entries.size());
+  for (Entry& entry : entries) {
+    DumpTensor& added = tensors.emplace_back(tensor_of(file, std::move(entry)));
+    added.position = static_cast<std::uint32_t>(tensors.size() - 1);
+    if (while_open && is_small && added.tensor.has_values() && added.tensor.dtype)
+      while_open(added.tensor);
+  }
+  return tensors;
+}
+
+/// Lists all the files at once. Their tensors join the dump as they come, since the entries of all
+/// would take much more room, and are then put in order.
+class Lister {
+ public:
+  explicit Lister(Dump& dump) : dump_(dump), ranges_(dump.files.size()) {}
+
+  void run(const WhileOpen& while_open) {
+    parallel_for(dump_.files.size(), dump_.threads, [&](std::size_t i) {
+      DumpFile& file = dump_.files[i];
+      list_file(file);
+      const auto is_link = [](const Entry& entry) { return !entry.linked_file.empty(); };
+      if (std::ranges::none_of(file.listing.entries, is_link))
+        add(i, take_entries(file, while_open));
+    });
+    for (const DumpFile& file : dump_.files) {
+      if (file.container == &kHdf5) link_targets_.emplace(file.device, file.inode);
+    }
+    for (std::size_t i = 0; i < dump_.files.size(); ++i) finish_file(i);
+    dump_.rearrange();
+  }
+
+ private:
+  /// Where a file's tensors are in the dump.
+  struct Range {
+    std::size_t begin = 0, end = 0;
+  };
+
+  void add(std::size_t file, std::vector<DumpTensor> tensors) {
+    const std::lock_guard lock(mutex_);
+    ranges_[file] = {dump_.tensors.size(), dump_.tensors.size() + tensors.size()};
+    std::ranges::move(tensors, std::back_inserter(dump_.tensors));
+  }
+
+  void drop_links_to_listed_files(Listing& listing) const {
+    std::erase_if(listing.entries, [&](const Entry& entry) {
+      struct stat status = {};
+      if (entry.linked_file.empty() || stat(entry.linked_file.c_str(), &status) != 0 ||
+          !link_targets_.contains({status.st_dev, status.st_ino})) {
+        return false;
+      }
+      listing.skipped.push_back({entry.key, "a link to a file that is read itself"});
+      return true;
+    });
+  }
+
+  void finish_file(std::size_t i) {
+    DumpFile& file = dump_.files[i];
+    if (!file.listing.entries.empty()) {
+      drop_links_to_listed_files(file.listing);
+      add(i, take_entries(file, nullptr));
+    }
+    const auto [begin, end] = ranges_[i];
+    for (std::size_t k = begin; k < end; ++k) dump_.tensors[k].destination = placed_++;
+    if (!file.error.empty() && !file.claimed) {
+      add_unreadable(dump_, file, file.error, end > begin);
+      dump_.tensors.back().destination = placed_++;
+    }
+    Listing listing = std::exchange(file.listing, {});
+    if (file.container != nullptr && file.container != &kCheckpointPart && file.error.empty() &&
+        begin == end && listing.skipped.empty()) {
+      listing.skipped.push_back({"", "it holds no tensors"});
+    }
+    for (SkippedKey& skipped : listing.skipped) {
+      dump_.run.skipped.push_back({file.path->path, skipped.key, std::move(skipped.reason)});
+    }
+    for (const Message& note : listing.notes) dump_.run.notes.push_back(note.at(file.path->path));
+  }
+
+  Dump& dump_;
+  std::vector<Range> ranges_;
+  std::set<std::pair<std::uint64_t, std::uint64_t>> link_targets_;
+  std::uint32_t placed_ = 0;
+  std::mutex mutex_;
+};
+
+}  // namespace
+
+void list_files(Dump& dump, const WhileOpen& while_open) { Lister(dump).run(while_open); }
+
 bool is_tensor_file(const std::string& path) {
   std::error_code ignored;
   if (!std::filesystem::is_regular_file(path, ignored)) return false;
   DumpFile file{.path = std::make_shared<const FilePath>(FilePath{path})};
-  list_file(file, nullptr);
+  list_file(file);
   return file.container != nullptr || (!file.is_document && suggests_tensors(path));
-}
-
-void gather_entries(Dump& dump) {
-  std::set<std::pair<std::uint64_t, std::uint64_t>> listed;
-  std::size_t count = 0;
-  for (const DumpFile& file : dump.files) {
-    if (file.container == &kHdf5) listed.emplace(file.device, file.inode);
-    count += std::max<std::size_t>(1, file.listing.entries.size());
-  }
-  const auto is_listed = [&](const std::string& path) {
-    struct stat status = {};
-    return stat(path.c_str(), &status) == 0 && listed.contains({status.st_dev, status.st_ino});
-  };
-  dump.found.reserve(count);
-  for (DumpFile& file : dump.files) {
-    std::uint32_t position = 0;
-    for (Entry& entry : file.listing.entries) {
-      if (!entry.linked_file.empty() && is_listed(entry.linked_file)) {
-        file.listing.skipped.push_back({entry.key, "a link to a file that is read itself"});
-      } else {
-        dump.add(file, std::move(entry)).position = position++;
-      }
-    }
-    if (!file.error.empty() && !file.claimed) add_unreadable(dump, file, file.error);
-    if (file.container != nullptr && file.container != &kCheckpointPart && file.error.empty() &&
-        file.listing.entries.empty() && file.listing.skipped.empty()) {
-      file.listing.skipped.push_back({"", "it holds no tensors"});
-    }
-    for (SkippedKey& skipped : file.listing.skipped) {
-      dump.run.skipped.push_back({file.path->path, std::move(skipped.key), skipped.reason});
-    }
-    for (const Message& note : file.listing.notes)
-      dump.run.notes.push_back(note.at(file.path->path));
-    file.listing = {};
-  }
 }
 
 DumpTensor& add_raw(Dump& dump, const DumpFile& file, const RawOptions& raw, bool may_share_file) {
   Listing listing;
   listing.add("", [&](Entry& entry) { describe_raw(file.all(), raw, may_share_file, entry); });
-  DumpTensor& found = dump.add(file, std::move(listing.entries.front()));
-  found.is_raw = true;
-  return found;
+  DumpTensor& item = dump.add(file, std::move(listing.entries.front()));
+  item.is_raw = true;
+  return item;
 }
 
 RawOptions with_name_hints(RawOptions given, const DumpFile& file) {
@@ -189,19 +243,19 @@ void account_for_other_files(Dump& dump, const RawOptions& raw) {
 void assign_opaque_types(Dump& dump, const RawOptions& raw) {
   std::uint64_t assumed = 0;
   const DumpTensor* first = nullptr;
-  for (DumpTensor& found : dump.found) {
-    Tensor& tensor = found.tensor;
-    if (tensor.dtype || !tensor.source) continue;
+  for (DumpTensor& item : dump.tensors) {
+    Tensor& tensor = item.tensor;
+    if (tensor.dtype || !tensor.has_values()) continue;
     for (const std::optional<DType> type :
-         {hints_in_name(found.file->path->path).dtype, raw.dtype}) {
-      if (!tensor.dtype && type && size_of(*type) == found.opaque_size) tensor.dtype = type;
+         {hints_in_name(item.file->path->path).dtype, raw.dtype}) {
+      if (!tensor.dtype && type && size_of(*type) == item.opaque_size) tensor.dtype = type;
     }
     if (tensor.dtype) continue;
-    if (found.opaque_size == 2) {
+    if (item.opaque_size == 2) {
       tensor.dtype = DType::bf16;
-      if (assumed++ == 0) first = &found;
+      if (assumed++ == 0) first = &item;
     } else {
-      fail(found, {"the file does not record which 1-byte type this is", Remedy::type_fp8});
+      item.tensor.fail({"the file does not record which 1-byte type this is", Remedy::type_fp8});
     }
   }
   if (first != nullptr) {

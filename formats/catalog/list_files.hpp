@@ -5,11 +5,9 @@
 
 namespace numcheck {
 
-/// Opens a file, tells what it is and lists it. A failure becomes the file's error.
-void list_file(DumpFile& file, const WhileOpen& while_open);
-
-/// Adds the tensors of each container to Dump::found, in the order of the files.
-void gather_entries(Dump& dump);
+/// Tells what each file is, and adds the containers' tensors to the dump in the order of the files.
+/// A failure becomes the file's error.
+void list_files(Dump& dump, const WhileOpen& while_open);
 
 /// Adds a file that is to be read as headerless values.
 DumpTensor& add_raw(Dump& dump, const DumpFile& file, const RawOptions& raw, bool may_share_file);

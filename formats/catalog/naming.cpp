@@ -1,5 +1,6 @@
 #include "formats/catalog/naming.hpp"
 
+#include <deque>
 #include <set>
 #include <unordered_map>
 
@@ -32,33 +33,34 @@ LabelledPath labels_of_root(std::string_view root) {
   return labels.stem.empty() ? labels : LabelledPath{};
 }
 
-std::vector<LabelledPath> read_labels(const std::vector<DumpTensor>& all, const LabelledPath& root,
-                                      int threads) {
-  std::vector<LabelledPath> names(all.size());
+/// Gives each tensor the batch and rank that its path says, unless it has them.
+std::vector<NameParts> read_labels(std::deque<DumpTensor>& all, const LabelledPath& root,
+                                   int threads) {
+  std::vector<NameParts> names(all.size());
   parallel_quick_steps(all.size(), threads, [&](std::size_t i) {
-    const DumpTensor& found = all[i];
-    const std::string_view stem = stem_of(*found.file);
-    LabelledPath name = found.given.labels ? LabelledPath{std::string(stem), found.key}
-                                           : take_labels(stem, found.key);
-    if (found.described_by != nullptr && (!name.batch || !name.rank)) {
-      const LabelledPath outer = take_labels(found.described_by->path->relative, "");
-      name.batch = name.batch ? name.batch : outer.batch;
-      name.rank = name.rank ? name.rank : outer.rank;
-    }
-    name.batch = name.batch ? name.batch : root.batch;
-    name.rank = name.rank ? name.rank : root.rank;
-    if (found.tensor.batch) name.batch = found.tensor.batch;
-    if (found.tensor.rank) name.rank = found.tensor.rank;
-    names[i] = std::move(name);
+    DumpTensor& item = all[i];
+    Tensor& tensor = item.tensor;
+    const auto fill_in = [&](const LabelledPath& labels) {
+      if (!tensor.batch) tensor.batch = labels.batch;
+      if (!tensor.rank) tensor.rank = labels.rank;
+    };
+    const std::string_view stem = stem_of(*item.file);
+    const LabelledPath own = item.given.labels ? LabelledPath{std::string(stem), item.key.str()}
+                                               : take_labels(stem, item.key);
+    names[i] = {own.stem, own.key.size() == item.key.size() ? item.key : Name(own.key)};
+    fill_in(own);
+    if (item.described_by != nullptr && (!tensor.batch || !tensor.rank))
+      fill_in(take_labels(item.described_by->path->relative, ""));
+    fill_in(root);
   });
   return names;
 }
 
 /// Whether all the tensors that pass `counts` lie in files of one stem.
 template <class Test>
-bool share_one_stem(const std::vector<DumpTensor>& all, const std::vector<LabelledPath>& names,
+bool share_one_stem(const std::deque<DumpTensor>& all, const std::vector<NameParts>& names,
                     const Test& counts) {
-  const std::string* stem = nullptr;
+  const Name* stem = nullptr;
   for (std::size_t i = 0; i < all.size(); ++i) {
     if (!counts(all[i])) continue;
     if (stem != nullptr && *stem != names[i].stem) return false;
@@ -68,8 +70,8 @@ bool share_one_stem(const std::vector<DumpTensor>& all, const std::vector<Labell
 }
 
 /// The folder of the file that describes a tensor, less batch and rank.
-std::string scope_of(const DumpTensor& found) {
-  std::string_view folder = folder_of(found.described_by->path->relative);
+std::string scope_of(const DumpTensor& item) {
+  std::string_view folder = folder_of(item.described_by->path->relative);
   if (!folder.empty()) folder.remove_suffix(1);
   // msprobe and SGLang name a process's folder by its id, which differs from run to run.
   static const RE2 kProcess(R"((^|/)(proc|TP\d+_PP\d+_Rank\d+_pid)\d+$)");
@@ -79,116 +81,108 @@ std::string scope_of(const DumpTensor& found) {
 }
 
 /// Names that several manifests give are told apart by their folders.
-void prefix_scopes(std::vector<DumpTensor>& all) {
+void prefix_scopes(std::deque<DumpTensor>& all) {
   std::unordered_map<const DumpFile*, std::string> scopes;
   std::set<std::string> distinct;
-  for (const DumpTensor& found : all) {
-    if (found.described_by == nullptr || scopes.contains(found.described_by)) continue;
-    distinct.insert(scopes[found.described_by] = scope_of(found));
+  for (const DumpTensor& item : all) {
+    if (item.described_by == nullptr || scopes.contains(item.described_by)) continue;
+    distinct.insert(scopes[item.described_by] = scope_of(item));
   }
   if (distinct.size() < 2) return;
-  for (DumpTensor& found : all) {
-    if (found.described_by == nullptr) continue;
-    const std::string& scope = scopes[found.described_by];
-    if (found.given.name) found.tensor.name = join(scope, found.tensor.name);
-    if (found.given.layer) found.tensor.layer = join(scope, found.tensor.layer);
+  for (DumpTensor& item : all) {
+    if (item.described_by == nullptr) continue;
+    const std::string& scope = scopes[item.described_by];
+    if (item.given.name) item.tensor.name = join(scope, item.tensor.name);
+    if (item.given.layer) item.tensor.layer = join(scope, item.tensor.layer);
   }
 }
 
-void choose_name(DumpTensor& found, std::string from_path) {
-  Tensor& tensor = found.tensor;
-  if (found.given.name) return;
+void choose_name(DumpTensor& item, Name from_path) {
+  Tensor& tensor = item.tensor;
   // A path such as t17.bin says less than the layer that came with it.
-  if (found.given.layer &&
+  if (item.given.layer &&
       (tensor.layer.empty() || tensor.role == Role::none || !is_inside(from_path, tensor.layer))) {
-    const std::string& role = tensor.name;
-    from_path = tensor.layer.empty() || role.empty() ? tensor.layer + role
-                                                     : fmt::format("{}.{}", tensor.layer, role);
+    const Name ending = tensor.name;
+    from_path = fmt::format("{}{}{}", tensor.layer,
+                            tensor.layer.empty() || ending.empty() ? "" : ".", ending);
   }
-  tensor.name = std::move(from_path);
+  tensor.name = from_path;
 }
 
-void assign_roles(std::vector<DumpTensor>& all, int threads) {
-  std::vector<std::string_view> names;
+void assign_roles(std::deque<DumpTensor>& all, int threads) {
+  std::vector<Name> names;
   names.reserve(all.size());
-  for (const DumpTensor& found : all) {
-    const std::string& name = found.tensor.name;
-    names.push_back(found.is_raw && !found.given.name ? strip_hints(name) : name);
+  for (const DumpTensor& item : all) {
+    const Name name = item.tensor.name;
+    names.push_back(item.is_raw && !item.given.name ? name.prefix(strip_hints(name).size()) : name);
   }
   const std::vector<LayerAndRole> readings = read_roles(names, threads);
   for (std::size_t i = 0; i < all.size(); ++i) {
     Tensor& tensor = all[i].tensor;
-    if (!all[i].given.layer) tensor.layer = names[i].substr(0, readings[i].layer_size);
+    if (!all[i].given.layer) tensor.layer = readings[i].layer;
     tensor.hint_size = static_cast<std::uint8_t>(tensor.name.size() - names[i].size());
     if (!all[i].given.role) tensor.role = readings[i].role;
     if (tensor.name.empty()) tensor.name = "tensor";
   }
 }
 
-struct Identity {
-  Label batch;
-  Label rank;
-  std::string_view name;
-  std::uint32_t call = 0;
-
-  bool operator==(const Identity&) const = default;
-};
-
-struct IdentityHash {
-  std::size_t operator()(const Identity& identity) const {
-    return std::hash<std::string_view>()(identity.name) +
-           static_cast<std::size_t>(identity.batch.value_or(0)) * 1000003 +
-           static_cast<std::size_t>(identity.rank.value_or(0)) * 10007 + identity.call;
-  }
-};
+void choose_names(Dump& dump) {
+  std::deque<DumpTensor>& all = dump.tensors;
+  std::vector<NameParts> names = read_labels(all, labels_of_root(dump.root), dump.threads);
+  take_positions(all, names, dump.threads);
+  // A stray file of no known format must not rename all the others.
+  const bool one_stem = share_one_stem(all, names, [](const DumpTensor& item) {
+    return !item.given.name && (item.file->container != nullptr || !item.tensor.error ||
+                                container_by_extension(item.file->path->path) != nullptr);
+  });
+  const bool one_shard_set =
+      share_one_stem(all, names, [](const DumpTensor& item) { return item.file->is_shard; });
+  prefix_scopes(all);
+  parallel_quick_steps(all.size(), dump.threads, [&](std::size_t i) {
+    const NameParts& name = names[i];
+    const bool key_alone =
+        !name.key.empty() && (one_stem || (one_shard_set && all[i].file->is_shard));
+    if (all[i].given.name) return;
+    choose_name(all[i], key_alone          ? name.key
+                        : name.key.empty() ? name.stem
+                                           : Name(join(name.stem, name.key)));
+  });
+}
 
 }  // namespace
 
 void assign_names(Dump& dump) {
-  std::vector<DumpTensor>& all = dump.found;
-  std::vector<LabelledPath> names = read_labels(all, labels_of_root(dump.root), dump.threads);
-  take_positions(all, names, dump.threads);
-  // A stray file of no known format must not rename all the others.
-  const bool one_stem = share_one_stem(all, names, [](const DumpTensor& found) {
-    return !found.given.name && (found.file->container != nullptr || !found.tensor.error ||
-                                 container_by_extension(found.file->path->path) != nullptr);
-  });
-  const bool one_shard_set =
-      share_one_stem(all, names, [](const DumpTensor& found) { return found.file->is_shard; });
-  prefix_scopes(all);
-  parallel_quick_steps(all.size(), dump.threads, [&](std::size_t i) {
-    const LabelledPath& name = names[i];
-    all[i].tensor.batch = name.batch;
-    all[i].tensor.rank = name.rank;
-    const bool key_alone =
-        !name.key.empty() && (one_stem || (one_shard_set && all[i].file->is_shard));
-    choose_name(all[i], key_alone ? name.key : join(name.stem, name.key));
-  });
-  assign_roles(all, dump.threads);
+  choose_names(dump);
+  assign_roles(dump.tensors, dump.threads);
 }
 
 void assign_calls(Dump& dump) {
-  std::unordered_map<Identity, const DumpTensor*, IdentityHash> owners(dump.found.size());
-  std::unordered_map<Identity, std::uint32_t, IdentityHash> current_call;
-  for (DumpTensor& found : dump.found) {
-    Tensor& tensor = found.tensor;
-    if (!found.given.call && (found.listed_at || found.index)) {
+  const auto id_of = [&](std::size_t i) { return dump.tensors[i].tensor.id(); };
+  KeyIndex<TensorId> owners(id_of);
+  // For the first frame of each layer, the call that it has come to.
+  std::unordered_map<FrameId, std::uint32_t, KeyHash> current_call;
+  for (std::size_t i = 0; i < dump.tensors.size(); ++i) {
+    DumpTensor& item = dump.tensors[i];
+    Tensor& tensor = item.tensor;
+    if (i > 0 && tensor.batch != dump.tensors[i - 1].tensor.batch) {
+      owners = KeyIndex<TensorId>(id_of);
+      current_call = decltype(current_call)();
+    }
+    if (!item.given.call && (item.listed_at || item.index)) {
       // A layer's next call starts when one of its names comes again. Backward calls count apart.
-      std::uint32_t& call = current_call[{tensor.batch, tensor.rank, tensor.layer,
-                                          is_gradient(tensor.role) ? 1U : 0U}];
-      const auto earlier = owners.find({tensor.batch, tensor.rank, tensor.name, call});
-      if (earlier != owners.end() && (found.listed_at || earlier->second->index != found.index))
-        ++call;
+      std::uint32_t& call =
+          current_call[{tensor.pass(), tensor.layer, 0, is_gradient(tensor.role)}];
+      const auto earlier = owners.find({tensor.pass(), tensor.name, call});
+      if (earlier && (item.listed_at || dump.tensors[*earlier].index != item.index)) ++call;
       tensor.call = call;
     }
-    const auto [owner, is_first] =
-        owners.try_emplace({tensor.batch, tensor.rank, tensor.name, tensor.call}, &found);
-    if (is_first || tensor.error) continue;
+    const std::size_t owner = owners.add(i);
+    if (owner == i || tensor.error) continue;
     dump.run.errors.push_back(
         {tensor.file->path,
          tensor.name,
          {fmt::format("{} holds a tensor of the same name, batch, rank and call; rename one",
-                      owner->second->tensor.file->path),
+                      dump.tensors[owner].tensor.file->path),
           Remedy::tell_apart},
          tensor.batch});
   }

@@ -18,6 +18,7 @@
 #include "formats/layouts/pattern.hpp"
 #include "formats/layouts/saved_report.hpp"
 #include "formats/layouts/shards.hpp"
+#include "src/base/memory.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck {
@@ -33,9 +34,7 @@ bool are_folders(const std::vector<std::string>& paths) {
 void find_tensors(const std::vector<std::string>& paths, const OpenOptions& options, Dump& dump) {
   walk(paths, dump, suggests_tensors);
   Manifests manifests(dump, paths);
-  parallel_for(dump.files.size(), options.threads,
-               [&](std::size_t i) { list_file(dump.files[i], options.while_open); });
-  gather_entries(dump);
+  list_files(dump, options.while_open);
   join_shards(dump, are_folders(paths));
   manifests.apply(dump, options.raw);
   if (!options.pattern.empty()) apply_pattern(dump, options);
@@ -45,7 +44,7 @@ void find_tensors(const std::vector<std::string>& paths, const OpenOptions& opti
 
 /// Device numbers are left out, since hosts give their own to one network file system.
 std::uint64_t fingerprint_of(const Dump& dump) {
-  std::uint64_t hash = dump.found.size();
+  std::uint64_t hash = dump.tensors.size();
   for (const DumpFile& file : dump.files) {
     for (const std::uint64_t part : {std::hash<std::string>()(file.path->path), file.inode,
                                      file.size, static_cast<std::uint64_t>(file.modified_ns)}) {
@@ -57,9 +56,9 @@ std::uint64_t fingerprint_of(const Dump& dump) {
 
 void list_inputs(Dump& dump) {
   const DumpFile* previous = nullptr;
-  for (const DumpTensor& found : dump.found) {
-    if (std::exchange(previous, found.file) != found.file)
-      dump.run.inputs.push_back(found.file->path->path);
+  for (const DumpTensor& item : dump.tensors) {
+    if (std::exchange(previous, item.file) != item.file)
+      dump.run.inputs.push_back(item.file->path->path);
   }
   for (const DumpFile& file : dump.files) {
     if (file.claimed) dump.run.inputs.push_back(file.path->path);
@@ -68,11 +67,10 @@ void list_inputs(Dump& dump) {
 
 /// Unreadable containers have no place among the tensors. They are set aside until the selection.
 std::vector<DumpTensor> take_whole_files(Dump& dump) {
-  const auto rest = std::stable_partition(dump.found.begin(), dump.found.end(),
-                                          [](const DumpTensor& f) { return !f.whole_file; });
-  std::vector<DumpTensor> taken(std::make_move_iterator(rest),
-                                std::make_move_iterator(dump.found.end()));
-  dump.found.erase(rest, dump.found.end());
+  const auto is_whole_file = [](const DumpTensor& item) { return item.whole_file; };
+  std::vector<DumpTensor> taken;
+  std::ranges::copy_if(dump.tensors, std::back_inserter(taken), is_whole_file);
+  std::erase_if(dump.tensors, is_whole_file);
   return taken;
 }
 
@@ -87,13 +85,30 @@ Diagnostic explain_emptiness(const std::string& path, const Run& run) {
       .reason = {fmt::format("no tensors found{}; check the path", seen), Remedy::type_raw_files}};
 }
 
+/// Frees the dump's tensors as it goes, so that they are never all held twice.
+Run take_run(Dump& dump) {
+  constexpr std::size_t kWorthReleasing = 1 << 15;
+  Run run = std::move(dump.run);
+  run.tensors.reserve(dump.tensors.size());
+  for (; !dump.tensors.empty(); dump.tensors.pop_front()) {
+    if (dump.tensors.size() % kWorthReleasing == 0) release_freed_memory();
+    Tensor& tensor = dump.tensors.front().tensor;
+    if (dump.tensors.front().whole_file) {
+      run.errors.push_back({tensor.file->path, {}, *tensor.error, tensor.batch});
+    } else {
+      run.tensors.push_back(std::move(tensor));
+    }
+  }
+  return run;
+}
+
 void name_and_order(Dump& dump, const OpenOptions& options) {
   assign_names(dump);
   assign_opaque_types(dump, options.raw);
   std::vector<DumpTensor> whole_files = take_whole_files(dump);
   put_in_order(dump, options.order);
   assign_calls(dump);
-  std::ranges::move(whole_files, std::back_inserter(dump.found));
+  std::ranges::move(whole_files, std::back_inserter(dump.tensors));
 }
 
 }  // namespace
@@ -106,18 +121,10 @@ Run open_run(const std::vector<std::string>& paths, const OpenOptions& options) 
   }
   list_inputs(dump);
   dump.run.fingerprint = fingerprint_of(dump);
-  dump.run.names_one_file = paths.size() == 1 && !are_folders(paths) && dump.found.size() == 1;
+  dump.run.names_one_file = paths.size() == 1 && !are_folders(paths) && dump.tensors.size() == 1;
   apply_selection(dump, options.selection);
 
-  Run run = std::move(dump.run);
-  run.tensors.reserve(dump.found.size());
-  for (DumpTensor& found : dump.found) {
-    if (found.whole_file) {
-      run.errors.push_back({found.tensor.file->path, "", *found.tensor.error, found.tensor.batch});
-    } else {
-      run.tensors.push_back(std::move(found.tensor));
-    }
-  }
+  Run run = take_run(dump);
   if (run.tensors.empty() && run.errors.empty()) {
     run.errors.push_back(explain_emptiness(paths.front(), run));
   }

@@ -1,9 +1,11 @@
 #include "formats/catalog/positions.hpp"
 
+#include <deque>
 #include <map>
 #include <tuple>
 
 #include "formats/containers/raw.hpp"
+#include "formats/names/labels.hpp"
 #include "formats/names/roles.hpp"
 #include "src/base/text.hpp"
 
@@ -45,31 +47,32 @@ std::optional<Position> find_position(std::string_view text, bool in_key) {
 }
 
 /// The text less its position, which stays if it is all that tells the layer.
-std::string without_position(std::string text, const Position& position, bool has_key) {
+std::string without_position(Name whole, const Position& position, bool has_key) {
+  std::string text = whole.str();
   const std::string_view rest = std::string_view(text).substr(position.end);
   if (rest.empty() ? !has_key : is_bare_role(rest.substr(1))) return text;
   erase_part(text, position.begin, position.end);
   return text;
 }
 
-bool are_positions(const std::vector<Position>& positions, const std::vector<DumpTensor>& found,
-                   const std::vector<LabelledPath>& names, int threads) {
-  std::vector<std::string> texts;
+bool are_positions(const std::vector<Position>& positions, const std::deque<DumpTensor>& item,
+                   const std::vector<NameParts>& names, int threads) {
+  std::vector<Name> texts;
   texts.reserve(positions.size());
   for (const Position& position : positions) {
-    const LabelledPath& name = names[position.tensor];
+    const NameParts& name = names[position.tensor];
     const std::string text =
         without_position(position.in_key ? name.key : name.stem, position, false);
-    texts.emplace_back(found[position.tensor].is_raw ? strip_hints(text) : text);
+    texts.emplace_back(item[position.tensor].is_raw ? strip_hints(text) : text);
   }
-  const std::vector<LayerAndRole> readings = read_roles({texts.begin(), texts.end()}, threads);
-  std::map<std::tuple<Label, Label, bool, std::int64_t>, std::string_view> layers;
+  const std::vector<LayerAndRole> readings = read_roles(texts, threads);
+  std::map<std::tuple<PassId, bool, std::int64_t>, std::string_view> layers;
   std::size_t shared = 0;
   for (std::size_t i = 0; i < positions.size(); ++i) {
-    const LabelledPath& name = names[positions[i].tensor];
-    const std::string_view layer = std::string_view(texts[i]).substr(0, readings[i].layer_size);
-    const auto place = layers.try_emplace(
-        {name.batch, name.rank, is_gradient(readings[i].role), positions[i].number}, layer);
+    const std::string_view layer = readings[i].layer;
+    const auto place = layers.try_emplace({item[positions[i].tensor].tensor.pass(),
+                                           is_gradient(readings[i].role), positions[i].number},
+                                          layer);
     // Endings that are not roles ("fc.in", "fc.out") still show that it is one layer.
     const auto stem = [](std::string_view text) { return text.substr(0, text.find_last_of("._")); };
     const std::string_view other = place.first->second;
@@ -81,11 +84,11 @@ bool are_positions(const std::vector<Position>& positions, const std::vector<Dum
 
 }  // namespace
 
-void take_positions(std::vector<DumpTensor>& found, std::vector<LabelledPath>& names, int threads) {
+void take_positions(std::deque<DumpTensor>& item, std::vector<NameParts>& names, int threads) {
   std::vector<Position> positions;
   std::size_t candidates = 0;
-  for (std::size_t i = 0; i < found.size(); ++i) {
-    if (found[i].given.labels || found[i].given.name || found[i].whole_file) continue;
+  for (std::size_t i = 0; i < item.size(); ++i) {
+    if (item[i].given.labels || item[i].given.name || item[i].whole_file) continue;
     ++candidates;
     std::optional<Position> position = find_position(names[i].key, true);
     if (!position) position = find_position(names[i].stem, false);
@@ -93,13 +96,12 @@ void take_positions(std::vector<DumpTensor>& found, std::vector<LabelledPath>& n
     position->tensor = i;
     positions.push_back(*position);
   }
-  if (2 * positions.size() <= candidates || !are_positions(positions, found, names, threads))
-    return;
+  if (2 * positions.size() <= candidates || !are_positions(positions, item, names, threads)) return;
   for (const Position& position : positions) {
-    LabelledPath& name = names[position.tensor];
-    std::string& text = position.in_key ? name.key : name.stem;
+    NameParts& name = names[position.tensor];
+    Name& text = position.in_key ? name.key : name.stem;
     text = without_position(text, position, !position.in_key && !name.key.empty());
-    found[position.tensor].index = position.number;
+    item[position.tensor].index = position.number;
   }
 }
 

@@ -1,14 +1,19 @@
 #pragma once
 
+#include <deque>
 #include <vector>
 
 #include "formats/dump/dump.hpp"
-#include "formats/names/labels.hpp"
 
 namespace numcheck {
 
+/// What is left of a tensor's path and key to make its name from.
+struct NameParts {
+  Name stem, key;
+};
+
 /// Takes the leading numbers of names such as 0007_fc1 out of `names` and into DumpTensor::index,
 /// if they are positions. They are not when most names lack one, or two layers share one.
-void take_positions(std::vector<DumpTensor>& found, std::vector<LabelledPath>& names, int threads);
+void take_positions(std::deque<DumpTensor>& item, std::vector<NameParts>& names, int threads);
 
 }  // namespace numcheck

@@ -2,93 +2,98 @@
 
 #include <algorithm>
 #include <set>
-#include <tuple>
+#include <unordered_set>
 
 namespace numcheck {
 namespace {
 
-bool any_matches(const std::vector<std::string>& globs, const std::string& name,
-                 const FilePath& file) {
-  return std::ranges::any_of(globs, [&](const std::string& glob) {
-    return (!name.empty() && glob_matches(glob, name)) || glob_matches(glob, file);
-  });
-}
-
-bool is_wanted(const DumpTensor& found, const Selection& selection) {
-  const Tensor& tensor = found.tensor;
-  const bool spared = selection.globs_spare_tensors && !found.whole_file;
-  const auto admits = [&](const NumberSet& numbers, Label label) {
-    return numbers.empty() || numbers.contains(label) || (found.whole_file && !label);
-  };
-  const bool rankless = selection.globs_spare_tensors && !tensor.rank;
-  if (!admits(selection.batches, tensor.batch) ||
-      !(rankless || admits(selection.ranks, tensor.rank)) ||
-      (!spared &&
-       any_matches(selection.exclude, found.whole_file ? "" : tensor.name, *tensor.file))) {
-    return false;
-  }
-  return spared || selection.include.empty() || found.whole_file ||
-         any_matches(selection.include, tensor.name, *tensor.file);
-}
-
-/// Nothing may be concluded from the absence of what the filters drop.
-void mark_gaps(std::vector<DumpTensor>& all, const Selection& selection) {
-  std::set<std::tuple<Label, Label, std::string_view>> lacking;
-  std::set<std::pair<Label, Label>> in_gap;
-  for (DumpTensor& found : all) {
-    Tensor& tensor = found.tensor;
-    if (is_wanted(found, selection)) {
-      tensor.follows_gap = in_gap.erase({tensor.batch, tensor.rank}) > 0 || tensor.follows_gap;
-    } else if (is_incoming(tensor.role) || tensor.role == Role::weight) {
-      lacking.emplace(tensor.batch, tensor.rank, tensor.layer);
-    } else {
-      in_gap.emplace(tensor.batch, tensor.rank);
+class Selector {
+ public:
+  Selector(Dump& dump, const Selection& selection)
+      : dump_(dump),
+        selection_(selection),
+        include_(selection.include),
+        exclude_(selection.exclude) {
+    // In a comparison, the run of one device faces whichever ranks of the other are chosen.
+    const auto is_past_rank_0 = [](const DumpTensor& item) { return item.tensor.rank > 0; };
+    if (!selection.globs_spare_tensors || dump.run.world_size > 1 ||
+        std::ranges::any_of(dump.tensors, is_past_rank_0)) {
+      ranks_ = selection.ranks;
     }
   }
-  for (DumpTensor& found : all) {
-    found.tensor.lacks_inputs =
-        lacking.contains({found.tensor.batch, found.tensor.rank, found.tensor.layer});
-  }
-}
 
-void note_idle_globs(Dump& dump, Topic topic, const std::vector<std::string>& globs) {
-  for (const std::string& glob : globs) {
-    if (std::ranges::none_of(dump.found, [&](const DumpTensor& found) {
-          return any_matches({glob}, found.tensor.name, *found.tensor.file);
-        })) {
-      dump.run.notes.push_back({topic, {glob}});
+  void run() {
+    if (!selection_.globs_spare_tensors && !(include_.empty() && exclude_.empty())) {
+      note_idle_globs(Topic::idle_include, selection_.include, include_);
+      note_idle_globs(Topic::idle_exclude, selection_.exclude, exclude_);
+      mark_gaps();
     }
+    const auto is_left_out = [&](const auto& item) { return !is_wanted(item); };
+    const std::size_t dropped =
+        std::erase_if(dump_.tensors, is_left_out) + std::erase_if(dump_.run.errors, is_left_out);
+    std::erase_if(dump_.run.skipped, is_left_out);
+    dump_.run.filtered = dump_.run.filtered || dropped > 0;
   }
-}
+
+ private:
+  [[nodiscard]] bool is_wanted(const DumpTensor& item) const {
+    const Tensor& tensor = item.tensor;
+    const auto admits = [&](const NumberSet& numbers, Label label) {
+      return numbers.empty() || numbers.contains(label) || (item.whole_file && !label);
+    };
+    const bool rankless = selection_.globs_spare_tensors && !tensor.rank;
+    if (!admits(selection_.batches, tensor.batch) || !(rankless || admits(ranks_, tensor.rank)))
+      return false;
+    if (item.whole_file) return exclude_.matching({}, *tensor.file).empty();
+    return selection_.globs_spare_tensors ||
+           (!exclude_.matches(tensor) && (include_.empty() || include_.matches(tensor)));
+  }
+
+  [[nodiscard]] bool is_wanted(const Diagnostic& diagnostic) const {
+    const bool below_root = diagnostic.file.starts_with(dump_.root);
+    const FilePath file{diagnostic.file,
+                        diagnostic.file.substr(below_root ? dump_.root.size() : 0)};
+    return exclude_.matching(diagnostic.name, file).empty() &&
+           (!diagnostic.batch || selection_.batches.empty() ||
+            selection_.batches.contains(diagnostic.batch)) &&
+           (diagnostic.name.empty() || include_.empty() ||
+            !include_.matching(diagnostic.name, file).empty());
+  }
+
+  /// Nothing may be concluded from the absence of what the filters drop.
+  void mark_gaps() {
+    std::unordered_set<FrameId, KeyHash> lacking;
+    std::set<PassId> in_gap;
+    // A layer's weights are often dumped once for all its calls, forward and backward.
+    const auto layer_of = [](const Tensor& tensor) { return FrameId{tensor.pass(), tensor.layer}; };
+    for (DumpTensor& item : dump_.tensors) {
+      Tensor& tensor = item.tensor;
+      if (is_wanted(item)) {
+        tensor.follows_gap = in_gap.erase(tensor.pass()) > 0 || tensor.follows_gap;
+      } else if (is_incoming(tensor.role) || tensor.role == Role::weight) {
+        lacking.insert(layer_of(tensor));
+      } else {
+        in_gap.insert(tensor.pass());
+      }
+    }
+    for (DumpTensor& item : dump_.tensors)
+      item.tensor.lacks_inputs = lacking.contains(layer_of(item.tensor));
+  }
+
+  void note_idle_globs(Topic topic, const std::vector<std::string>& globs, const GlobSet& set) {
+    IdleGlobs idle(globs);
+    for (const DumpTensor& item : dump_.tensors) idle.mark_used(set.matching(item.tensor));
+    for (const std::string& glob : idle.list()) dump_.run.notes.push_back({topic, {glob}});
+  }
+
+  Dump& dump_;
+  const Selection& selection_;
+  GlobSet include_, exclude_;
+  NumberSet ranks_;
+};
 
 }  // namespace
 
-void apply_selection(Dump& dump, const Selection& selection) {
-  if (!selection.globs_spare_tensors && !(selection.include.empty() && selection.exclude.empty())) {
-    note_idle_globs(dump, Topic::idle_include, selection.include);
-    note_idle_globs(dump, Topic::idle_exclude, selection.exclude);
-    mark_gaps(dump.found, selection);
-  }
-  // In a comparison, the run of one device faces whichever ranks of the other are chosen.
-  Selection own = selection;
-  if (selection.globs_spare_tensors && dump.run.world_size < 2 &&
-      std::ranges::none_of(dump.found,
-                           [](const DumpTensor& found) { return found.tensor.rank > 0; }))
-    own.ranks = {};
-  std::size_t dropped =
-      std::erase_if(dump.found, [&](const DumpTensor& found) { return !is_wanted(found, own); });
-  const auto is_excluded = [&](const Diagnostic& diagnostic) {
-    const bool below_root = diagnostic.file.starts_with(dump.root);
-    const FilePath file{diagnostic.file, diagnostic.file.substr(below_root ? dump.root.size() : 0)};
-    return any_matches(selection.exclude, diagnostic.name, file) ||
-           (diagnostic.batch && !selection.batches.empty() &&
-            !selection.batches.contains(diagnostic.batch)) ||
-           (!diagnostic.name.empty() && !selection.include.empty() &&
-            !any_matches(selection.include, diagnostic.name, file));
-  };
-  dropped += std::erase_if(dump.run.errors, is_excluded);
-  std::erase_if(dump.run.skipped, is_excluded);
-  dump.run.filtered = dump.run.filtered || dropped > 0;
-}
+void apply_selection(Dump& dump, const Selection& selection) { Selector(dump, selection).run(); }
 
 }  // namespace numcheck

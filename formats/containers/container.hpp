@@ -22,8 +22,8 @@ struct Entry {
   std::uint8_t opaque_size = 0;
   Shape shape;
   bool shape_known = true;
-  std::shared_ptr<const Source> source;
-  Message error;  ///< Set in place of `source`.
+  Location location;
+  Message error;  ///< Set in place of `location`.
 
   /// Whether the container lists it in the order of writing, among the entries of its `group`.
   bool in_written_order = false;
@@ -34,6 +34,11 @@ struct Entry {
   std::optional<std::uint64_t> address;
   std::string linked_file;
   Sharding sharding;
+
+  /// Its type must be known.
+  [[nodiscard]] std::shared_ptr<const Source> source() const {
+    return location.store->array_at(location.offset, shape, size_of(*dtype));
+  }
 };
 
 struct SkippedKey {
@@ -54,7 +59,7 @@ struct Listing {
     try {
       fill(entry);
     } catch (const Error& failure) {
-      entry.source = nullptr;
+      entry.location = {};
       entry.error = failure.message();
     }
     entries.push_back(std::move(entry));

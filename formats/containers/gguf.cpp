@@ -128,8 +128,8 @@ void list(const Probe& probe, Listing& listing) {
       entry.shape = record.shape;
       entry.dtype = plain_type(record.type);
       if (entry.dtype) {
-        entry.source =
-            dense_source(range, entry.shape, element_of(*entry.dtype, header.big_endian));
+        entry.location =
+            dense_array(range, entry.shape, element_of(*entry.dtype, header.big_endian));
         return;
       }
       const gguf::BlockType* type = gguf::find_block_type(record.type);
@@ -139,7 +139,7 @@ void list(const Probe& probe, Listing& listing) {
                     header.big_endian ? " (big-endian)" : "");
       }
       entry.dtype = DType::f32;
-      entry.source = gguf::decoded_source(range, entry.shape, *type);
+      entry.location = location_of(gguf::decoded_source(range, entry.shape, *type));
       decoded.insert(type->name);
     });
   }

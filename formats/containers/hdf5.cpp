@@ -85,12 +85,12 @@ void describe(const Probe& probe, hdf5::Dataset& dataset, Entry& entry) {
   entry.linked_file = dataset.linked_file;
   checked_product(element_count(entry.shape), dataset.element.size);
   if (dataset.offset) {
-    entry.source = dense_source(probe.all.from(*dataset.offset), entry.shape, dataset.element);
+    entry.location = dense_array(probe.all.from(*dataset.offset), entry.shape, dataset.element);
     return;
   }
-  entry.source = std::make_shared<const RemoteSource>(
+  entry.location = location_of(std::make_shared<const RemoteSource>(
       Remote{probe.path, std::move(dataset.path), dataset.field, dataset.element,
-             dataset.shape.size(), std::move(dataset.inner_shape), std::move(dataset.chunk)});
+             dataset.shape.size(), std::move(dataset.inner_shape), std::move(dataset.chunk)}));
 }
 
 /// The signature is at the start, or after a user block of 512, 1024... bytes.

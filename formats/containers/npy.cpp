@@ -118,7 +118,7 @@ void add_field(const Header& header, const Field& field, const ByteRange& data, 
   Shape strides = dense_strides(header.shape, header.fortran ? fortran_order(rank) : c_order(rank),
                                 header.record_size);
   strides.insert(strides.end(), field.strides.begin(), field.strides.end());
-  entry.source = strided_source(data.from(field.offset), entry.shape, std::move(strides), element);
+  entry.location = strided_array(data.from(field.offset), entry.shape, std::move(strides), element);
 }
 
 bool recognises(const Probe& probe) { return probe.head.starts_with(kNpyMagic); }

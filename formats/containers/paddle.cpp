@@ -66,9 +66,9 @@ void list(const Probe& probe, Listing& listing) {
               : entry.shape.push_back(read_varint(description));
     }
     if (!entry.dtype) throw Error("a tensor has no type; copy or save the file again");
-    entry.source =
-        dense_source(file.skip(checked_product(element_count(entry.shape), size_of(*entry.dtype))),
-                     entry.shape, element_of(*entry.dtype));
+    entry.location =
+        dense_array(file.skip(checked_product(element_count(entry.shape), size_of(*entry.dtype))),
+                    entry.shape, element_of(*entry.dtype));
     if (number > 0 || file.remaining() > 0) entry.key = std::to_string(number);
     listing.entries.push_back(std::move(entry));
   }

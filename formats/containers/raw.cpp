@@ -88,8 +88,8 @@ void describe_raw(const ByteRange& file, const RawOptions& raw, bool may_share_f
     throw Error("shape {} of {} covers only {} of its {} bytes; correct the shape or the type",
                 to_string(entry.shape), name_of(*raw.dtype), used, data.size);
   }
-  entry.source =
-      dense_source(data, entry.shape, element_of(*raw.dtype, raw.endian == std::endian::big));
+  entry.location =
+      dense_array(data, entry.shape, element_of(*raw.dtype, raw.endian == std::endian::big));
 }
 
 }  // namespace numcheck

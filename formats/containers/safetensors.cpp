@@ -100,7 +100,7 @@ void describe(Record& record, const ByteRange& data, Entry& entry) {
     throw_corrupt(fmt::format("shape {} needs {} bytes, but its offsets span {}",
                               to_string(entry.shape), size, record.offsets[1] - begin));
   }
-  entry.source = dense_source(data.from(begin), entry.shape, element_of(*entry.dtype));
+  entry.location = dense_array(data.from(begin), entry.shape, element_of(*entry.dtype));
 }
 
 /// There is no magic number, only a length and the brace that opens the header.

@@ -4,29 +4,37 @@
 
 namespace numcheck {
 
-DumpTensor& Dump::add(const DumpFile& file, Entry entry) {
-  DumpTensor& added = found.emplace_back();
+DumpTensor tensor_of(const DumpFile& file, Entry entry) {
+  DumpTensor added;
   added.file = &file;
-  added.key = std::move(entry.key);
+  added.key = entry.key;
   added.group = entry.group;
-  added.address = entry.address;
+  if (entry.address) added.address = static_cast<std::int64_t>(*entry.address);
   added.in_written_order = entry.in_written_order;
   added.in_list = entry.in_list;
   added.opaque_size = entry.opaque_size;
   added.tensor.file = file.path;
   added.tensor.dtype = entry.dtype;
-  added.tensor.shape = std::move(entry.shape);
+  added.tensor.shape = entry.shape;
   added.tensor.shape_known = entry.shape_known;
   added.tensor.sharding = entry.sharding;
-  added.tensor.source = std::move(entry.source);
-  if (!entry.error.empty()) fail(added, std::move(entry.error));
+  added.tensor.location = std::move(entry.location);
+  if (!entry.error.empty()) added.tensor.fail(std::move(entry.error));
   return added;
 }
 
-void fail(DumpTensor& found, Message message) {
-  found.tensor.source = nullptr;
-  found.tensor.recorded = nullptr;
-  found.tensor.error = std::make_shared<const Message>(std::move(message));
+void Dump::rearrange() {
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    while (tensors[i].destination != i) std::swap(tensors[i], tensors[tensors[i].destination]);
+  }
+}
+
+TensorsByKey index_by_key(const Dump& dump) {
+  TensorsByKey index([&dump](std::size_t i) {
+    return FileAndKey{dump.tensors[i].file, dump.tensors[i].key};
+  });
+  for (std::size_t i = 0; i < dump.tensors.size(); ++i) index.add(i);
+  return index;
 }
 
 std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }

@@ -11,6 +11,7 @@
 
 #include "formats/containers/container.hpp"
 #include "numcheck/run.hpp"
+#include "src/base/key_index.hpp"
 
 namespace numcheck {
 
@@ -40,60 +41,80 @@ struct DumpFile {
 /// What a layout knows about a tensor. Anything else is read from its path and key.
 struct Given {
   /// With a layer but no name, Tensor::name holds the ending to put after the layer.
-  bool name = false, layer = false, role = false, call = false;
+  bool name : 1 = false, layer : 1 = false, role : 1 = false, call : 1 = false;
   /// Batch, rank and position are not to be looked for in the path.
-  bool labels = false;
+  bool labels : 1 = false;
 };
 
 /// A tensor with the evidence of who it is and when it was made.
 struct DumpTensor {
   Tensor tensor;
   const DumpFile* file = nullptr;
-  std::string key;
-  Given given;
-  /// The file that describes it, such as a manifest, and its place there.
+  /// The file that describes it, such as a manifest, and its place among all that they list.
   const DumpFile* described_by = nullptr;
-  std::optional<std::uint64_t> listed_at;
-  /// Its rank's place in a pipeline, whose stages run one after another.
-  std::int64_t stage = 0;
+  Label listed_at;
   /// The position in its name.
-  std::optional<std::int64_t> index;
+  Label index;
+  /// Where it lies in an HDF5 file.
+  Label address;
+  Name key;
+  /// Its rank's place in a pipeline, whose stages run one after another.
+  std::int32_t stage = 0;
   /// Its place in its container's listing, with Entry's fields of the same names.
   std::uint32_t position = 0;
   std::uint32_t group = 0;
-  std::optional<std::uint64_t> address;
-  bool in_written_order = false;
-  bool in_list = false;
+  /// Where Dump::rearrange is to put it.
+  std::uint32_t destination = 0;
+  Given given;
   std::uint8_t opaque_size = 0;
-  bool is_raw = false;
-  bool is_skipped = false;
+  bool in_written_order : 1 = false;
+  bool in_list : 1 = false;
+  bool is_raw : 1 = false;
+  bool is_skipped : 1 = false;
   /// It stands for a container that could not be read, whose tensors are unknown.
-  bool whole_file = false;
+  bool whole_file : 1 = false;
 };
+
+/// A tensor that lies in `file`.
+DumpTensor tensor_of(const DumpFile& file, Entry entry);
 
 struct Dump {
   int threads = 1;
   /// The folder that relative paths start from: empty, or ending in a slash.
   std::string root;
   std::deque<DumpFile> files;
-  std::vector<DumpTensor> found;
+  std::deque<DumpTensor> tensors;
   /// Collects the errors, skipped entries and notes.
   Run run;
 
-  /// Adds a tensor that lies in `file`. The reference lasts until the next call.
-  DumpTensor& add(const DumpFile& file, Entry entry);
+  DumpTensor& add(const DumpFile& file, Entry entry) {
+    return tensors.emplace_back(tensor_of(file, std::move(entry)));
+  }
+  /// Moves each tensor to its `destination`, with no second copy of them all.
+  void rearrange();
   void add_error(const DumpFile& file, Message message) {
     run.errors.push_back({.file = file.path->path, .reason = std::move(message)});
   }
 };
+
+/// How a manifest or an index refers to a tensor.
+struct FileAndKey {
+  const DumpFile* file;
+  Name key;
+
+  bool operator==(const FileAndKey&) const = default;
+  [[nodiscard]] std::size_t hash() const { return hash_of(file, key); }
+};
+
+/// Gives positions in Dump::tensors, for as long as those stay in their places.
+using TensorsByKey = KeyIndex<FileAndKey>;
+TensorsByKey index_by_key(const Dump& dump);
 
 /// An option that does not fit this dump, though it may fit another that it is compared with.
 class Inapplicable : public Error {
  public:
   using Error::Error;
 };
-
-void fail(DumpTensor& found, Message message);
 
 /// The part of `path` after its last slash, and the part up to and including that slash.
 std::string_view base_name(std::string_view path);

@@ -49,8 +49,8 @@ void read_trainer(Dump& dump) {
           {.file = file.path->path, .reason = "the state of the random generators"});
     }
   }
-  std::erase_if(dump.found,
-                [&](const DumpTensor& found) { return random_states.contains(found.file); });
+  std::erase_if(dump.tensors,
+                [&](const DumpTensor& item) { return random_states.contains(item.file); });
 }
 
 }  // namespace

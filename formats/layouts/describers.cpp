@@ -44,10 +44,10 @@ Statistics from_extremes(Number min, Number max) {
   return statistics;
 }
 
-void name_line(ManifestLine& line, std::string layer, Role role, std::string_view ending) {
+void name_line(ManifestLine& line, const std::string& layer, Role role, std::string_view ending) {
   line.name = layer.empty() || ending.empty() ? layer + std::string(ending)
                                               : fmt::format("{}.{}", layer, ending);
-  line.layer = std::move(layer);
+  line.layer = layer;
   line.role = role;
 }
 

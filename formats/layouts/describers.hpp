@@ -31,6 +31,6 @@ std::optional<Number> parse_real(std::string_view text);
 Statistics from_extremes(Number min, Number max);
 
 /// Sets a line's layer, role and name. `ending` is as in "input[0]".
-void name_line(ManifestLine& line, std::string layer, Role role, std::string_view ending);
+void name_line(ManifestLine& line, const std::string& layer, Role role, std::string_view ending);
 
 }  // namespace numcheck

@@ -75,11 +75,12 @@ ManifestLine read_line(const Json& object) {
                     .name = read_text(object, "name"),
                     .layer = read_text(object, "layer"),
                     .layer_class = read_text(object, "class").value_or(""),
-                    .offset = read_natural(object, "offset"),
+
                     .shape = read_shape(object),
                     .batch = read_natural(object, "batch"),
                     .rank = read_natural(object, "rank"),
                     .call = read_natural(object, "call", UINT32_MAX - 1)};
+  if (const Label offset = read_natural(object, "offset")) line.offset = *offset;
   if (const auto text = read_text(object, "dtype")) {
     line.dtype = parse_dtype(*text);
     if (!line.dtype) throw Error("'{}' is not a dtype; use one of {}", *text, dtype_names());
@@ -115,7 +116,7 @@ ManifestLine read_line(const Json& object) {
   if (!statistics.count && line.shape) {
     statistics.count = element_count(*line.shape) * components_in(line.dtype.value_or(DType::f32));
   }
-  line.stats = std::make_shared<const Statistics>(std::move(statistics));
+  line.stats = statistics;
   return line;
 }
 
@@ -129,7 +130,7 @@ void number_repeats(std::vector<ManifestLine>& lines) {
     };
     if (line.role && (line.role != Role::output || line.call) &&
         identity(line) == identity(lines[first])) {
-      line.ending += fmt::format("[{}]", i - first);
+      line.ending = fmt::format("{}[{}]", line.ending, i - first);
     } else {
       first = i;
     }

@@ -13,23 +13,24 @@ namespace numcheck {
 
 struct ManifestLine {
   std::size_t number = 0;
-  std::string file;  ///< Empty if there are only `stats`.
-  std::shared_ptr<const Statistics> stats;
-  std::optional<std::string> key, name, layer;
-  std::string layer_class;
+  Name file;  ///< Empty if there are only `stats`.
+  PackedStatistics stats;
+  std::optional<Name> key, name, layer;
+  Name layer_class;
   std::optional<std::uint64_t> offset;
   std::optional<DType> dtype;
-  std::optional<Shape> shape;
+  std::optional<SharedShape> shape;
   Label batch, rank, call;
   std::optional<Role> role;
   bool allow = false;
   bool follows_gap = false;
   Sharding sharding;
   /// What follows the layer in its name, if it has none: the role, numbered if that repeats.
-  std::string ending;
+  Name ending;
   /// For other tools' files: why it is not to be read, and whether its place in them is a guess.
-  std::string skip_reason;
+  Name skip_reason;
   bool order_guessed = false;
+  bool may_be_unpaired = false;
 };
 
 struct ManifestFile {

@@ -58,7 +58,7 @@ class TreeReader {
       if (auto line = describe(std::string_view(name).substr(
               root_.size(), name.size() - root_.size() - kExtension.size()))) {
         line->file = name;
-        files_[{*line->layer, *line->role}].emplace(name, std::move(*line));
+        files_[{line->layer->str(), *line->role}].emplace(name, std::move(*line));
       }
     }
     has_files_ = !files_.empty();
@@ -137,7 +137,7 @@ class TreeReader {
     }
     statistics.resolution = 1e-4;
     line->follows_gap = std::exchange(after_gap_, false);
-    line->stats = std::make_shared<const Statistics>(std::move(statistics));
+    line->stats = statistics;
     dump.lines.push_back(std::move(*line));
   }
 

@@ -177,7 +177,7 @@ class DumpReader {
     statistics.count = element_count(*line.shape);
     if (!statistics.nan && !statistics.uncounted.any() && line.skip_reason.empty())
       line.skip_reason = "msprobe recorded no statistics for it";
-    line.stats = std::make_shared<const Statistics>(std::move(statistics));
+    line.stats = statistics;
     dump.lines.push_back(std::move(line));
   }
 

@@ -94,9 +94,7 @@ class LogReader {
                           .abs_max = sizes.max};
     statistics.uncounted = sizes.uncounted;
     statistics.resolution = 5e-3;
-    ManifestLine line{.stats = std::make_shared<const Statistics>(std::move(statistics)),
-                      .layer_class = class_,
-                      .batch = batch_};
+    ManifestLine line{.stats = statistics, .layer_class = class_, .batch = batch_};
     const std::string_view word = label.substr(0, label.find('['));
     name_line(line, layer_,
               word == "input"    ? Role::input

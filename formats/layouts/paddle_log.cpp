@@ -2,6 +2,7 @@
 
 #include "formats/dump/dump.hpp"
 #include "formats/layouts/describers.hpp"
+#include "formats/names/roles.hpp"
 #include "formats/store/lines.hpp"
 #include "src/base/text.hpp"
 
@@ -53,16 +54,18 @@ Statistics read_statistics(std::string_view line) {
 }
 
 ManifestLine read_line(std::string_view text) {
-  ManifestLine line{.stats = std::make_shared<const Statistics>(read_statistics(text))};
-  line.layer_class = field(text, "op").value_or("");
+  ManifestLine line{.stats = read_statistics(text)};
+  const std::string op(field(text, "op").value_or(""));
+  line.layer_class = op;
+  line.may_be_unpaired = is_cast_op(op);
   std::string tensor(field(text, "tensor").value_or(""));
   // A mixed-precision run adds these to the names that it shares with a plain one.
   for (const std::string_view cast : {".cast_fp16", ".cast_fp32", ".cast_bf16"}) {
     for (std::size_t at = 0; (at = tensor.find(cast)) != std::string::npos;)
       tensor.erase(at, cast.size());
   }
-  const bool backward = line.layer_class.ends_with("_grad") || contains(tensor, "GRAD");
-  name_line(line, line.layer_class + (tensor.empty() ? "" : "/" + tensor),
+  const bool backward = op.ends_with("_grad") || contains(tensor, "GRAD");
+  name_line(line, op + (tensor.empty() ? "" : "/" + tensor),
             backward ? Role::grad_input : Role::output, "");
   line.dtype = parse_dtype(field(text, "dtype").value_or(""));
   const std::string_view device = field(text, "device").value_or("");

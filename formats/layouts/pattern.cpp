@@ -101,16 +101,16 @@ Role role_of(const std::string& text) {
 }
 
 /// `key` is what the pattern left of the tensor's key.
-void apply_fields(const Fields& fields, const std::string& key, DumpTensor& found) {
+void apply_fields(const Fields& fields, const std::string& key, DumpTensor& item) {
   const auto number = [&](std::string_view field) {
     return fields.contains(field) ? parse_natural(fields.at(field)) : std::nullopt;
   };
-  Tensor& tensor = found.tensor;
-  found.given.labels = true;
+  Tensor& tensor = item.tensor;
+  item.given.labels = true;
   tensor.batch = number("batch");
   tensor.rank = number("rank");
-  found.index = number("index");
-  found.given.call = fields.contains("call");
+  item.index = number("index");
+  item.given.call = fields.contains("call");
   tensor.call = static_cast<std::uint32_t>(number("call").value_or(0));
 
   std::string layer = key;
@@ -118,32 +118,32 @@ void apply_fields(const Fields& fields, const std::string& key, DumpTensor& foun
     layer = fields.at("layer") + (key.empty() ? "" : "/" + key);
   } else if (key.empty() && fields.contains("*")) {
     layer = fields.at("*");
-  } else if (key.empty() && found.index) {
+  } else if (key.empty() && item.index) {
     layer = fields.at("index");
   }
-  found.given.name = true;
+  item.given.name = true;
   tensor.name = layer;
   if (fields.contains("role")) {
-    tensor.name += (layer.empty() ? "" : ".") + fields.at("role");
+    tensor.name = layer + (layer.empty() ? "" : ".") + fields.at("role");
     tensor.role = role_of(fields.at("role"));
     tensor.layer = layer;
-    found.given.role = found.given.layer = tensor.role != Role::none;
+    item.given.role = item.given.layer = tensor.role != Role::none;
   }
-  if (tensor.source && !tensor.dtype && fields.contains("dtype")) {
+  if (tensor.has_values() && !tensor.dtype && fields.contains("dtype")) {
     const std::optional<DType> type = parse_dtype(fields.at("dtype"));
-    if (type && size_of(*type) == found.opaque_size) tensor.dtype = type;
+    if (type && size_of(*type) == item.opaque_size) tensor.dtype = type;
   }
 }
 
-bool apply_to_entry(const Pattern& pattern, DumpTensor& found) {
-  const std::string& path = found.file->path->relative;
+bool apply_to_entry(const Pattern& pattern, DumpTensor& item) {
+  const std::string& path = item.file->path->relative;
   const std::string stem(strip_known_extension(path));
   const auto apply = [&](const std::string& text, const std::string& key) {
     const std::optional<Fields> fields = pattern.match(text);
-    if (fields) apply_fields(*fields, key, found);
+    if (fields) apply_fields(*fields, key, item);
     return fields.has_value();
   };
-  const std::string& key = found.key;
+  const std::string key = item.key.str();
   if (key.empty()) return apply(stem, "") || apply(path, "");
   return apply(key, "") || apply(stem + "/" + key, "") || apply(path, key) ||
          apply(path + "/" + key, "") || apply(stem, key);
@@ -157,12 +157,12 @@ void add_raw_file(Dump& dump, const DumpFile& file, const Fields& fields, RawOpt
     raw.shape = parse_shape(text);
   }
   if (fields.contains("dtype")) raw.dtype = parse_dtype(fields.at("dtype"));
-  DumpTensor& found = add_raw(dump, file, raw, false);
+  DumpTensor& item = add_raw(dump, file, raw, false);
   if (fields.contains("dtype") && !raw.dtype) {
-    fail(found,
-         fmt::format("'{}' is not a dtype; use one of {}", fields.at("dtype"), dtype_names()));
+    item.tensor.fail(
+        fmt::format("'{}' is not a dtype; use one of {}", fields.at("dtype"), dtype_names()));
   }
-  apply_fields(fields, "", found);
+  apply_fields(fields, "", item);
 }
 
 }  // namespace
@@ -171,8 +171,8 @@ void apply_pattern(Dump& dump, const OpenOptions& options) {
   const Pattern pattern(options.pattern);
   std::size_t matched = 0;
   std::size_t unmatched = 0;
-  for (DumpTensor& found : dump.found) {
-    if (!found.listed_at) ++(apply_to_entry(pattern, found) ? matched : unmatched);
+  for (DumpTensor& item : dump.tensors) {
+    if (!item.listed_at) ++(apply_to_entry(pattern, item) ? matched : unmatched);
   }
   for (DumpFile& file : dump.files) {
     const std::string& path = file.path->relative;

@@ -41,9 +41,9 @@ void read_qnn(Dump& dump, const RawOptions& raw) {
     file.stem = own == std::string::npos ? stem : stem.erase(own, end - at);
     RawOptions options = raw;
     if (!is_native && !options.dtype) options.dtype = DType::f32;
-    DumpTensor& found = add_raw(dump, file, options, false);
-    found.tensor.batch = sample;
-    found.given.labels = true;
+    DumpTensor& item = add_raw(dump, file, options, false);
+    item.tensor.batch = sample;
+    item.given.labels = true;
   }
 }
 

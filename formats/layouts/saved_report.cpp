@@ -6,6 +6,7 @@
 
 #include "formats/containers/raw.hpp"
 #include "formats/dump/statistics_json.hpp"
+#include "formats/names/roles.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck {
@@ -35,16 +36,18 @@ Label label_of(const Json& value) { return value.is_null() ? Label() : value.get
 
 void add_tensor(const Json& record, const DumpFile& file, Dump& dump) {
   const Json& shape = record.at("shape");
-  DumpTensor& found =
+  DumpTensor& item =
       dump.add(file, {.dtype = parse_dtype(text_of(record, "dtype")),
                       .shape = shape.is_null() ? Shape() : shape.get<Shape>(),
                       .shape_known = !shape.is_null() && record.value("shape_known", true)});
-  Tensor& tensor = found.tensor;
+  Tensor& tensor = item.tensor;
   element_count(tensor.shape);
-  tensor.recorded = std::make_shared<const Statistics>(read_statistics(record));
+  tensor.statistics = read_statistics(record);
+  tensor.recorded = true;
   tensor.name = text_of(record, "name");
   tensor.layer = text_of(record, "layer");
   tensor.layer_class = text_of(record, "class");
+  tensor.may_be_unpaired = is_cast_op(tensor.layer_class);
   tensor.batch = label_of(record.at("batch"));
   tensor.rank = label_of(record.at("rank"));
   tensor.call = record.at("call").get<std::uint32_t>();
@@ -94,12 +97,12 @@ bool read_saved_report(const std::string& path, Dump& dump) {
     read_report(file, dump);
   } catch (const Json::exception& failure) {
     const std::string_view message = failure.what();
-    dump.found.clear();
+    dump.tensors.clear();
     dump.add_error(file, {fmt::format("the report is cut short or altered ({})",
                                       message.substr(message.find(']') + 2, 120)),
                           Remedy::scan_again});
   } catch (const Error& failure) {
-    dump.found.clear();
+    dump.tensors.clear();
     dump.add_error(file, failure.message());
   }
   return true;

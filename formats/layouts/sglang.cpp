@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <map>
 
 #include <re2/re2.h>
@@ -31,15 +32,16 @@ bool take_prefix(std::string& name, std::string_view prefix) {
   return true;
 }
 
-void name_dumped(Tags tags, DumpTensor& found) {
+void name_dumped(Tags tags, DumpTensor& item) {
   const auto take = [&](std::string_view tag) {
     return tags.contains(tag) ? tags.extract(tag).mapped() : "";
   };
-  Tensor& tensor = found.tensor;
+  Tensor& tensor = item.tensor;
   tensor.batch = parse_natural(take(tags.contains("step") ? "step" : "forward_pass_id"));
   tensor.rank = parse_natural(take("rank"));
-  found.index = parse_natural(take("dump_index"));
-  found.stage = parse_natural(take("pp_rank")).value_or(0);
+  item.index = parse_natural(take("dump_index"));
+  item.stage = static_cast<std::int32_t>(
+      std::min(parse_natural(take("pp_rank")).value_or(0), kLargestWorld));
   std::string name(take("name"));
   const bool is_grad = take_prefix(name, "grad__");
   const bool is_parameter = take_prefix(name, "param__");
@@ -58,7 +60,7 @@ void name_dumped(Tags tags, DumpTensor& found) {
   }
   name.insert(0, prefix);
   const LayerAndRole reading = read_roles({name}).front();
-  tensor.layer = name.substr(0, reading.layer_size);
+  tensor.layer = reading.layer;
   tensor.role = is_parameter ? Role::weight : reading.role;
   if (is_grad) {
     tensor.role = is_parameter                  ? Role::grad
@@ -66,42 +68,42 @@ void name_dumped(Tags tags, DumpTensor& found) {
                                                 : Role::grad_output;
     name += ".grad";
   }
-  std::string key = found.key;
+  std::string key = item.key.str();
   if (!take_prefix(key, "value") && !key.empty()) key.insert(0, ".");
   tensor.name = name + key;
-  found.given = {.name = true, .layer = true, .role = true, .labels = true};
-  found.described_by = found.file;
+  item.given = {.name = true, .layer = true, .role = true, .labels = true};
+  item.described_by = item.file;
 }
 
 /// The hook saves each module's output, or a list of them, and then the model's inputs.
-void name_hooked(DumpTensor& found) {
-  const bool is_input = contains(found.key, ".forward_batch_info.");
-  const std::size_t end = is_input        ? found.key.find(".forward_batch_info.")
-                          : found.in_list ? found.key.rfind('.')
-                                          : found.key.size();
-  found.tensor.name = found.key;
-  found.tensor.layer = found.key.substr(0, end);
-  found.tensor.role = is_input ? Role::input : Role::output;
-  found.position = is_input ? 0 : found.position + 1;
-  found.given = {.name = true, .layer = true, .role = true};
-  found.described_by = found.file;
+void name_hooked(DumpTensor& item) {
+  const std::string_view key = item.key;
+  const std::size_t inputs = key.find(".forward_batch_info.");
+  const bool is_input = inputs != std::string_view::npos;
+  const std::size_t end = is_input ? inputs : item.in_list ? key.rfind('.') : key.size();
+  item.tensor.name = item.key;
+  item.tensor.layer = item.key.prefix(end);
+  item.tensor.role = is_input ? Role::input : Role::output;
+  item.position = is_input ? 0 : item.position + 1;
+  item.given = {.name = true, .layer = true, .role = true};
+  item.described_by = item.file;
 }
 
 }  // namespace
 
 void read_sglang(Dump& dump, const RawOptions& /*raw*/) {
-  for (DumpTensor& found : dump.found) {
-    const std::string& path = found.file->path->path;
-    if (found.given.name || found.listed_at || !path.ends_with(".pt")) continue;
+  for (DumpTensor& item : dump.tensors) {
+    const std::string& path = item.file->path->path;
+    if (item.given.name || item.listed_at || !path.ends_with(".pt")) continue;
     const std::string_view stem = strip_known_extension(base_name(path));
     if (contains(stem, "dump_index=") && contains(stem, "name=")) {
-      name_dumped(parse_tags(stem), found);
-    } else if (stem.starts_with("Pass") && !found.whole_file) {
+      name_dumped(parse_tags(stem), item);
+    } else if (stem.starts_with("Pass") && !item.whole_file) {
       static const RE2 kHookPath(R"((?:^|/)TP\d+_PP(\d+)_Rank(\d+)_pid\d+/Pass\d+\.pt$)");
       std::int64_t rank = 0;
-      if (!RE2::PartialMatch(path, kHookPath, &found.stage, &rank)) continue;
-      found.tensor.rank = rank;
-      name_hooked(found);
+      if (!RE2::PartialMatch(path, kHookPath, &item.stage, &rank)) continue;
+      item.tensor.rank = rank;
+      name_hooked(item);
     }
   }
 }

@@ -7,7 +7,7 @@ namespace numcheck {
 Sharding parse_sglang_dims(std::string_view dims) {
   using Kind = Sharding::Kind;
   const std::string_view axes = dims.substr(0, dims.find('#'));
-  Sharding found{contains(dims.substr(axes.size()), ":replicated") ? Kind::replica : Kind::unknown};
+  Sharding item{contains(dims.substr(axes.size()), ":replicated") ? Kind::replica : Kind::unknown};
   std::size_t axis = 0;
   bool is_split = false;
   for (const std::string_view word : split(axes, ' ')) {
@@ -15,14 +15,14 @@ Sharding parse_sglang_dims(std::string_view dims) {
     if (contains(word, "[")) {
       if (is_split || contains(word, ",") || axis >= kMaxRank) return {};
       is_split = true;
-      found = {contains(word, ":partial") ? Kind::sum : Kind::concat,
-               static_cast<std::int8_t>(axis)};
-      found.zigzag = contains(word, ":zigzag");
-      found.parts = found.zigzag ? 2 : 1;
+      item = {contains(word, ":partial") ? Kind::sum : Kind::concat,
+              static_cast<std::int8_t>(axis)};
+      item.zigzag = contains(word, ":zigzag");
+      item.parts = item.zigzag ? 2 : 1;
     }
     ++axis;
   }
-  return found;
+  return item;
 }
 
 }  // namespace numcheck

@@ -3,7 +3,6 @@
 #include <map>
 #include <set>
 #include <unordered_map>
-#include <unordered_set>
 
 #include <nlohmann/json.hpp>
 
@@ -48,15 +47,14 @@ std::map<std::string, std::string> read_weight_map(const DumpFile& index) {
   return files;
 }
 
+using FilesByName = std::unordered_map<std::string_view, DumpFile*>;
+
 /// Adds its stem to `checked` if it has checked that set for completeness.
-void apply_index(Dump& dump, DumpFile& index, std::set<std::string>& checked) {
+void apply_index(Dump& dump, DumpFile& index, const FilesByName& files, const TensorsByKey& keys,
+                 std::set<std::string>& checked) {
   const std::string_view relative = index.path->relative;
   const std::string stem(
       strip_known_extension(relative.substr(0, relative.size() - kIndexEnding.size())));
-  std::unordered_map<std::string_view, DumpFile*> files;
-  for (DumpFile& file : dump.files) files[file.path->relative] = &file;
-  std::unordered_map<const DumpFile*, std::unordered_set<std::string_view>> keys;
-  for (const DumpTensor& found : dump.found) keys[found.file].insert(found.key);
 
   std::set<std::string> missing;
   bool any_present = false;
@@ -71,7 +69,7 @@ void apply_index(Dump& dump, DumpFile& index, std::set<std::string>& checked) {
     any_present = true;
     shard.stem = stem;
     shard.is_shard = true;
-    if (shard.container != nullptr && shard.error.empty() && !keys[&shard].contains(key)) {
+    if (shard.container != nullptr && shard.error.empty() && !keys.find({&shard, key})) {
       dump.run.errors.push_back(
           {shard.path->path, key,
            fmt::format("the index lists it, but it is not there; {}", kRemedy)});
@@ -110,10 +108,16 @@ void join_shards(Dump& dump, bool whole_folders) {
   }
   if (!whole_folders) return;
   std::set<std::string> checked;
+  FilesByName files;
+  std::optional<TensorsByKey> keys;
   for (DumpFile& file : dump.files) {
     if (!file.path->relative.ends_with(kIndexEnding) || !file.error.empty()) continue;
+    if (!keys) {
+      keys = index_by_key(dump);
+      for (DumpFile& any : dump.files) files[any.path->relative] = &any;
+    }
     try {
-      apply_index(dump, file, checked);
+      apply_index(dump, file, files, *keys, checked);
     } catch (const Error& failure) {
       file.claimed = true;
       dump.add_error(file, failure.message());

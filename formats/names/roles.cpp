@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <optional>
-#include <unordered_set>
 #include <utility>
+
+#include <tsl/robin_map.h>
 
 #include "src/base/parallel_algorithms.hpp"
 #include "src/base/text.hpp"
@@ -12,8 +13,13 @@
 namespace numcheck {
 namespace {
 
-using Names = std::unordered_set<std::string_view>;
 using Word = std::pair<std::string_view, Role>;
+
+/// A name's first `layer_size` characters are its layer.
+struct Ending {
+  std::size_t layer_size = 0;
+  Role role = Role::none;
+};
 
 constexpr std::string_view kStrong = "./";
 constexpr std::string_view kWeak = "_-";
@@ -47,10 +53,10 @@ std::optional<std::size_t> before_ending(std::string_view name, std::string_view
 }
 
 template <std::size_t Size>
-std::optional<LayerAndRole> match_ending(std::string_view name, const std::array<Word, Size>& words,
-                                         std::string_view separators) {
+std::optional<Ending> match_ending(std::string_view name, const std::array<Word, Size>& words,
+                                   std::string_view separators) {
   for (const auto& [word, role] : words) {
-    if (const auto size = before_ending(name, word, separators)) return LayerAndRole{*size, role};
+    if (const auto size = before_ending(name, word, separators)) return Ending{*size, role};
   }
   return std::nullopt;
 }
@@ -69,7 +75,7 @@ std::string_view without_positions(std::string_view name) {
 }
 
 /// An ending that needs no other name to be understood, though it may yet be a module's name.
-std::optional<LayerAndRole> plain_ending(std::string_view name, std::string_view separators) {
+std::optional<Ending> plain_ending(std::string_view name, std::string_view separators) {
   if (const auto reading = match_ending(name, kParameters, separators)) return reading;
   const std::string_view bare = without_positions(name);
   // "output1" is more often a layer than the second result of one.
@@ -78,7 +84,7 @@ std::optional<LayerAndRole> plain_ending(std::string_view name, std::string_view
 }
 
 /// An ending such as "output.logits". Also gives the name up to and including the role's word.
-std::optional<std::pair<LayerAndRole, std::string_view>> keyed_ending(std::string_view name) {
+std::optional<std::pair<Ending, std::string_view>> keyed_ending(std::string_view name) {
   const std::size_t key = without_positions(name).find_last_of(kStrong);
   if (key == std::string_view::npos) return std::nullopt;
   const std::string_view holder = without_positions(name.substr(0, key));
@@ -88,84 +94,99 @@ std::optional<std::pair<LayerAndRole, std::string_view>> keyed_ending(std::strin
 
 class RoleReader {
  public:
-  explicit RoleReader(const std::vector<std::string_view>& names)
-      : names_(names.begin(), names.end(), names.size()) {
-    std::vector<std::string_view> others;
-    for (const std::string_view name : names_) {
-      const std::optional<LayerAndRole> plain = plain_ending(name, kStrong);
+  explicit RoleReader(const std::vector<Name>& names) {
+    facts_.max_load_factor(0.8F);
+    std::vector<Name> others;
+    for (const Name name : names) {
+      if (!learn(name, kIsName)) continue;
+      const std::optional<Ending> plain = plain_ending(name, kStrong);
       if (!plain) {
         others.push_back(name);
         continue;
       }
-      const std::string_view layer = name.substr(0, plain->layer_size);
-      if (plain->role == Role::input) with_input_.insert(layer);
-      if (plain->role == Role::output) with_output_.insert(layer);
+      const Name layer = name.prefix(plain->layer_size);
+      if (plain->role == Role::input) learn(layer, kHasInput);
+      if (plain->role == Role::output) learn(layer, kHasOutput);
       add_module(layer);
     }
-    for (const std::string_view name : others) {
+    for (const Name name : others) {
       if (!keyed_role(name)) add_module(name);
     }
   }
 
-  [[nodiscard]] LayerAndRole read(std::string_view name) const {
-    if (const std::optional<LayerAndRole> plain = plain_ending(name, kStrong)) {
-      return is_module_itself(name, *plain) ? LayerAndRole{name.size()} : *plain;
+  [[nodiscard]] Ending read(std::string_view name) const {
+    if (const std::optional<Ending> plain = plain_ending(name, kStrong)) {
+      return is_module_itself(name, *plain) ? Ending{name.size()} : *plain;
     }
-    if (const std::optional<LayerAndRole> keyed = keyed_role(name)) return *keyed;
-    const std::optional<LayerAndRole> weak = plain_ending(name, kWeak);
-    if (!weak || parents_.contains(name)) return {name.size()};
-    return weak->role != Role::weight || is_parameter(name, *weak) ? *weak
-                                                                   : LayerAndRole{name.size()};
+    if (const std::optional<Ending> keyed = keyed_role(name)) return *keyed;
+    const std::optional<Ending> weak = plain_ending(name, kWeak);
+    if (!weak || knows(name, kIsParent)) return {name.size()};
+    return weak->role != Role::weight || is_parameter(name, *weak) ? *weak : Ending{name.size()};
   }
 
  private:
-  void add_module(std::string_view module) {
-    for (std::size_t cut = 0; (cut = module.find_last_of(kStrong)) != std::string_view::npos;) {
-      module = module.substr(0, cut);
-      if (!parents_.insert(module).second) break;
+  /// What the names show about a name, or about the start of one.
+  enum Fact : std::uint8_t { kIsName = 1, kIsParent = 2, kHasInput = 4, kHasOutput = 8 };
+
+  /// Returns whether it is news.
+  bool learn(Name name, Fact fact) {
+    std::uint8_t& known = facts_[name];
+    return (std::exchange(known, known | fact) & fact) == 0;
+  }
+
+  [[nodiscard]] bool knows(std::string_view text, Fact fact) const {
+    const std::optional<Name> name = Name::find(text);
+    const auto known = name ? facts_.find(*name) : facts_.end();
+    return known != facts_.end() && (known->second & fact) != 0;
+  }
+
+  void add_module(Name module) {
+    for (std::size_t cut = 0;
+         (cut = module.view().find_last_of(kStrong)) != std::string_view::npos;) {
+      module = module.prefix(cut);
+      if (!learn(module, kIsParent)) break;
     }
   }
 
   /// A name with child modules is a layer, unless the dump shows that it adds roles to all names.
-  [[nodiscard]] bool is_module_itself(std::string_view name, const LayerAndRole& reading) const {
-    return parents_.contains(name) && !with_output_.contains(name) &&
-           !with_input_.contains(name.substr(0, reading.layer_size));
+  [[nodiscard]] bool is_module_itself(std::string_view name, const Ending& reading) const {
+    return knows(name, kIsParent) && !knows(name, kHasOutput) &&
+           !knows(name.substr(0, reading.layer_size), kHasInput);
   }
 
-  [[nodiscard]] std::optional<LayerAndRole> keyed_role(std::string_view name) const {
+  [[nodiscard]] std::optional<Ending> keyed_role(std::string_view name) const {
     const auto keyed = keyed_ending(name);
     if (!keyed) return std::nullopt;
     const std::string_view key = name.substr(name.find_last_of(kStrong) + 1);
     const bool is_module = std::ranges::count(kModules, to_lower(key)) > 0 ||
-                           names_.contains(keyed->second) || parents_.contains(name);
+                           knows(keyed->second, kIsName) || knows(name, kIsParent);
     return is_module ? std::nullopt : std::optional(keyed->first);
   }
 
   /// "position_bias" and "attn_weight" are activations.
-  [[nodiscard]] bool is_parameter(std::string_view name, const LayerAndRole& reading) const {
+  [[nodiscard]] bool is_parameter(std::string_view name, const Ending& reading) const {
     const std::string_view layer = name.substr(0, reading.layer_size);
     if (name.ends_with("weight")) return !layer.ends_with("attn") && !layer.ends_with("attention");
-    return names_.contains(std::string(name.substr(0, reading.layer_size + 1)) + "weight");
+    return knows(std::string(name.substr(0, reading.layer_size + 1)) + "weight", kIsName);
   }
 
-  Names names_;
-  Names parents_;
-  Names with_input_;
-  Names with_output_;
+  tsl::robin_map<Name, std::uint8_t, KeyHash> facts_;
 };
 
 }  // namespace
 
-std::vector<LayerAndRole> read_roles(const std::vector<std::string_view>& names, int threads) {
+std::vector<LayerAndRole> read_roles(const std::vector<Name>& names, int threads) {
   const RoleReader reader(names);
   std::vector<LayerAndRole> readings(names.size());
-  parallel_quick_steps(names.size(), threads,
-                       [&](std::size_t i) { readings[i] = reader.read(names[i]); });
+  parallel_quick_steps(names.size(), threads, [&](std::size_t i) {
+    const Ending ending = reader.read(names[i]);
+    readings[i] = {names[i].prefix(ending.layer_size), ending.role};
+  });
   return readings;
 }
 
 bool is_bare_role(std::string_view text) {
-  const std::optional<LayerAndRole> reading = plain_ending(text, kStrong);
+  const std::optional<Ending> reading = plain_ending(text, kStrong);
   return reading && reading->layer_size == 0 && !text.starts_with('.');
 }
 

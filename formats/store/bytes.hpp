@@ -25,9 +25,10 @@ class ByteStream {
 };
 
 /// The bytes that hold tensors: a file, or a compressed part of one.
-class Bytes {
+class Bytes : public Store {
  public:
-  virtual ~Bytes() = default;
+  [[nodiscard]] std::shared_ptr<const Source> array_at(std::uint64_t offset, const Shape& shape,
+                                                       std::size_t size) const final;
   [[nodiscard]] virtual std::unique_ptr<ByteStream> open() const = 0;
   /// Whether going back means starting again.
   [[nodiscard]] virtual bool sequential() const { return false; }

@@ -142,8 +142,18 @@ void swap_bytes(std::byte* values, std::size_t bytes, std::size_t unit) {
     swap_words<std::uint64_t>(values, bytes, [](auto w) { return __builtin_bswap64(w); });
 }
 
-std::shared_ptr<const Source> strided_source(const ByteRange& range, const Shape& shape,
-                                             Shape strides, Element element) {
+std::shared_ptr<const Source> Bytes::array_at(std::uint64_t offset, const Shape& shape,
+                                              std::size_t size) const {
+  return std::make_shared<const StridedSource>(
+      Layout{std::static_pointer_cast<const Bytes>(shared_from_this()),
+             offset,
+             c_strides(shape, size),
+             {static_cast<std::uint8_t>(size)},
+             true,
+             true});
+}
+
+Location strided_array(const ByteRange& range, const Shape& shape, Shape strides, Element element) {
   if (shape.size() > kMaxRank) {
     throw Error("it has {} axes, above the limit of {}; the file is probably corrupt", shape.size(),
                 kMaxRank);
@@ -161,12 +171,12 @@ std::shared_ptr<const Source> strided_source(const ByteRange& range, const Shape
     previous = layout.strides[axis];
   }
   layout.dense = has_no_gaps(shape, layout.strides, layout.order(), element.size);
-  return std::make_shared<const StridedSource>(std::move(layout));
+  if (layout.c_order && layout.dense && element.swap == 0) return {range.bytes, range.offset};
+  return location_of(std::make_shared<const StridedSource>(std::move(layout)));
 }
 
-std::shared_ptr<const Source> dense_source(const ByteRange& range, const Shape& shape,
-                                           Element element) {
-  return strided_source(range, shape, c_strides(shape, element.size), element);
+Location dense_array(const ByteRange& range, const Shape& shape, Element element) {
+  return strided_array(range, shape, c_strides(shape, element.size), element);
 }
 
 }  // namespace numcheck

@@ -22,11 +22,9 @@ void swap_bytes(std::byte* values, std::size_t bytes, std::size_t unit);
 
 /// An array that starts at the start of `range`, with `strides` in bytes. Throws Error if it
 /// reaches past the end.
-std::shared_ptr<const Source> strided_source(const ByteRange& range, const Shape& shape,
-                                             Shape strides, Element element);
+Location strided_array(const ByteRange& range, const Shape& shape, Shape strides, Element element);
 
 /// The same, in C order without gaps.
-std::shared_ptr<const Source> dense_source(const ByteRange& range, const Shape& shape,
-                                           Element element);
+Location dense_array(const ByteRange& range, const Shape& shape, Element element);
 
 }  // namespace numcheck

@@ -32,8 +32,9 @@ struct DiffOptions {
   bool fail_fast = false;
   /// Applied to pairs, by the name on either side, so that it does not leave tensors unpaired.
   std::vector<std::string> include, exclude;
-  /// For the pairs whose name on either side matches the glob. The last that matches holds.
-  std::vector<std::pair<std::string, Tolerance>> tolerances;
+  /// A tolerance for the pairs whose name on either side matches each glob. The last match holds.
+  std::vector<std::string> tolerance_globs;
+  std::vector<Tolerance> tolerances;
   /// Whether, and how finely, to map the first divergence.
   std::optional<MapSize> map_size;
 };
@@ -76,21 +77,57 @@ struct Assembled {
 };
 std::string_view name_of(Assembled::Basis basis);
 
+/// What one side of a pair shows of its precision.
+struct TensorPrecision {
+  Precision stored = Precision::f64;
+  /// Absent if its values are too few or too plain to tell.
+  std::optional<Precision> computed;
+};
+
+/// What the rule and the diagnosis need to know of a pair's values, besides its error. Only the
+/// `compared` values count: those that are finite and not masked on both sides.
+struct PairEvidence {
+  std::uint64_t count = 0, compared = 0;
+  /// How many values disagree about NaN and Inf, or else about a mask.
+  std::uint64_t mismatches = 0;
+  /// The root mean squares of REF and of the difference.
+  double rms = 0, rms_error = 0;
+  /// The factor that best turns REF into NEW, less 1.
+  double gain = 0;
+  /// REF's root mean square over its mean magnitude: 1.25 for normal values, more with outliers.
+  double spikiness = 1;
+  TensorPrecision ref, other;
+  Role role = Role::none;
+  /// Set if the pair has its own tolerance or the rule has one.
+  std::optional<bool> within_tolerance;
+  bool holds_floats : 1 = false;
+  bool identical : 1 = false;
+  /// Some of the compared values differ.
+  bool differs : 1 = false;
+  bool ref_is_zero : 1 = false, other_is_zero : 1 = false;
+  bool has_many_zeros : 1 = false;
+  bool is_distribution : 1 = false;
+  /// A few values hold most of the difference.
+  bool is_concentrated : 1 = false;
+  bool shares_nans : 1 = false;
+};
+
 struct Pair {
-  std::size_t ref = 0;    ///< A position in the REF run's tensors.
-  std::size_t other = 0;  ///< The same in NEW's.
+  std::uint32_t ref = 0;    ///< A position in the REF run's tensors.
+  std::uint32_t other = 0;  ///< The same in NEW's.
+  SharedShape shape;        ///< Of what was compared, in REF's axes.
+  Number max_abs = kUnknown;
+  double cosine = NAN;
+  std::optional<Measures> error;
+  std::optional<Measures> allowed;  ///< Under the auto and noise rules.
+  /// The first disagreement about NaN or Inf, or else the largest difference, in C order.
+  std::optional<std::uint64_t> worst;
+  PairEvidence evidence;
+  std::optional<Assembled> assembled;
   Verdict verdict = Verdict::identical;
   Reason reason = Reason::none;
   /// One side has no values, so `error` and `max_abs` are only lower bounds.
   bool by_statistics = false;
-  Shape shape;  ///< Of what was compared, in REF's axes.
-  std::optional<Measures> error;
-  std::optional<Measures> allowed;  ///< Under the auto and noise rules.
-  Number max_abs = kUnknown;
-  Number cosine = kUnknown;
-  /// The first disagreement about NaN or Inf, or else the largest difference, in C order.
-  std::optional<std::uint64_t> worst;
-  std::optional<Assembled> assembled;
 };
 
 struct Diagnosis {
@@ -157,7 +194,7 @@ struct DiffReport {
   std::optional<Divergence> divergence;
   std::optional<std::size_t> first_different;
   std::vector<std::size_t> only_in_ref, only_in_new;
-  /// Whether those are no failure: by the option, or because they are only a log's casts.
+  /// Whether those are no failure: by the option, or because their dumps say so.
   bool ignore_missing = false;
   PairingHint hint;
   bool stopped_early = false;

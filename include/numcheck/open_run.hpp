@@ -20,8 +20,8 @@ struct RawOptions {
   std::endian endian = std::endian::little;
 };
 
-/// May read a tensor, and put another source in its place.
-using WhileOpen = std::function<void(DType, const Shape&, std::shared_ptr<const Source>&)>;
+/// May read a tensor, and give it its statistics.
+using WhileOpen = std::function<void(Tensor&)>;
 
 struct OpenOptions {
   RawOptions raw;

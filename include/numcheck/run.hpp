@@ -20,7 +20,7 @@ std::optional<Order> parse_order(std::string_view text);
 /// Something that was not read: an error if it may hold tensors, otherwise merely skipped.
 struct Diagnostic {
   std::string file;
-  std::string name;  ///< Empty when the whole file is meant.
+  Name name;  ///< Empty when the whole file is meant.
   Message reason;
   Label batch;
 };

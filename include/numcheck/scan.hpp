@@ -39,14 +39,18 @@ struct ScanOptions {
   std::vector<std::string> replicas;
 };
 
-/// One tensor's statistics, and what they mean under the options.
+/// What one tensor's statistics mean under the options.
 struct TensorCheck {
-  Statistics statistics;
   FlawSet findings;
   FlawSet allowed;
   bool mask = false;
 
   [[nodiscard]] bool abnormal() const { return findings.any(); }
+};
+
+struct CheckedTensor : TensorCheck {
+  Statistics statistics;
+
   /// The flat position of the first value among the findings, or else among the allowed.
   [[nodiscard]] std::optional<std::uint64_t> first_bad() const;
 };
@@ -112,7 +116,7 @@ struct ReplicaCheck {
 struct ScanReport {
   /// Holds only the tensors that were read. Its errors and notes include the scan's own.
   Run run;
-  std::vector<TensorCheck> checked;  ///< One for each of run.tensors.
+  std::vector<TensorCheck> checks;  ///< One for each of run.tensors.
   bool stopped_early = false;
   /// With a culprit, whether it is known to be the first; otherwise Run::order_certain.
   bool order_certain = false;
@@ -127,6 +131,9 @@ struct ScanReport {
   Ranks missing_ranks;
   std::optional<ReplicaCheck> replicas;
 
+  [[nodiscard]] CheckedTensor checked(std::size_t tensor) const {
+    return {checks[tensor], *run.tensors[tensor].statistics};
+  }
   [[nodiscard]] bool has_findings() const { return abnormal > 0 || (replicas && replicas->first); }
   [[nodiscard]] Ranks ranks_that(RankSummary::State state) const;
   [[nodiscard]] bool complete() const {

@@ -20,6 +20,31 @@ using AxisOrder = std::vector<std::size_t>;
 /// NumPy's limit; HDF5's is 32.
 inline constexpr std::size_t kMaxRank = 64;
 
+/// A shape that is stored once, however many tensors have it, and lasts as long as the process.
+class SharedShape {
+ public:
+  SharedShape();
+  SharedShape(const Shape& shape);
+
+  [[nodiscard]] const Shape& get() const { return *shape_; }
+  operator const Shape&() const { return *shape_; }
+  [[nodiscard]] std::size_t size() const { return shape_->size(); }
+  [[nodiscard]] bool empty() const { return shape_->empty(); }
+  std::uint64_t operator[](std::size_t axis) const { return (*shape_)[axis]; }
+
+  bool operator==(const SharedShape&) const = default;
+
+  void save(auto& archive) const { archive(*shape_); }
+  void load(auto& archive) {
+    Shape shape;
+    archive(shape);
+    *this = shape;
+  }
+
+ private:
+  const Shape* shape_;
+};
+
 /// A rectangular part of a tensor.
 struct Box {
   Shape offset;

@@ -36,12 +36,33 @@ class Reader {
   virtual void finish() {}
 };
 
-/// Where a tensor's values are. It holds no open file, and is shared between threads.
+/// How to read a tensor's values. It holds no open file, and is shared between threads.
 class Source {
  public:
   virtual ~Source() = default;
   [[nodiscard]] virtual Storage storage() const = 0;
   [[nodiscard]] virtual std::unique_ptr<Reader> open() const = 0;
 };
+
+/// What holds the values of any number of tensors, such as a file.
+class Store : public std::enable_shared_from_this<Store> {
+ public:
+  virtual ~Store() = default;
+  /// The array that starts at `offset`, in C order without gaps, of elements of `size` bytes.
+  [[nodiscard]] virtual std::shared_ptr<const Source> array_at(std::uint64_t offset,
+                                                               const Shape& shape,
+                                                               std::size_t size) const = 0;
+};
+
+/// Where a tensor's values are. Most are plain arrays, which need no Source until they are read.
+struct Location {
+  std::shared_ptr<const Store> store;
+  std::uint64_t offset = 0;
+
+  explicit operator bool() const { return store != nullptr; }
+};
+
+/// For values that are no plain array.
+Location location_of(std::shared_ptr<const Source> source);
 
 }  // namespace numcheck

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdint>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -35,7 +36,7 @@ class FlawSet {
 
 /// A statistic that is undefined, or that its source did not record.
 inline constexpr Number kUnknown = std::numeric_limits<Number>::quiet_NaN();
-inline bool is_known(Number figure) { return !std::isnan(figure); }
+inline bool is_known(Number statistic) { return !std::isnan(statistic); }
 
 /// A count is absent only where statistics were recorded without it.
 using Count = std::optional<std::uint64_t>;
@@ -93,10 +94,32 @@ struct Statistics {
   }
 };
 
+/// Statistics as a run keeps them, in a quarter of the room. Nothing is rounded.
+class PackedStatistics {
+ public:
+  PackedStatistics() = default;
+  PackedStatistics(const Statistics& statistics);
+  PackedStatistics(const PackedStatistics& other) { *this = other; }
+  PackedStatistics(PackedStatistics&&) noexcept = default;
+  PackedStatistics& operator=(const PackedStatistics& other) {
+    return *this = other ? PackedStatistics(*other) : PackedStatistics();
+  }
+  PackedStatistics& operator=(PackedStatistics&&) noexcept = default;
+  ~PackedStatistics() = default;
+
+  explicit operator bool() const { return bytes_ != nullptr; }
+  /// With nothing known, if it holds none.
+  Statistics operator*() const;
+
+ private:
+  std::unique_ptr<std::byte[]> bytes_;
+};
+
 /// Whether nothing in the statistics tells two tensors apart.
 inline bool look_alike(const Statistics& left, const Statistics& right) {
-  const auto same = [&](Number Statistics::*figure) {
-    return left.*figure == right.*figure || (!is_known(left.*figure) && !is_known(right.*figure));
+  const auto same = [&](Number Statistics::*statistic) {
+    return left.*statistic == right.*statistic ||
+           (!is_known(left.*statistic) && !is_known(right.*statistic));
   };
   return left.nan == right.nan && left.pos_inf == right.pos_inf && left.neg_inf == right.neg_inf &&
          left.zero == right.zero && same(&Statistics::min) && same(&Statistics::max) &&

@@ -8,6 +8,7 @@
 
 #include "numcheck/dtype.hpp"
 #include "numcheck/error.hpp"
+#include "numcheck/identity.hpp"
 #include "numcheck/shape.hpp"
 #include "numcheck/source.hpp"
 #include "numcheck/statistics.hpp"
@@ -23,9 +24,6 @@ std::optional<Role> parse_role(std::string_view text);
 constexpr bool is_gradient(Role role) { return role >= Role::grad_output; }
 /// What a frame receives from the frames before it.
 constexpr bool is_incoming(Role role) { return role == Role::input || role == Role::grad_output; }
-
-/// A batch or a rank, which a dump need not give.
-using Label = std::optional<std::int64_t>;
 
 /// How the ranks' tensors of one name make up the whole.
 struct Sharding {
@@ -50,45 +48,63 @@ struct FilePath {
   std::string relative;  ///< Below the run's folder.
 };
 
-/// One tensor of a run: who it is and where its values are.
+/// One tensor of a run: who it is and where its values are. A run may have millions, so this is of
+/// a fixed size and shares all that is not.
 struct Tensor {
-  std::string name;
-  std::string layer;
-  std::string layer_class;
-  std::shared_ptr<const FilePath> file;
-  Label batch;
-  Label rank;
+  Name name, layer, layer_class;
   std::uint32_t call = 0;
-  Role role = Role::none;
-  std::optional<DType> dtype;
-  /// False for a raw file, whose shape is then its count, and for statistics recorded without one.
-  bool shape_known = true;
-  /// Its place in the run rests on weaker evidence than the run's order as a whole.
-  bool order_guessed = false;
-  /// Filters left out a result just before it, or an input or weight of its layer.
-  bool follows_gap = false;
-  bool lacks_inputs = false;
-  /// Its dump allows what is wrong with it, as in a step that a GradScaler skipped.
-  bool flaws_allowed = false;
-  /// How much of the end of a raw file's name is its type and shape.
-  std::uint8_t hint_size = 0;
+  Label batch, rank;
+  std::shared_ptr<const FilePath> file;
+  SharedShape shape;
+
+  /// Absent if its values were not dumped, cannot be read, or lie on another host.
+  Location location;
+  /// Set once it is measured, or from the start if it is `recorded`.
+  PackedStatistics statistics;
+  /// Why it cannot be read.
+  std::shared_ptr<const Message> error;
+
   /// Tensors with the same nonzero tie could have come in any order.
   std::uint32_t tie = 0;
   /// What its dump says, if anything.
   Sharding sharding;
-  Shape shape;
+  Role role = Role::none;
+  std::optional<DType> dtype;
+  /// How much of the end of a raw file's name is its type and shape.
+  std::uint8_t hint_size = 0;
+  /// Its dump holds its statistics in place of its values.
+  bool recorded : 1 = false;
+  /// False for a raw file, whose shape is then its count, and for statistics recorded without one.
+  bool shape_known : 1 = true;
+  /// Its place in the run rests on weaker evidence than the run's order as a whole.
+  bool order_guessed : 1 = false;
+  /// Filters left out a result just before it, or an input or weight of its layer.
+  bool follows_gap : 1 = false;
+  bool lacks_inputs : 1 = false;
+  /// Its dump allows what is wrong with it, as in a step that a GradScaler skipped.
+  bool flaws_allowed : 1 = false;
+  /// Another run of the same model may lack it, as a run in f32 lacks the casts of a mixed one.
+  bool may_be_unpaired : 1 = false;
 
-  // Exactly one of these three is set.
-  std::shared_ptr<const Source> source;
-  std::shared_ptr<const Statistics> recorded;
-  std::shared_ptr<const Message> error;
+  [[nodiscard]] PassId pass() const { return {batch, rank}; }
+  [[nodiscard]] TensorId id() const { return {pass(), name, call}; }
+  [[nodiscard]] FrameId frame() const { return {pass(), layer, call, is_gradient(role)}; }
 
+  [[nodiscard]] bool has_values() const { return static_cast<bool>(location); }
+  /// Null unless it has values.
+  [[nodiscard]] std::shared_ptr<const Source> source() const {
+    return location ? location.store->array_at(location.offset, shape, size_of(*dtype)) : nullptr;
+  }
   /// The size of its values once decoded; 0 if it has none.
   [[nodiscard]] std::uint64_t bytes() const {
-    return source ? element_count(shape) * size_of(*dtype) : 0;
+    return recorded || error ? 0 : element_count(shape) * size_of(*dtype);
   }
-  [[nodiscard]] bool shares_pass_with(const Tensor& other) const {
-    return batch == other.batch && rank == other.rank;
+
+  void fail(Message message) {
+    location = {};
+    statistics = {};
+    recorded = false;
+    error = std::make_shared<const Message>(std::move(message));
   }
 };
 

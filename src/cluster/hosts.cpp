@@ -1,14 +1,16 @@
 #include "src/cluster/hosts.hpp"
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <set>
 #include <tuple>
-#include <variant>
+#include <unordered_map>
+
+#include <cereal/types/memory.hpp>
 
 #include "src/base/host.hpp"
 #include "src/engine/box_scan.hpp"
-#include "src/engine/scanned_source.hpp"
 #include "src/engine/schedule.hpp"
 
 namespace numcheck {
@@ -23,53 +25,43 @@ void serialize(auto& archive, Diagnostic& diagnostic) {
   archive(diagnostic.file, diagnostic.name, diagnostic.reason, diagnostic.batch);
 }
 
-namespace {
+void serialize(auto& archive, FilePath& file) { archive(file.path, file.relative); }
 
-struct Measured {
-  Tensor tensor;
-  FilePath file;
-  bool has_values = false;
-  Outcome<Statistics> outcome;
-};
-
-void serialize(auto& archive, Measured& measured) {
-  Tensor& t = measured.tensor;
-  archive(t.name, t.layer, t.layer_class, t.batch, t.rank, t.call, t.role, t.dtype, t.shape_known,
-          t.order_guessed, t.follows_gap, t.lacks_inputs, t.flaws_allowed, t.tie, t.shape,
-          measured.file.path, measured.file.relative, measured.has_values, measured.outcome);
+void serialize(auto& archive, Tensor& tensor) {
+  std::optional<Statistics> statistics;
+  if (tensor.statistics) statistics = *tensor.statistics;
+  std::array<bool, 6> flags = {tensor.recorded,    tensor.shape_known,  tensor.order_guessed,
+                               tensor.follows_gap, tensor.lacks_inputs, tensor.flaws_allowed};
+  archive(tensor.name, tensor.layer, tensor.layer_class, tensor.call, tensor.batch, tensor.rank,
+          tensor.file, tensor.shape, statistics, tensor.error, tensor.tie, tensor.role,
+          tensor.dtype, as_bytes(flags));
+  if (statistics) tensor.statistics = *statistics;
+  tensor.recorded = flags[0];
+  tensor.shape_known = flags[1];
+  tensor.order_guessed = flags[2];
+  tensor.follows_gap = flags[3];
+  tensor.lacks_inputs = flags[4];
+  tensor.flaws_allowed = flags[5];
 }
+
+namespace {
 
 struct Host {
   std::string name;
-  Run run;  ///< Without its tensors.
-  std::vector<Measured> tensors;
+  Run run;
 };
 
 void serialize(auto& archive, Host& host) {
   Run& run = host.run;
   archive(host.name, run.order, run.order_trusted, run.order_doubt, run.filtered, run.errors,
-          run.skipped, run.notes, run.world_size, host.tensors);
-}
-
-Host measure_host(const Run& own, const MeasureOptions& options, const Compute& compute) {
-  Host host{host_name(), own};
-  for (Tensor& tensor : std::exchange(host.run.tensors, {})) {
-    const FilePath file = *tensor.file;
-    const bool has_values = tensor.source != nullptr;
-    host.tensors.push_back({std::move(tensor), file, has_values});
-  }
-  measure(own.tensors, options, compute, [&](std::size_t i, Outcome<Statistics>&& outcome) {
-    host.tensors[i].outcome = std::move(outcome);
-    return std::optional<std::size_t>();
-  });
-  return host;
+          run.skipped, run.notes, run.world_size, run.tensors);
 }
 
 class Merger {
  public:
   void add(Host host) {
     Run& own = host.run;
-    if (!host.tensors.empty()) {
+    if (!own.tensors.empty()) {
       run_.order = std::max(run_.order, own.order);
       run_.order_trusted = run_.order_trusted && own.order_trusted;
       if (run_.order_doubt.empty()) run_.order_doubt = own.order_doubt;
@@ -77,7 +69,7 @@ class Merger {
     run_.filtered = run_.filtered || own.filtered;
     run_.world_size = std::max(run_.world_size, own.world_size);
     // Filters may well leave one host nothing.
-    const bool idle = host.tensors.empty() && own.filtered && own.errors.size() == 1 &&
+    const bool idle = own.tensors.empty() && own.filtered && own.errors.size() == 1 &&
                       own.errors[0].reason.topic == Topic::nothing_selected;
     for (Diagnostic& error : own.errors) {
       error.reason.host = host.name;
@@ -87,10 +79,10 @@ class Merger {
     for (Message& note : own.notes) {
       if (notes_.insert(note).second) run_.notes.push_back(std::move(note));
     }
-    std::map<std::pair<Label, Label>, std::size_t> counts;
-    for (Measured& measured : host.tensors) {
-      const std::size_t place = counts[{measured.tensor.batch, measured.tensor.rank}]++;
-      add_tensor(std::move(measured), place, host.name);
+    std::map<PassId, std::size_t> counts;
+    for (Tensor& tensor : own.tensors) {
+      const std::size_t place = counts[tensor.pass()]++;
+      add_tensor(std::move(tensor), place, host.name);
     }
   }
 
@@ -104,33 +96,24 @@ class Merger {
   }
 
  private:
-  void add_tensor(Measured measured, std::size_t place, const std::string& host) {
-    Tensor& tensor = measured.tensor;
-    std::shared_ptr<const FilePath>& file = files_[measured.file.path];
-    if (!file) file = std::make_shared<const FilePath>(std::move(measured.file));
+  void add_tensor(Tensor tensor, std::size_t place, const std::string& host) {
+    const auto& file = files_.try_emplace(tensor.file->path, tensor.file).first->second;
     tensor.file = file;
-    Statistics* statistics = std::get_if<Statistics>(&measured.outcome);
-    const auto earlier =
-        known_.try_emplace({tensor.batch, tensor.rank, tensor.name, tensor.call}, placed_.size());
-    if (!earlier.second && statistics != nullptr) {
+    const auto earlier = known_.try_emplace(tensor.id(), placed_.size());
+    if (!earlier.second && tensor.statistics) {
       const Tensor& twin = placed_[earlier.first->second].second;
-      const Statistics* theirs =
-          twin.recorded ? twin.recorded.get() : MeasuredSource::statistics_of(twin);
-      if (twin.file == file && theirs != nullptr && look_alike(*theirs, *statistics)) return;
+      if (twin.file == file && twin.statistics && look_alike(*twin.statistics, *tensor.statistics))
+        return;
       run_.errors.push_back({file->path, tensor.name,
                              fmt::format("{} holds a second tensor of this name, batch, rank and "
                                          "call; put the rank in the paths, as in rank3/",
                                          host),
                              tensor.batch});
     }
-    if (statistics == nullptr) {
-      std::get<Message>(measured.outcome).host = host;
-      tensor.error = std::make_shared<const Message>(std::get<Message>(measured.outcome));
-    } else if (measured.has_values) {
-      tensor.source = std::make_shared<const MeasuredSource>(nullptr, tensor.shape.size(),
-                                                             std::move(*statistics));
-    } else {
-      tensor.recorded = std::make_shared<const Statistics>(std::move(*statistics));
+    if (tensor.error) {
+      Message failure = *tensor.error;
+      failure.host = host;
+      tensor.fail(std::move(failure));
     }
     placed_.emplace_back(place, std::move(tensor));
   }
@@ -138,7 +121,7 @@ class Merger {
   Run run_{.order = Order::manifest, .order_trusted = true};
   /// Each with its place in its pass, by which the ranks are interleaved.
   std::vector<std::pair<std::size_t, Tensor>> placed_;
-  std::map<std::tuple<Label, Label, std::string, std::uint32_t>, std::size_t> known_;
+  std::unordered_map<TensorId, std::size_t, KeyHash> known_;
   std::map<std::string, std::shared_ptr<const FilePath>> files_;
   std::set<Message> notes_;
   std::vector<Diagnostic> idle_;
@@ -151,7 +134,7 @@ bool all_see_the_same(const Run& run, Cluster& cluster) {
   return std::ranges::count(prints, prints.front()) == std::ssize(prints);
 }
 
-Run gather_hosts(const Run& own, const MeasureOptions& options, const Compute& compute) {
+Run gather_hosts(Run own, const MeasureOptions& options, const Compute& compute) {
   Cluster& cluster = *compute.cluster;
   const std::vector<std::string> prints = cluster.exchange(std::to_string(own.fingerprint));
   const auto leader =
@@ -161,7 +144,8 @@ Run gather_hosts(const Run& own, const MeasureOptions& options, const Compute& c
   here.cluster = neighbours.get();
   std::string bytes;
   try {
-    Host host = measure_host(own, options, here);
+    Host host{host_name(), std::move(own)};
+    measure(host.run.tensors, options, here);
     neighbours->finish();
     if (leader == cluster.rank()) bytes = serialized(host);
   } catch (const std::exception&) {

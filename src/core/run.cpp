@@ -81,7 +81,8 @@ bool has_many_ranks(const Run& run) {
 }
 
 bool Run::order_certain() const {
-  return order_trusted && std::ranges::none_of(tensors, &Tensor::order_guessed);
+  return order_trusted &&
+         std::ranges::none_of(tensors, [](const Tensor& tensor) { return tensor.order_guessed; });
 }
 
 std::size_t count_files(const std::vector<Tensor>& tensors) {

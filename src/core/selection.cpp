@@ -9,25 +9,72 @@
 
 namespace numcheck {
 
-bool glob_matches(const std::string& glob, const std::string& text) {
-  if (glob == text || fnmatch(glob.c_str(), text.c_str(), 0) == 0) return true;
+namespace {
+
+/// The longest stretch of each glob that has no special meaning, as a regular expression.
+std::vector<std::string> literals_of(const std::vector<std::string>& globs) {
+  std::vector<std::string> literals;
+  for (std::string glob : globs) {
+    const std::size_t open = glob.find('[');
+    const std::size_t close = glob.rfind(']');
+    if (open != std::string::npos) glob.replace(open, close > open ? close - open : 1, "*");
+    std::ranges::replace_if(
+        glob,
+        [](char c) {
+          return contains("?\\]", {&c, 1});
+        },
+        '*');
+    literals.push_back(
+        quote_regex(std::ranges::max(split(glob, '*'), {}, &std::string_view::size)));
+  }
+  return literals;
+}
+
+}  // namespace
+
+bool glob_matches(const std::string& glob, std::string_view text) {
+  const std::string terminated(text);
+  if (glob == text || fnmatch(glob.c_str(), terminated.c_str(), 0) == 0) return true;
   if (!contains(glob, "[")) return false;
   std::string literal_brackets;
   for (const char c : glob) {
     if (c == '[') literal_brackets += '\\';
     literal_brackets += c;
   }
-  return fnmatch(literal_brackets.c_str(), text.c_str(), 0) == 0;
+  return fnmatch(literal_brackets.c_str(), terminated.c_str(), 0) == 0;
 }
 
-bool glob_matches(const std::string& glob, const FilePath& file) {
-  return glob_matches(glob, file.relative) ||
-         glob_matches(glob, file.relative.substr(file.relative.rfind('/') + 1)) ||
-         (contains(glob, "/") && glob_matches(glob, file.path));
+GlobSet::GlobSet(std::vector<std::string> globs)
+    : globs_(std::move(globs)), literals_(literals_of(globs_), RegexSet::Anchor::anywhere) {}
+
+std::vector<int> GlobSet::matching(std::string_view text) const {
+  std::vector<int> positions = literals_.matching(text);
+  std::erase_if(positions, [&](int i) { return !glob_matches(globs_[i], text); });
+  return positions;
 }
 
-bool glob_matches(const std::string& glob, const Tensor& tensor) {
-  return glob_matches(glob, tensor.name) || glob_matches(glob, *tensor.file);
+std::vector<int> GlobSet::matching(Name name, const FilePath& file) const {
+  if (empty()) return {};
+  std::vector<int> positions = matching(file.path);
+  std::erase_if(positions, [&](int i) { return !contains(globs_[i], "/"); });
+  const std::string_view relative = file.relative;
+  const auto add = [&](std::string_view text) {
+    std::ranges::copy(matching(text), std::back_inserter(positions));
+  };
+  add(relative);
+  add(relative.substr(relative.rfind('/') + 1));
+  if (!name.empty()) add(name);
+  std::ranges::sort(positions);
+  positions.erase(std::unique(positions.begin(), positions.end()), positions.end());
+  return positions;
+}
+
+std::vector<std::string> IdleGlobs::list() const {
+  std::vector<std::string> idle;
+  for (std::size_t i = 0; i < globs_.size(); ++i) {
+    if (!used_[i]) idle.push_back(globs_[i]);
+  }
+  return idle;
 }
 
 void NumberSet::add(std::string_view text) {

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cstring>
 #include <functional>
+#include <mutex>
 #include <numeric>
+#include <set>
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -59,6 +61,24 @@ void copy_axes(const std::byte* from, std::byte* to, const std::vector<Axis>& ax
 }
 
 }  // namespace
+
+SharedShape::SharedShape() {
+  static const Shape kScalar;
+  shape_ = &kScalar;
+}
+
+SharedShape::SharedShape(const Shape& shape) : SharedShape() {
+  // Neighbours often have one shape, which then costs no lock.
+  thread_local const Shape* latest = nullptr;
+  static std::mutex mutex;
+  static auto& all = *new std::set<Shape>;
+  if (shape.empty()) return;
+  if (latest == nullptr || *latest != shape) {
+    const std::lock_guard lock(mutex);
+    latest = &*all.insert(shape).first;
+  }
+  shape_ = latest;
+}
 
 std::uint64_t checked_product(std::uint64_t left, std::uint64_t right) {
   std::uint64_t product = 0;

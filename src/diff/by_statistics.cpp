@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "src/diff/measures.hpp"
 #include "src/diff/precision.hpp"
 #include "src/scan/judge.hpp"
 
@@ -24,8 +25,7 @@ UsedBits bits_of(const Statistics& statistics) {
 }
 
 Statistics scaled(Statistics statistics, double scale) {
-  for (Number* signed_figure : {&statistics.min, &statistics.max, &statistics.mean})
-    *signed_figure *= scale;
+  for (Number* value : {&statistics.min, &statistics.max, &statistics.mean}) *value *= scale;
   for (Number* size : {&statistics.abs_min, &statistics.abs_max, &statistics.std, &statistics.l2})
     *size *= std::abs(scale);
   if (scale < 0) {
@@ -45,18 +45,18 @@ bool disagree_about_non_finite(const Statistics& a, const Statistics& b) {
 
 }  // namespace
 
-bool compare_statistics(TensorStatistics ref, TensorStatistics other, const CompareOptions& options,
-                        PairEvidence& evidence) {
-  Statistics a = ref.statistics;
-  Statistics b = scaled(other.statistics, options.scale);
-  Pair& pair = evidence.pair;
+bool compare_statistics(const Tensor& ref, const Tensor& other, const CompareOptions& options,
+                        Pair& pair) {
+  const Statistics unscaled = *other.statistics;
+  Statistics a = *ref.statistics;
+  Statistics b = scaled(unscaled, options.scale);
+  PairEvidence& evidence = pair.evidence;
   pair.verdict = Verdict::close;
   if (differ(a.count, b.count)) {
     pair.reason = Reason::shape;
     return true;
   }
-  if (options.masks_agree && is_attention_mask(ref.tensor, a) &&
-      is_attention_mask(other.tensor, other.statistics)) {
+  if (options.masks_agree && is_attention_mask(ref, a) && is_attention_mask(other, unscaled)) {
     if (differ(a.zero, b.zero)) pair.reason = Reason::mask;
     return true;
   }
@@ -64,7 +64,7 @@ bool compare_statistics(TensorStatistics ref, TensorStatistics other, const Comp
     return f.at_least(Flaw::neg_inf) > 0 ? Number{-INFINITY} : f.min;
   };
   if (options.masks_agree && (a.min < -200 || b.min < -200) &&
-      masks_agree(lowest(a), DType::f32, lowest(other.statistics), DType::f32)) {
+      masks_agree(lowest(a), DType::f32, lowest(unscaled), DType::f32)) {
     // The mask's value drowns every statistic but the largest score.
     for (Statistics* side : {&a, &b}) {
       side->neg_inf = 0;
@@ -75,9 +75,9 @@ bool compare_statistics(TensorStatistics ref, TensorStatistics other, const Comp
   if (disagree_about_non_finite(a, b)) pair.reason = Reason::non_finite;
 
   // fmax passes over the statistics that either side lacks.
-  const auto gap = [&](Number Statistics::*figure) {
-    const Number printed = (a.resolution + b.resolution) * std::abs(a.*figure);
-    const Number size = std::abs(b.*figure - a.*figure);
+  const auto gap = [&](Number Statistics::*statistic) {
+    const Number printed = (a.resolution + b.resolution) * std::abs(a.*statistic);
+    const Number size = std::abs(b.*statistic - a.*statistic);
     return size < printed ? 0 : size - printed;
   };
   const Number extremes =
@@ -99,25 +99,25 @@ bool compare_statistics(TensorStatistics ref, TensorStatistics other, const Comp
   // One element is a noisier witness than a sum.
   const double l2 = is_known(rms) ? over(moments, size) : over(pair.max_abs, 2 * size);
   pair.error = {l2, l2, 0, over(extremes, a.abs_max)};
-  Differences& found = evidence.differences;
-  found.count = found.compared = a.count.value_or(b.count.value_or(1000));
-  found.ref_zeros = a.zero.value_or(0);
-  found.aa = size * size * found.compared;
-  found.dd = found.aa * l2 * l2;
-  found.bb = b.abs_max * b.abs_max;
+  Differences sums;
+  sums.count = sums.compared = a.count.value_or(b.count.value_or(1000));
+  sums.ref_zeros = a.zero.value_or(0);
+  sums.aa = size * size * sums.compared;
+  sums.dd = sums.aa * l2 * l2;
+  sums.bb = b.abs_max * b.abs_max;
   // Sums are exact only to this, so less is no evidence of any difference.
   const Number slack = (evidence.holds_floats ? 2e-5 : 1e-9) * size;
   const bool counts_differ = differ(a.zero, b.zero) && !options.tolerance;
-  found.max_abs =
+  sums.max_abs =
       extremes > 0 || moments > slack || counts_differ ? std::fmax(pair.max_abs, slack) : 0;
+  take_evidence(sums, pair);
   if (const std::optional<Tolerance>& tolerance = options.tolerance) {
     const Number most = tolerance->atol + tolerance->rtol * a.abs_max;
     evidence.within_tolerance =
         !(extremes > most) && !(moments > tolerance->atol + tolerance->rtol * size + slack);
   }
-  const auto show = [](TensorStatistics side) {
-    return show_precision_of_extremes(side.tensor.dtype.value_or(DType::f32),
-                                      bits_of(side.statistics));
+  const auto show = [](const Tensor& side) {
+    return show_precision_of_extremes(side.dtype.value_or(DType::f32), bits_of(*side.statistics));
   };
   evidence.ref = show(ref);
   evidence.other = show(other);

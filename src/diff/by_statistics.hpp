@@ -1,17 +1,13 @@
 #pragma once
 
-#include "src/diff/evidence.hpp"
+#include "numcheck/diff.hpp"
+#include "src/kernels/differences.hpp"
 
 namespace numcheck {
 
-struct TensorStatistics {
-  const Tensor& tensor;
-  const Statistics& statistics;
-};
-
 /// Compares what two sets of statistics have in common. That bounds the values' difference from
 /// below only. Returns false if they have nothing in common.
-bool compare_statistics(TensorStatistics ref, TensorStatistics other, const CompareOptions& options,
-                        PairEvidence& evidence);
+bool compare_statistics(const Tensor& ref, const Tensor& other, const CompareOptions& options,
+                        Pair& pair);
 
 }  // namespace numcheck

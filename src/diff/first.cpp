@@ -20,7 +20,7 @@ class FirstFinder {
     std::vector<std::size_t> candidates;
     for (std::size_t i = 0; i < pairs_.size(); ++i) {
       const Tensor& tensor = tensor_at(i);
-      if (!tensor.shares_pass_with(first)) continue;
+      if (tensor.pass() != first.pass()) continue;
       Agreement& frame = frames_[frame_of(i)];
       std::optional<bool>& agree = tensor.role == Role::weight ? frame.weights : frame.inputs;
       if (tensor.role == Role::weight || is_incoming(tensor.role))
@@ -49,9 +49,7 @@ class FirstFinder {
     std::optional<bool> inputs, weights;
   };
 
-  [[nodiscard]] const Tensor& tensor_at(std::size_t i) const {
-    return judging_.tensor_of({pairs_[i].ref, pairs_[i].other});
-  }
+  [[nodiscard]] const Tensor& tensor_at(std::size_t i) const { return judging_.tensor_of(i); }
   [[nodiscard]] bool diverged(std::size_t i) const {
     return pairs_[i].verdict == Verdict::diverged;
   }
@@ -64,7 +62,7 @@ class FirstFinder {
     for (std::size_t i = 0; i < pairs_.size(); ++i) {
       const Tensor& tensor = tensor_at(i);
       if (diverged(i) && (is_incoming(tensor.role) || tensor.role == Role::weight) &&
-          tensor.shares_pass_with(tensor_at(result)) && frame_of(i) == frame_of(result)) {
+          tensor.pass() == tensor_at(result).pass() && frame_of(i) == frame_of(result)) {
         return i;
       }
     }

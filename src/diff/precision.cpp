@@ -71,12 +71,12 @@ TensorPrecision show_precision_of_extremes(DType type, const UsedBits& used) {
   return show(type, used, bits_used(used) >= 5);
 }
 
-SidePrecision infer_precision(std::span<const PairEvidence> pairs,
-                              TensorPrecision PairEvidence::*side) {
+SidePrecision infer_precision(std::span<const Pair> pairs, TensorPrecision PairEvidence::*side) {
   Tally weights;
   Tally results;
-  for (const PairEvidence& evidence : pairs) {
-    if (!evidence.holds_floats || !evidence.pair.error) continue;
+  for (const Pair& pair : pairs) {
+    const PairEvidence& evidence = pair.evidence;
+    if (!evidence.holds_floats || !pair.error) continue;
     Tally& tally = evidence.role == Role::weight ? weights : results;
     const TensorPrecision& shown = evidence.*side;
     tally.stored = std::max(tally.stored, std::min(shown.stored, Precision::f32));
@@ -87,9 +87,8 @@ SidePrecision infer_precision(std::span<const PairEvidence> pairs,
     // Weights that are coarse on both sides came so from the checkpoint.
     const bool rounded = evidence.role != Role::weight ||
                          shown.computed > std::min(evidence.ref.computed, evidence.other.computed);
-    tally.differing.at(place) = tally.differing.at(place) ||
-                                (rounded && evidence.differences.max_abs > 0) ||
-                                shown.stored > Precision::f32;
+    tally.differing.at(place) =
+        tally.differing.at(place) || (rounded && evidence.differs) || shown.stored > Precision::f32;
   }
   SidePrecision inferred{results.coarsest(), weights.coarsest()};
   if (results.total == 0 && weights.total > 0) inferred.compute = inferred.weights;

@@ -4,7 +4,8 @@
 
 #include <span>
 
-#include "src/diff/evidence.hpp"
+#include "numcheck/diff.hpp"
+#include "src/kernels/differences.hpp"
 
 namespace numcheck {
 
@@ -14,7 +15,6 @@ TensorPrecision show_precision(DType type, const UsedBits& used, const UsedBits&
 TensorPrecision show_precision_of_extremes(DType type, const UsedBits& used);
 
 /// The coarsest precision that a fair share of one side's tensors show.
-SidePrecision infer_precision(std::span<const PairEvidence> pairs,
-                              TensorPrecision PairEvidence::*side);
+SidePrecision infer_precision(std::span<const Pair> pairs, TensorPrecision PairEvidence::*side);
 
 }  // namespace numcheck

@@ -1,11 +1,11 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "numcheck/compute.hpp"
 #include "numcheck/tensor.hpp"
-#include "src/engine/outcome.hpp"
 
 namespace numcheck {
 
@@ -17,16 +17,17 @@ struct MeasureOptions {
   std::optional<int> batch_axis;
 };
 
-/// Called once for each tensor, from any thread. May return the last tensor that is still wanted.
-using OnMeasured = FunctionRef<std::optional<std::size_t>(std::size_t, Outcome<Statistics>&&)>;
+/// Called from any thread with each tensor that has statistics. May return the last
+/// tensor that is still wanted.
+using OnMeasured = FunctionRef<std::optional<std::size_t>(std::size_t tensor, const Statistics&)>;
 
-/// Gets each tensor's statistics, from its values or its record. Returns how many were wanted.
-std::size_t measure(const std::vector<Tensor>& tensors, const MeasureOptions& options,
+/// Gives each tensor that lacks them its statistics, or an error. Returns how many were wanted.
+std::size_t measure(std::span<Tensor> tensors, const MeasureOptions& options,
                     const Compute& compute, OnMeasured on_measured);
+void measure(std::span<Tensor> tensors, const MeasureOptions& options, const Compute& compute);
 
-/// Scans a small tensor now, and leaves the result with its source for measure().
-void measure_early(DType dtype, const Shape& shape, std::optional<DType> fits,
-                   std::shared_ptr<const Source>& source);
+/// Gives a small tensor its statistics at once, on this thread. Leaves any other as it is.
+void measure_if_small(Tensor& tensor, std::optional<DType> fits);
 
 /// The axis that `batch_axis` means for this tensor. Parameters have no samples.
 std::optional<std::size_t> sample_axis(const Tensor& tensor, std::optional<int> batch_axis);

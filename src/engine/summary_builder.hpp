@@ -7,7 +7,7 @@
 
 namespace numcheck {
 
-/// Builds a portrait from boxes that may come in any order and from any thread.
+/// Builds a summary from boxes that may come in any order and from any thread.
 class SummaryBuilder {
  public:
   /// Gives `count` of a box's stored values, from the `first`.

@@ -40,10 +40,11 @@ std::string TensorSummary::locate_bad_values() const {
 
 TensorSummary summarize(const Tensor& tensor, MapSize most, int threads) {
   const DType type = *tensor.dtype;
-  const ReadPlan cuts = plan_reading(tensor.shape, tensor.source->storage(), size_of(type));
+  const std::shared_ptr<const Source> source = tensor.source();
+  const ReadPlan cuts = plan_reading(tensor.shape, source->storage(), size_of(type));
   SummaryBuilder builder(tensor.shape, components_in(type), most);
   parallel_for(cuts.pieces(), threads, [&](std::size_t piece) {
-    const std::unique_ptr<Reader> reader = tensor.source->open();
+    const std::unique_ptr<Reader> reader = source->open();
     for (std::uint64_t i = cuts.begin_of(piece); i < cuts.begin_of(piece + 1); ++i) {
       const Box box = cuts.boxes[i];
       reader->read(box, [&](const std::byte* bytes) {

@@ -143,7 +143,7 @@ View View::reshaped(const Shape& to) const {
 }
 
 View view_of(const Tensor& tensor) {
-  return {tensor.source, tensor.dtype.value_or(DType::f64), tensor.shape};
+  return {tensor.source(), tensor.dtype.value_or(DType::f64), tensor.shape};
 }
 
 Shape without_unit_axes(Shape shape) {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <array>
-#include <set>
+#include <unordered_set>
 
 #include <fmt/format.h>
 
@@ -18,13 +18,13 @@ bool is_result(Role role) {
 
 /// An allowed -Inf is as harmless as a mask's, but an allowed NaN still spreads.
 bool is_sound(const Trace& trace, std::size_t i) {
-  const TensorCheck& checked = trace.checked[i];
+  const TensorCheck& checked = trace.checks[i];
   return !trace.run.tensors[i].error && !checked.abnormal() && !checked.allowed.has(Flaw::nan) &&
          !checked.allowed.has(Flaw::pos_inf);
 }
 
 /// Whether the frame shows what went in, and all of that is sound.
-bool has_sound_inputs(const Trace& trace, const Frame& frame) {
+bool has_sound_inputs(const Trace& trace, Groups::Members frame) {
   bool any_input = false;
   for (const std::size_t i : frame) {
     const Tensor& tensor = trace.run.tensors[i];
@@ -39,7 +39,7 @@ bool has_sound_inputs(const Trace& trace, const Frame& frame) {
 std::size_t first_in_frame(const Trace& trace, std::size_t abnormal) {
   for (const std::size_t i : trace.frames.of(abnormal)) {
     const Role role = trace.run.tensors[i].role;
-    if (trace.checked[i].abnormal() && (is_incoming(role) || role == Role::weight)) return i;
+    if (trace.checks[i].abnormal() && (is_incoming(role) || role == Role::weight)) return i;
   }
   return abnormal;
 }
@@ -50,7 +50,7 @@ std::vector<std::size_t> find_candidates(const Trace& trace, std::size_t first) 
   const Tensor& earliest = tensors[first];
   std::vector<std::size_t> candidates;
   for (std::size_t i = first; i < tensors.size() && tensors[i].batch == earliest.batch; ++i) {
-    if (!trace.checked[i].abnormal() || tensors[i].rank != earliest.rank) continue;
+    if (!trace.checks[i].abnormal() || tensors[i].rank != earliest.rank) continue;
     const bool tied = earliest.tie != 0 && tensors[i].tie == earliest.tie;
     // Gradients come after the forward pass wherever they were listed.
     const bool guessed = (earliest.order_guessed || tensors[i].order_guessed) &&
@@ -109,7 +109,7 @@ std::optional<std::size_t> find_previous(const Trace& trace, std::size_t culprit
         tensors[i].role == Role::input && is_inside(tensors[culprit].layer, tensors[i].layer);
     if (tensors[i].rank == tensors[culprit].rank && (is_result(tensors[i].role) || encloses) &&
         !is_input_around(tensors[culprit], tensors[i]) && is_sound(trace, i) &&
-        !trace.checked[i].mask && trace.frames.number_of(i) != trace.frames.number_of(culprit)) {
+        !trace.checks[i].mask && trace.frames.number_of(i) != trace.frames.number_of(culprit)) {
       return i;
     }
   }
@@ -122,14 +122,14 @@ std::size_t find_way_in(const Trace& trace, std::size_t culprit) {
   const Tensor& bad = tensors[culprit];
   const std::optional<std::size_t> previous = find_previous(trace, culprit);
   if (bad.role != Role::input || !previous) return culprit;
-  std::set<std::string_view> left;
+  std::unordered_set<Name> left;
   for (std::size_t i = culprit + 1; i < tensors.size() && tensors[i].batch == bad.batch; ++i) {
     const Tensor& outer = tensors[i];
     if (outer.rank != bad.rank || !is_inside(bad.layer, outer.layer) ||
         !left.insert(outer.layer).second)
       continue;
     for (const std::size_t own : trace.frames.of(i)) {
-      if (trace.checked[own].abnormal() && is_input_around(tensors[own], tensors[*previous]))
+      if (trace.checks[own].abnormal() && is_input_around(tensors[own], tensors[*previous]))
         return find_way_in(trace, own);
     }
   }
@@ -149,7 +149,7 @@ Cause find_cause(const Trace& trace, const Culprit& culprit) {
   for (std::size_t i = culprit.tensor + 1;
        i-- > 0 && i != culprit.previous && tensors[i].batch == tensor.batch;) {
     const bool unsound =
-        is_result(tensors[i].role) && !is_sound(trace, i) && !trace.checked[i].abnormal();
+        is_result(tensors[i].role) && !is_sound(trace, i) && !trace.checks[i].abnormal();
     if (tensors[i].rank == tensor.rank && (tensors[i].follows_gap || unsound))
       return Cause::unknown;
   }
@@ -158,8 +158,8 @@ Cause find_cause(const Trace& trace, const Culprit& culprit) {
   for (std::size_t i = culprit.tensor; i-- > 0 && tensors[i].batch == tensor.batch;) {
     if (tensors[i].rank == tensor.rank && tensors[i].role != Role::weight &&
         tensors[i].layer != tensor.layer && !is_inside(tensor.layer, tensors[i].layer) &&
-        !is_input_around(tensor, tensors[i]) && !trace.checked[i].abnormal() &&
-        !trace.checked[i].mask) {
+        !is_input_around(tensor, tensors[i]) && !trace.checks[i].abnormal() &&
+        !trace.checks[i].mask) {
       return Cause::unknown;
     }
   }
@@ -212,7 +212,7 @@ Answer find_culprit(const Trace& trace, std::size_t first) {
   answer.culprit.tensor = find_way_in(trace, answer.culprit.tensor);
   // A tensor without a batch is listed first, but could belong anywhere among the batches.
   for (std::size_t i = first; !tensors[first].batch && i < tensors.size(); ++i) {
-    if (tensors[i].batch && trace.checked[i].abnormal()) answer.certain = false;
+    if (tensors[i].batch && trace.checks[i].abnormal()) answer.certain = false;
   }
   answer.culprit.previous = find_previous(trace, answer.culprit.tensor);
   answer.culprit.cause = find_cause(trace, answer.culprit);
@@ -246,7 +246,7 @@ Message doubt_about(const Trace& trace, const Culprit& culprit) {
 std::optional<std::string> overwrite_warning(const Trace& trace, const Culprit& culprit) {
   const std::vector<Tensor>& tensors = trace.run.tensors;
   const Tensor& bad = tensors[culprit.tensor];
-  const FlawSet findings = trace.checked[culprit.tensor].findings;
+  const FlawSet findings = trace.checks[culprit.tensor].findings;
   // Positions keep calls apart, and a softmax does turn -Inf into finite values.
   if (trace.run.order <= Order::index || bad.role == Role::weight || is_gradient(bad.role) ||
       !(findings.has(Flaw::nan) || findings.has(Flaw::pos_inf))) {
@@ -260,10 +260,10 @@ std::optional<std::string> overwrite_warning(const Trace& trace, const Culprit& 
         next.role == Role::weight || is_gradient(next.role) ||
         (next.role == Role::input &&
          (bad.role != Role::input || is_inside(bad.layer, next.layer))) ||
-        trace.checked[i].mask || !holds_floats(next)) {
+        trace.checks[i].mask || !holds_floats(next)) {
       continue;
     }
-    if (trace.checked[i].abnormal()) break;
+    if (trace.checks[i].abnormal()) break;
     if (!is_parallel_branch(next.layer)) ++clean;
   }
   if (clean == 0) return std::nullopt;

@@ -12,8 +12,12 @@ namespace numcheck {
 /// place so that nothing is concluded from its absence.
 struct Trace {
   const Run& run;
-  const std::vector<TensorCheck>& checked;
-  const Frames& frames;
+  const std::vector<TensorCheck>& checks;
+  const Groups& frames;
+
+  [[nodiscard]] CheckedTensor result(std::size_t i) const {
+    return {checks[i], *run.tensors[i].statistics};
+  }
 };
 
 struct Answer {

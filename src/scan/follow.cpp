@@ -6,13 +6,11 @@
 #include <map>
 #include <thread>
 #include <unordered_map>
-#include <variant>
 
 #include <fmt/format.h>
 
 #include "src/base/file_lease.hpp"
 #include "src/engine/measure.hpp"
-#include "src/engine/scanned_source.hpp"
 
 namespace numcheck {
 namespace {
@@ -57,13 +55,14 @@ class Memory {
     std::unordered_map<const FilePath*, FileState> files;
     std::unordered_map<const FilePath*, std::optional<bool>> writers;
     for (Tensor& tensor : run.tensors) {
-      if (!tensor.source || (options.abort_after_batch && tensor.batch > options.abort_after_batch))
+      if (!tensor.has_values() ||
+          (options.abort_after_batch && tensor.batch > options.abort_after_batch))
         continue;
       const auto file = files.try_emplace(tensor.file.get());
       if (file.second) file.first->second = state_of(tensor.file->path);
       std::string key = key_of(tensor, file.first->second);
       if (auto known = known_.extract(key); known && (known.mapped().is_certain || !is_last)) {
-        attach(tensor, known.mapped().statistics);
+        tensor.statistics = known.mapped().statistics;
         kept.insert(std::move(known));
         continue;
       }
@@ -75,23 +74,19 @@ class Memory {
       fresh.push_back(tensor);
       owners.push_back({&tensor, keeps ? std::move(key) : "", is_open.has_value()});
     }
-    measure(fresh, {options.fits, options.batch_axis}, compute,
-            [&](std::size_t i, Outcome<Statistics>&& outcome) {
-              if (const Statistics* statistics = std::get_if<Statistics>(&outcome))
-                attach(*owners[i].tensor, *statistics);
-              return std::optional<std::size_t>();
-            });
-    for (auto& [tensor, key, is_certain] : owners) {
-      const Statistics* statistics = MeasuredSource::statistics_of(*tensor);
-      if (statistics != nullptr && !key.empty())
-        kept.emplace(std::move(key), Known{*statistics, is_certain});
+    measure(fresh, {options.fits, options.batch_axis}, compute);
+    for (std::size_t i = 0; i < fresh.size(); ++i) {
+      auto& [tensor, key, is_certain] = owners[i];
+      tensor->statistics = std::move(fresh[i].statistics);
+      if (tensor->statistics && !key.empty())
+        kept.emplace(std::move(key), Known{tensor->statistics, is_certain});
     }
     known_ = std::move(kept);
   }
 
  private:
   struct Known {
-    Statistics statistics;
+    PackedStatistics statistics;
     /// Its file is known to have had no writer when it was read.
     bool is_certain;
   };
@@ -100,11 +95,6 @@ class Memory {
     return fmt::format("{} {} {} {} {} {} {} {}", file.stamp, tensor.batch.value_or(-1),
                        tensor.rank.value_or(-1), tensor.call, name_of(*tensor.dtype),
                        to_string(tensor.shape), tensor.file->path, tensor.name);
-  }
-
-  static void attach(Tensor& tensor, const Statistics& statistics) {
-    tensor.source =
-        std::make_shared<const MeasuredSource>(tensor.source, tensor.shape.size(), statistics);
   }
 
   std::unordered_map<std::string, Known> known_;
@@ -125,7 +115,7 @@ bool may_be_half_written(const ScanReport& report) {
   if (report.abnormal > 0 || !report.replicas || !report.replicas->first) return false;
   const Tensor& unequal = report.run.tensors[report.replicas->first->tensor];
   return std::ranges::any_of(report.run.tensors, [&](const Tensor& copy) {
-    return copy.source && copy.batch == unequal.batch && copy.name == unequal.name &&
+    return copy.has_values() && copy.id().on_any_rank() == unequal.id().on_any_rank() &&
            (state_of(copy.file->path).age <= kSettled || has_writer(copy.file->path) == true);
   });
 }

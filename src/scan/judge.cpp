@@ -13,8 +13,8 @@ namespace {
 /// In its own module's name or its ending: mask_head.fc.output does not.
 bool says_mask(const Tensor& tensor) {
   const std::size_t own =
-      tensor.name.starts_with(tensor.layer) ? tensor.layer.find_last_of("./") + 1 : 0;
-  const std::string text = to_lower(tensor.name.substr(own));
+      tensor.name.view().starts_with(tensor.layer) ? tensor.layer.view().find_last_of("./") + 1 : 0;
+  const std::string text = to_lower(tensor.name.view().substr(own));
   return contains(text, "mask") && !contains(text, "unmask");
 }
 
@@ -83,7 +83,7 @@ Allowance parse_allowance(std::string_view text) {
   return allowance;
 }
 
-std::optional<std::uint64_t> TensorCheck::first_bad() const {
+std::optional<std::uint64_t> CheckedTensor::first_bad() const {
   const FlawSet& flaws = findings.any() ? findings : allowed;
   std::uint64_t first = kNowhere;
   for (const Flaw flaw : FirstPositions::kLocated) {
@@ -92,8 +92,6 @@ std::optional<std::uint64_t> TensorCheck::first_bad() const {
   }
   return first == kNowhere ? std::nullopt : std::optional(first);
 }
-
-bool holds_floats(const Tensor& tensor) { return !tensor.dtype || !is_integral(*tensor.dtype); }
 
 bool is_attention_mask(const Tensor& tensor, const Statistics& statistics) {
   if (!(statistics.max == 0) || statistics.nan != 0U || statistics.pos_inf != 0U ||
@@ -109,23 +107,19 @@ bool is_attention_mask(const Tensor& tensor, const Statistics& statistics) {
          (!is_known(statistics.abs_min_nonzero) || statistics.abs_min_nonzero == -statistics.min);
 }
 
-bool allowance_covers(const Allowance& allowance, const Tensor& tensor) {
-  return glob_matches(allowance.glob, tensor);
+std::vector<std::string> globs_of(const std::vector<Allowance>& allowances) {
+  std::vector<std::string> globs;
+  std::ranges::transform(allowances, std::back_inserter(globs), &Allowance::glob);
+  return globs;
 }
 
-TensorCheck judge(const Tensor& tensor, Statistics statistics, const ScanOptions& options) {
-  TensorCheck checked{.statistics = std::move(statistics)};
-  checked.mask = is_attention_mask(tensor, checked.statistics);
-  if (checked.mask) {
-    if (options.fits) checked.statistics.overflow = checked.statistics.underflow = 0;
-    return checked;
-  }
-  const FlawSet flaws = find_flaws(tensor, checked.statistics, options);
+TensorCheck Judge::check(const Tensor& tensor, const Statistics& statistics) const {
+  TensorCheck checked{.mask = is_attention_mask(tensor, statistics)};
+  if (checked.mask) return checked;
+  const FlawSet flaws = find_flaws(tensor, statistics, options_);
   if (!flaws.any()) return checked;
   FlawSet allowed = tensor.flaws_allowed ? flaws : FlawSet();
-  for (const Allowance& allowance : options.allowances) {
-    if (allowance_covers(allowance, tensor)) allowed.add(allowance.flaws);
-  }
+  for (const int i : allowed_.matching(tensor)) allowed.add(options_.allowances[i].flaws);
   for (const Flaw flaw : kFlaws) {
     if (flaws.has(flaw)) (allowed.has(flaw) ? checked.allowed : checked.findings).add(flaw);
   }

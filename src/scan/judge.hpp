@@ -1,17 +1,25 @@
 #pragma once
 
 #include "numcheck/scan.hpp"
+#include "src/classify/kinds.hpp"
 
 namespace numcheck {
 
-/// A tensor of unknown type counts, since logs record only floats.
-bool holds_floats(const Tensor& tensor);
-
 bool is_attention_mask(const Tensor& tensor, const Statistics& statistics);
 
-bool allowance_covers(const Allowance& allowance, const Tensor& tensor);
+std::vector<std::string> globs_of(const std::vector<Allowance>& allowances);
 
-/// Sorts one tensor's flaws into findings and allowed ones.
-TensorCheck judge(const Tensor& tensor, Statistics statistics, const ScanOptions& options);
+/// Sorts tensors' flaws into findings and allowed ones.
+class Judge {
+ public:
+  explicit Judge(const ScanOptions& options)
+      : options_(options), allowed_(globs_of(options.allowances)) {}
+
+  [[nodiscard]] TensorCheck check(const Tensor& tensor, const Statistics& statistics) const;
+
+ private:
+  const ScanOptions& options_;
+  GlobSet allowed_;
+};
 
 }  // namespace numcheck

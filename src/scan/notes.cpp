@@ -17,8 +17,8 @@ using Test = FunctionRef<bool(const Tensor&, const TensorCheck&)>;
 std::string name_some(const ScanReport& report, Test test) {
   std::uint64_t count = 0;
   const Tensor* first = nullptr;
-  for (std::size_t i = 0; i < report.checked.size(); ++i) {
-    if (test(report.run.tensors[i], report.checked[i]) && count++ == 0) {
+  for (std::size_t i = 0; i < report.checks.size(); ++i) {
+    if (test(report.run.tensors[i], report.checks[i]) && count++ == 0) {
       first = &report.run.tensors[i];
     }
   }
@@ -36,11 +36,11 @@ void note_idle_options(ScanReport& report, const ScanOptions& options) {
     return std::ranges::none_of(report.run.tensors, test);
   };
   std::vector<Message>& notes = report.run.notes;
-  for (const Allowance& allowance : options.allowances) {
-    if (none([&](const Tensor& tensor) { return allowance_covers(allowance, tensor); })) {
-      notes.push_back({Topic::idle_allowance, {allowance.glob}});
-    }
-  }
+  const std::vector<std::string> globs = globs_of(options.allowances);
+  const GlobSet allowed(globs);
+  IdleGlobs idle(globs);
+  for (const Tensor& tensor : report.run.tensors) idle.mark_used(allowed.matching(tensor));
+  for (const std::string& glob : idle.list()) notes.push_back({Topic::idle_allowance, {glob}});
   if (!options.trace_batches.empty() &&
       none([&](const Tensor& tensor) { return options.trace_batches.contains(tensor.batch); })) {
     notes.emplace_back(Topic::idle_traced_batches);
@@ -59,9 +59,10 @@ void add_notes(ScanReport& report, const ScanOptions& options) {
       name_some(report, [](const Tensor&, const TensorCheck& checked) { return checked.mask; });
   if (!masks.empty()) report.run.notes.push_back({Topic::masks_left_out, {masks}});
   note_tensors(report, "recorded without counts of NaN and Inf, which may therefore be missed",
-               [](const Tensor&, const TensorCheck& checked) {
-                 return (!checked.statistics.nan || !checked.statistics.pos_inf) &&
-                        !checked.statistics.uncounted.any();
+               [](const Tensor& tensor, const TensorCheck&) {
+                 if (!tensor.recorded) return false;
+                 const Statistics statistics = *tensor.statistics;
+                 return (!statistics.nan || !statistics.pos_inf) && !statistics.uncounted.any();
                });
   note_tensors(report,
                fmt::format("no figures per sample, as the axis is over {} long", kMaxSamples),
@@ -69,7 +70,7 @@ void add_notes(ScanReport& report, const ScanOptions& options) {
                  const auto axis = sample_axis(tensor, options.batch_axis);
                  return axis && tensor.shape[*axis] > kMaxSamples;
                });
-  if (!report.stopped_early && !report.checked.empty()) note_idle_options(report, options);
+  if (!report.stopped_early && !report.checks.empty()) note_idle_options(report, options);
 }
 
 }  // namespace numcheck

@@ -39,7 +39,7 @@ class OriginFinder {
       if (holds_floats(tensors_[i]) && tensors_[i].role != Role::weight &&
           !is_gradient(tensors_[i].role))
         last_forward_[{tensors_[i].batch, tensors_[i].rank}] = i;
-      if (trace.checked[i].abnormal()) bad_ranks_[tensors_[i].batch].insert(tensors_[i].rank);
+      if (trace.checks[i].abnormal()) bad_ranks_[tensors_[i].batch].insert(tensors_[i].rank);
     }
     for (Party& party : parties_) {
       party.was_handed = std::ranges::any_of(
@@ -70,14 +70,14 @@ class OriginFinder {
     };
     std::map<Label, Onset> onsets;
     for (std::size_t i = 0; i < tensors_.size(); ++i) {
-      if (!trace_.checked[i].abnormal()) continue;
+      if (!trace_.checks[i].abnormal()) continue;
       Onset& onset = onsets.try_emplace(tensors_[i].rank, Onset{i}).first->second;
       if (tensors_[i].batch != tensors_[onset.first].batch) continue;
       ++onset.count;
       // A frame's output may be listed before the input that spoiled it.
       if (!trace_.run.order_trusted ||
           trace_.frames.number_of(i) == trace_.frames.number_of(onset.first)) {
-        onset.signature += std::hash<std::string>()(tensors_[i].name);
+        onset.signature += hash_of(tensors_[i].name);
       }
     }
     std::map<std::pair<Point, std::size_t>, std::size_t> known;
@@ -103,12 +103,12 @@ class OriginFinder {
 
   [[nodiscard]] bool passed(const Party& walker, const Party& place) const {
     const auto own = twin(place, walker.ranks.front());
-    return own && !trace_.checked[*own].abnormal();
+    return own && !trace_.checks[*own].abnormal();
   }
 
   [[nodiscard]] bool spares_a_rank(const Party& party) const {
     return std::ranges::any_of(twins_.at(point(party)), [&](const auto& twin) {
-      return !trace_.checked[twin.second].abnormal();
+      return !trace_.checks[twin.second].abnormal();
     });
   }
 
@@ -126,10 +126,10 @@ class OriginFinder {
     // Both hold the result of one collective, and so run side by side.
     if (has_alike(giver, taker.ranks.front())) return false;
     const auto last = last_forward_.find({culprit(giver).batch, giver.ranks.front()});
-    const Statistics& taken = trace_.checked[taker.answer.culprit.tensor].statistics;
+    const Statistics taken = trace_.result(taker.answer.culprit.tensor).statistics;
     // Tensors without a finite value all look alike.
     return last != last_forward_.end() && is_known(taken.max) &&
-           look_alike(trace_.checked[last->second].statistics, taken);
+           look_alike(trace_.result(last->second).statistics, taken);
   }
 
   [[nodiscard]] bool follows(const Party& later, const Party& earlier) const {
@@ -154,17 +154,17 @@ class OriginFinder {
 
   [[nodiscard]] bool has_alike(const Party& party, Label rank) const {
     const auto own = twin(party, rank);
-    return own && look_alike(trace_.checked[*own].statistics,
-                             trace_.checked[party.answer.culprit.tensor].statistics);
+    return own && look_alike(trace_.result(*own).statistics,
+                             trace_.result(party.answer.culprit.tensor).statistics);
   }
 
   /// A bad weight that all share spoils the same places of otherwise different tensors.
   [[nodiscard]] bool could_be_one_copy(const Party& party) const {
-    const TensorCheck& model = trace_.checked[party.answer.culprit.tensor];
+    const CheckedTensor model = trace_.result(party.answer.culprit.tensor);
     const auto is_spoiled_alike = [&](Label rank) {
       const auto own = twin(party, rank);
-      return own && model.first_bad() && trace_.checked[*own].first_bad() == model.first_bad() &&
-             trace_.checked[*own].statistics.non_finite() == model.statistics.non_finite();
+      return own && model.first_bad() && trace_.result(*own).first_bad() == model.first_bad() &&
+             trace_.result(*own).statistics.non_finite() == model.statistics.non_finite();
     };
     return party.ranks.size() > 1 && std::ranges::all_of(party.ranks, [&](Label rank) {
              return has_alike(party, rank) || is_spoiled_alike(rank);

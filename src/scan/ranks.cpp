@@ -46,7 +46,7 @@ void summarize_ranks(ScanReport& report) {
   for (std::size_t i = 0; i < run.tensors.size(); ++i) {
     const Tensor& tensor = run.tensors[i];
     if (!tensor.rank) continue;
-    passes[*tensor.rank][tensor.batch] |= report.checked[i].abnormal();
+    passes[*tensor.rank][tensor.batch] |= report.checks[i].abnormal();
     if (tensor.batch) seen.insert(*tensor.batch);
   }
   if (passes.empty()) return;

@@ -2,13 +2,12 @@
 
 #include <algorithm>
 #include <map>
-#include <tuple>
+#include <unordered_map>
 #include <variant>
 
 #include <fmt/format.h>
 
 #include "src/engine/compare.hpp"
-#include "src/engine/scanned_source.hpp"
 
 namespace numcheck {
 namespace {
@@ -47,38 +46,30 @@ class ReplicaChecker {
 
  private:
   std::vector<Copies> find_copies(const std::vector<std::string>& globs) {
-    std::map<std::tuple<Label, std::string_view, std::uint32_t>, std::size_t> places;
+    std::unordered_map<TensorId, std::size_t, KeyHash> places;
+    const GlobSet wanted(globs);
     std::vector<Copies> all;
     for (std::size_t i = 0; i < tensors_.size(); ++i) {
       const Tensor& tensor = tensors_[i];
-      if (!tensor.rank ||
-          std::ranges::none_of(globs, [&](const std::string& glob) { return matches(glob, i); }))
-        continue;
-      const auto place = places.try_emplace({tensor.batch, tensor.name, tensor.call}, all.size());
+      if (!tensor.rank || !wanted.matches(tensor)) continue;
+      const auto place = places.try_emplace(tensor.id().on_any_rank(), all.size());
       if (place.second) all.emplace_back();
       all[place.first->second].all.push_back(i);
     }
     std::erase_if(all, [](const Copies& copies) { return copies.all.size() < 2; });
     for (Copies& copies : all) copies.unsorted = copies.all;
-    const bool stopped_at_a_finding = report_.stopped_early && report_.abnormal > 0;
-    for (const std::string& glob : globs) {
-      if (stopped_at_a_finding || std::ranges::any_of(all, [&](const Copies& copies) {
-            return matches(glob, copies.all[0]);
-          }))
-        continue;
+    if (report_.stopped_early && report_.abnormal > 0) return all;
+    IdleGlobs idle(globs);
+    for (const Copies& copies : all) idle.mark_used(wanted.matching(tensors_[copies.all[0]]));
+    for (const std::string& glob : idle.list())
       report_.run.errors.push_back({.reason = {Topic::idle_replicas, {glob}}});
-    }
     return all;
-  }
-
-  [[nodiscard]] bool matches(const std::string& glob, std::size_t i) const {
-    return glob_matches(glob, tensors_[i]);
   }
 
   [[nodiscard]] std::size_t most_typical(const Places& places) const {
     std::map<std::string, Places> by_statistics;
     for (const std::size_t i : places) {
-      const Statistics& statistics = report_.checked[i].statistics;
+      const Statistics statistics = report_.checked(i).statistics;
       by_statistics[fmt::format("{:a} {:a} {:a}", statistics.min, statistics.max, statistics.l2)]
           .push_back(i);
     }
@@ -92,8 +83,8 @@ class ReplicaChecker {
   }
 
   [[nodiscard]] std::optional<CompareJob> job_for(std::size_t a, std::size_t b) const {
-    const auto has_values = [&](std::size_t i) { return MeasuredSource::has_values(tensors_[i]); };
-    if (!are_alike_in_form(a, b) || !has_values(a) || !has_values(b)) return std::nullopt;
+    if (!are_alike_in_form(a, b) || !tensors_[a].has_values() || !tensors_[b].has_values())
+      return std::nullopt;
     return CompareJob{view_of(tensors_[a]), view_of(tensors_[b])};
   }
 
@@ -115,7 +106,7 @@ class ReplicaChecker {
           trials.push_back({k, model, i});
         } else if (are_alike_in_form(model, i)) {
           by_statistics_ = true;
-          if (look_alike(report_.checked[model].statistics, report_.checked[i].statistics))
+          if (look_alike(report_.checked(model).statistics, report_.checked(i).statistics))
             sets[k].push_back(i);
         }
       }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <utility>
-#include <variant>
 
 #include "src/cluster/hosts.hpp"
 #include "src/engine/measure.hpp"
@@ -37,8 +36,8 @@ void abort_after(ScanReport& report, Label batch) {
 
 void read_tensors(ScanReport& report, const ScanOptions& options, const Compute& compute) {
   std::vector<Tensor>& tensors = report.run.tensors;
-  std::optional<Frames> frames;
-  if (options.fail_fast) frames.emplace(tensors);
+  std::optional<Groups> frames;
+  if (options.fail_fast) frames = frames_of(tensors);
   // The rank that made the value need not be listed first.
   const bool whole_batch = options.fail_fast && has_many_ranks(report.run);
   const auto last_wanted = [&](std::size_t i) -> std::size_t {
@@ -46,19 +45,22 @@ void read_tensors(ScanReport& report, const ScanOptions& options, const Compute&
     return std::ranges::upper_bound(tensors, tensors[i].batch, {}, &Tensor::batch) -
            tensors.begin() - 1;
   };
-  report.checked.resize(tensors.size());
-  const std::size_t wanted = measure(
-      tensors, {options.fits, options.batch_axis}, compute,
-      [&](std::size_t i, Outcome<Statistics>&& outcome) -> std::optional<std::size_t> {
-        if (auto* failure = std::get_if<Message>(&outcome)) {
-          tensors[i].error = std::make_shared<const Message>(std::move(*failure));
-          return std::nullopt;
-        }
-        report.checked[i] = judge(tensors[i], std::get<Statistics>(std::move(outcome)), options);
-        if (frames && report.checked[i].abnormal()) return last_wanted(i);
-        return std::nullopt;
-      });
-  report.checked.resize(wanted);
+  const Judge judge(options);
+  report.checks.resize(tensors.size());
+  const std::size_t wanted =
+      measure(tensors, {options.fits, options.batch_axis}, compute,
+              [&](std::size_t i, const Statistics& statistics) -> std::optional<std::size_t> {
+                report.checks[i] = judge.check(tensors[i], statistics);
+                if (report.checks[i].mask && options.fits) {
+                  // A cast of a mask is still that mask.
+                  Statistics harmless = statistics;
+                  harmless.overflow = harmless.underflow = 0;
+                  tensors[i].statistics = harmless;
+                }
+                if (frames && report.checks[i].abnormal()) return last_wanted(i);
+                return std::nullopt;
+              });
+  report.checks.resize(wanted);
   if (wanted == tensors.size()) return;
   // What is tied with an unread tensor may have come after it.
   for (std::size_t i = 0; i < wanted; ++i) {
@@ -69,10 +71,10 @@ void read_tensors(ScanReport& report, const ScanOptions& options, const Compute&
 }
 
 void name_culprit(ScanReport& report) {
-  report.abnormal = std::ranges::count_if(report.checked, &TensorCheck::abnormal);
+  report.abnormal = std::ranges::count_if(report.checks, &TensorCheck::abnormal);
   if (report.abnormal == 0) return;
-  const Frames frames(report.run.tensors);
-  const Trace trace{report.run, report.checked, frames};
+  const Groups frames = frames_of(report.run.tensors);
+  const Trace trace{report.run, report.checks, frames};
   const Origin origin = find_origin(trace);
   const Answer& answer = origin.answer;
   report.culprit = answer.culprit;
@@ -94,6 +96,8 @@ void name_culprit(ScanReport& report) {
 /// Moves the tensors that could not be read to the errors.
 void remove_unread(ScanReport& report) {
   std::vector<Tensor>& tensors = report.run.tensors;
+  if (std::ranges::none_of(tensors, [](const Tensor& tensor) { return tensor.error != nullptr; }))
+    return;
   std::vector<std::size_t> new_place(tensors.size());
   std::size_t kept = 0;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
@@ -104,12 +108,12 @@ void remove_unread(ScanReport& report) {
     }
     if (kept != i) {
       tensors[kept] = std::move(tensor);
-      report.checked[kept] = std::move(report.checked[i]);
+      report.checks[kept] = report.checks[i];
     }
     new_place[i] = kept++;
   }
   tensors.resize(kept);
-  report.checked.resize(kept);
+  report.checks.resize(kept);
   for (RankSummary& rank : report.ranks) {
     if (rank.first_abnormal) rank.first_abnormal = new_place[*rank.first_abnormal];
   }
@@ -128,14 +132,12 @@ void scan_while_listing(OpenOptions& open, const ScanOptions& options, const Com
                          selection.batches.empty() && selection.ranks.empty() &&
                          !options.fail_fast && !options.abort_after_batch;
   if (!reads_all || options.batch_axis || compute.gpu || compute.cluster != nullptr) return;
-  open.while_open = [fits = options.fits](DType dtype, const Shape& shape, auto& source) {
-    measure_early(dtype, shape, fits, source);
-  };
+  open.while_open = [fits = options.fits](Tensor& tensor) { measure_if_small(tensor, fits); };
 }
 
 ScanReport scan(Run run, const ScanOptions& options, const Compute& compute) {
   if (compute.cluster != nullptr && !all_see_the_same(run, *compute.cluster)) {
-    return scan(gather_hosts(run, {options.fits, options.batch_axis}, compute), options,
+    return scan(gather_hosts(std::move(run), {options.fits, options.batch_axis}, compute), options,
                 {.threads = compute.threads});
   }
   ScanReport report{.run = std::move(run), .fits = options.fits};

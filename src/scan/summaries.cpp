@@ -10,10 +10,10 @@ namespace numcheck {
 std::vector<Frame> frames_to_show(const ScanReport& report, const ScanOptions& options) {
   if (!report.culprit && options.trace_batches.empty()) return {};
   const std::vector<Tensor>& tensors = report.run.tensors;
-  const Frames frames(tensors);
-  std::vector<bool> shown;
-  for (const Frame& frame : frames.all()) {
-    shown.push_back(options.trace_batches.contains(tensors[frame.front()].batch));
+  const Groups frames = frames_of(tensors);
+  std::vector<bool> shown(frames.size());
+  for (std::size_t number = 0; number < frames.size(); ++number) {
+    shown[number] = options.trace_batches.contains(tensors[frames[number].front()].batch);
   }
   if (report.culprit) {
     const std::size_t culprit = report.culprit->tensor;
@@ -21,7 +21,7 @@ std::vector<Frame> frames_to_show(const ScanReport& report, const ScanOptions& o
     shown[last] = true;
     std::size_t room = options.max_frames - 1;
     for (std::size_t number = last; number-- > 0 && room > 0;) {
-      const std::size_t end = frames.all()[number].back();
+      const std::size_t end = frames[number].back();
       if (end > culprit || tensors[end].rank != tensors[culprit].rank) continue;
       shown[number] = true;
       --room;
@@ -29,7 +29,7 @@ std::vector<Frame> frames_to_show(const ScanReport& report, const ScanOptions& o
   }
   std::vector<Frame> result;
   for (std::size_t number = 0; number < shown.size(); ++number) {
-    if (shown[number]) result.push_back(frames.all()[number]);
+    if (shown[number]) result.emplace_back(frames[number].begin(), frames[number].end());
   }
   return result;
 }
@@ -44,8 +44,8 @@ std::vector<BatchRange> summarize_batches(const ScanReport& report) {
     if (batches.empty() || batches.back().batch != tensors[i].batch) {
       batches.push_back({.batch = tensors[i].batch, .integral = !any_floats});
     }
-    if (report.checked[i].mask || (any_floats && !holds_floats(tensors[i]))) continue;
-    const Statistics& statistics = report.checked[i].statistics;
+    if (report.checks[i].mask || (any_floats && !holds_floats(tensors[i]))) continue;
+    const Statistics statistics = report.checked(i).statistics;
     BatchRange& batch = batches.back();
     batch.min = std::fmin(batch.min, statistics.min);
     batch.max = std::fmax(batch.max, statistics.max);
@@ -60,9 +60,9 @@ std::optional<LossScale> suggest_loss_scale(const ScanReport& report, DType fits
   LossScale scale;
   Number largest = 0;
   Number smallest = INFINITY;
-  for (std::size_t i = 0; i < report.checked.size(); ++i) {
+  for (std::size_t i = 0; i < report.checks.size(); ++i) {
     if (!is_gradient(report.run.tensors[i].role)) continue;
-    const Statistics& statistics = report.checked[i].statistics;
+    const Statistics statistics = report.checked(i).statistics;
     if (statistics.abs_max > largest) {
       largest = statistics.abs_max;
       scale.largest_gradient = i;

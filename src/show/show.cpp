@@ -15,17 +15,18 @@ std::string some_names(const std::vector<Tensor>& tensors) {
   constexpr std::size_t kNamed = 3;
   std::string text;
   for (std::size_t i = 0; i < std::min(tensors.size(), kNamed); ++i)
-    text += (i > 0 ? ", " : "") + tensors[i].name;
+    text.append(i > 0 ? ", " : "").append(tensors[i].name);
   return text + (tensors.size() > kNamed ? "..." : "");
 }
 
 void keep_named(Run& run, const ShowOptions& options) {
   const std::string names = some_names(run.tensors);
-  const bool exact = std::ranges::count(run.tensors, options.name, &Tensor::name) > 0;
+  const bool exact = std::ranges::count(run.tensors, Name(options.name), &Tensor::name) > 0;
   const auto dropped = std::erase_if(run.tensors, [&](const Tensor& tensor) {
-    const bool named = options.name.empty() || (exact ? tensor.name == options.name
-                                                      : glob_matches(options.name, tensor.name));
-    return !named || (options.call && *options.call != tensor.call);
+    const bool named =
+        options.name.empty() || (exact ? tensor.name.view() == options.name
+                                       : glob_matches(options.name, tensor.name.view()));
+    return !named || (options.call && *options.call != std::int64_t{tensor.call});
   });
   run.filtered = run.filtered || dropped > 0;
   if (dropped == 0 || !run.tensors.empty()) return;
@@ -50,11 +51,11 @@ Box box_around(const Shape& shape, const Shape& position) {
 
 void look_at(ShowReport& report, const ShowOptions& options, const Compute& compute) {
   const Tensor& tensor = report.scan.run.tensors[*report.tensor];
-  if (!tensor.source && options.slice)
+  if (!tensor.has_values() && options.slice)
     throw Error("only its figures were recorded, so it has no slice; dump its values");
-  if (!tensor.source || element_count(tensor.shape) == 0) return;
+  if (!tensor.has_values() || element_count(tensor.shape) == 0) return;
   report.summary = summarize(tensor, kTerminalMap, compute.threads);
-  const std::uint64_t centre = report.scan.checked[*report.tensor].first_bad().value_or(0);
+  const std::uint64_t centre = report.scan.checked(*report.tensor).first_bad().value_or(0);
   const Box box = options.slice ? options.slice->within(tensor.shape, /*clamps=*/true)
                                 : box_around(tensor.shape, unravel(centre, tensor.shape));
   if (element_count(box.extent) > kLargestSlice)

@@ -37,20 +37,19 @@ std::vector<Tensor> make_tensors(float noise, float last) {
     for (float& value : values) value = normal(random) + noise * normal(random);
     values.back() = last;
     const Shape shape = {values.size()};
-    tensors.push_back({.dtype = i % 5 == 0 ? DType::i32 : DType::f32,
-                       .shape = shape,
-                       .source = std::make_shared<Floats>(std::move(values), i == 7)});
+    tensors.push_back({.shape = shape,
+                       .location = location_of(std::make_shared<Floats>(std::move(values), i == 7)),
+                       .dtype = i % 5 == 0 ? DType::i32 : DType::f32});
   }
   return tensors;
 }
 
-std::vector<Outcome<Statistics>> measure_all(const std::vector<Tensor>& tensors,
-                                             const Compute& compute) {
-  std::vector<Outcome<Statistics>> outcomes(tensors.size(), "never finished");
-  measure(tensors, {}, compute, [&](std::size_t i, Outcome<Statistics>&& outcome) {
-    outcomes[i] = std::move(outcome);
-    return std::optional<std::size_t>();
-  });
+std::vector<Outcome<Statistics>> measure_all(std::vector<Tensor> tensors, const Compute& compute) {
+  measure(tensors, {}, compute);
+  std::vector<Outcome<Statistics>> outcomes;
+  outcomes.reserve(tensors.size());
+  for (const Tensor& tensor : tensors)
+    outcomes.push_back(tensor.error ? Outcome<Statistics>(*tensor.error) : *tensor.statistics);
   return outcomes;
 }
 
@@ -84,9 +83,7 @@ TEST_CASE("batches compare pairs, and leave masks to the CPU") {
     const std::vector<Tensor> other = make_tensors(0.01F, last * 1.001F);
     std::vector<CompareJob> jobs;
     for (std::size_t i = 1; i < ref.size(); ++i) {
-      jobs.push_back({{ref[i].source, *ref[i].dtype, ref[i].shape},
-                      {other[i].source, *other[i].dtype, other[i].shape},
-                      {.masks_agree = true}});
+      jobs.push_back({view_of(ref[i]), view_of(other[i]), {.masks_agree = true}});
     }
     const auto expected = compare(jobs, {});
     const auto got = compare(jobs, {.threads = 2, .gpu = make_test_gpu(2)});

@@ -17,9 +17,9 @@ std::string labels_of(std::string_view stem, std::string_view key = "") {
 }
 
 /// "layer|role" of the first name, read among the others.
-std::string role_of(const std::vector<std::string_view>& names) {
+std::string role_of(const std::vector<Name>& names) {
   const LayerAndRole reading = read_roles(names).front();
-  return fmt::format("{}|{}", names.front().substr(0, reading.layer_size), name_of(reading.role));
+  return fmt::format("{}|{}", reading.layer, name_of(reading.role));
 }
 
 }  // namespace

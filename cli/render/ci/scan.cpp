@@ -11,8 +11,8 @@ TestSuite test_suite_of(const ScanReport& report) {
   if (Table table(suite.answer); !tensors.empty()) write_answer(table, report);
   std::vector<TestCase>& cases = suite.cases;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
-    cases.push_back(
-        case_of(tensors[i], count_flaws(report.checked[i].statistics, report.checked[i].findings)));
+    const CheckedTensor checked = report.checked(i);
+    cases.push_back(case_of(tensors[i], count_flaws(checked.statistics, checked.findings)));
   }
   if (report.culprit) {
     const auto culprit = cases.begin() + report.culprit->tensor;

@@ -62,7 +62,7 @@ void write_junit(Output& out, const TestSuite& suite, double seconds) {
   }
   for (const Diagnostic& error : suite.errors) {
     start_case("errors",
-               !error.name.empty()   ? error.name
+               !error.name.empty()   ? error.name.str()
                : !error.file.empty() ? error.file
                                      : "numcheck",
                error.file);

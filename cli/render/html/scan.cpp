@@ -10,13 +10,13 @@ void write_scan_page(JsonWriter& json, const ScanReport& report, int threads) {
   const std::vector<Tensor>& tensors = report.run.tensors;
   // Weights, masks and token ids would hide the activations' growth, unless there is nothing else.
   const auto is_activity = [&](const Tensor& tensor) {
-    return tensor.role != Role::weight && !report.checked[&tensor - tensors.data()].mask &&
+    return tensor.role != Role::weight && !report.checks[&tensor - tensors.data()].mask &&
            !(tensor.dtype && is_integral(*tensor.dtype));
   };
   const bool any_activity = std::ranges::any_of(tensors, is_activity);
   json.key("rows").many_records(tensors.size(), [&](JsonWriter& row, std::size_t i) {
     const Tensor& tensor = tensors[i];
-    const TensorCheck& checked = report.checked[i];
+    const CheckedTensor checked = report.checked(i);
     start_row(row, tensor, checked.abnormal(), !any_activity || is_activity(tensor));
     if (tensor.dtype) row.field("dtype", name_of(*tensor.dtype));
     if (tensor.shape_known) row.field("shape", to_string(tensor.shape));
@@ -26,7 +26,7 @@ void write_scan_page(JsonWriter& json, const ScanReport& report, int threads) {
     row.field("std", checked.statistics.std);
     row.field("findings", remarks_on(checked));
   });
-  if (!report.culprit || !tensors[report.culprit->tensor].source) return;
+  if (!report.culprit || !tensors[report.culprit->tensor].has_values()) return;
   const Tensor& culprit = tensors[report.culprit->tensor];
   try {
     const TensorSummary summary = summarize(culprit, kPageMap, threads);

@@ -98,7 +98,7 @@ class DiffJson {
   /// Differences between integers keep all 64 bits.
   void write_value(std::string_view field, Number value, const Pair& pair) {
     const auto integral = [](const Tensor& tensor) {
-      return tensor.source && is_integral(*tensor.dtype);
+      return !tensor.recorded && is_integral(*tensor.dtype);
     };
     const bool whole =
         integral(report_.ref.tensors[pair.ref]) && integral(report_.other.tensors[pair.other]);

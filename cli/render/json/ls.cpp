@@ -16,7 +16,7 @@ void write_ls_json(JsonWriter& json, const Run& run, double seconds) {
       const Tensor& tensor = run.tensors[i];
       write_identity(record, tensor);
       record.field("count", tensor.recorded
-                                ? tensor.recorded->count
+                                ? (*tensor.statistics).count
                                 : element_count(tensor.shape) * components_in(*tensor.dtype));
     });
   });

@@ -47,9 +47,9 @@ class ScanJson {
 
   void write_tensor(std::size_t i) {
     const Tensor& tensor = tensors_[i];
-    const TensorCheck& checked = report_.checked[i];
+    const CheckedTensor checked = report_.checked(i);
     const Statistics& statistics = checked.statistics;
-    const bool integral = tensor.source && is_integral(*tensor.dtype);
+    const bool integral = !tensor.recorded && is_integral(*tensor.dtype);
     write_identity(json_, tensor);
     json_.field("count", statistics.count);
     json_.field("nan", statistics.nan);

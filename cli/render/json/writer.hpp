@@ -9,7 +9,7 @@
 #include <fmt/format.h>
 
 #include "cli/render/output.hpp"
-#include "numcheck/dtype.hpp"
+#include "numcheck/tensor.hpp"
 #include "src/base/function_ref.hpp"
 
 namespace numcheck::cli {
@@ -27,6 +27,9 @@ class JsonWriter {
   void value(std::string_view text);
   void value(const char* text) { value(std::string_view(text)); }
   void value(const std::string& text) { value(std::string_view(text)); }
+  void value(Name name) { value(name.view()); }
+  void value(Label label) { label ? value(*label) : null(); }
+  void value(SharedShape shape) { value(shape.get()); }
   /// Null if it is not finite as a double.
   void value(Number number);
   void value(double number) { value(Number{number}); }

@@ -63,20 +63,20 @@ class DiffTable {
           });
       const Pair& pair = *worst;
       const Tensor& tensor = report_.ref.tensors[pair.ref];
-      const std::string& new_name = report_.other.tensors[pair.other].name;
+      const Name new_name = report_.other.tensors[pair.other].name;
       std::string remark(pair.verdict == Verdict::close ? "" : name_of(pair.verdict));
       if (pair.reason != Reason::none && pair.reason != Reason::l2)
         remark += fmt::format("{}({})", remark.empty() ? "" : " ", name_of(pair.reason));
       if (pair.assembled && table_.all())
         remark += (remark.empty() ? "" : "; ") + describe(*pair.assembled);
-      grid.add(
-          {to_text(tensor.batch), to_text(tensor.rank),
-           pair.error ? scientific(pair.error->l2, 1) : "-",
-           pair.allowed ? scientific(pair.allowed->l2, 1) : "", scientific(pair.max_abs, 1),
-           bar(pair),
-           display_name(tensor) + (table_.all() && new_name != tensor.name ? " = " + new_name : ""),
-           remark},
-          pair.verdict == Verdict::diverged ? Tone::bad : Tone::plain);
+      grid.add({to_text(tensor.batch), to_text(tensor.rank),
+                pair.error ? scientific(pair.error->l2, 1) : "-",
+                pair.allowed ? scientific(pair.allowed->l2, 1) : "", scientific(pair.max_abs, 1),
+                bar(pair),
+                display_name(tensor) +
+                    (table_.all() && new_name != tensor.name ? " = " + new_name.str() : ""),
+                remark},
+               pair.verdict == Verdict::diverged ? Tone::bad : Tone::plain);
     }
     table_.gap();
     table_.grid(grid);

@@ -60,13 +60,13 @@ std::string state_origin(const Tensor& tensor, const Divergence& divergence) {
 void write_divergence(Table& table, const DiffReport& report, const Divergence& divergence) {
   const Pair& pair = report.pairs[divergence.pair];
   const Tensor& tensor = report.ref.tensors[pair.ref];
-  const std::string& new_name = report.other.tensors[pair.other].name;
+  const Name new_name = report.other.tensors[pair.other].name;
   if (!report.order_certain)
     write_guess_warning(table, report.order == report.ref.order ? report.ref : report.other,
                         report.order_doubt);
   table.gap();
   table.line(fmt::format("first divergent: {}{}{}: {}", display_name(tensor),
-                         new_name == tensor.name ? "" : " (" + new_name + " in NEW)",
+                         new_name == tensor.name ? "" : " (" + new_name.str() + " in NEW)",
                          batch_and_rank(tensor), state_reason(pair)),
              Tone::bad);
   for (const Diagnosis& diagnosis : divergence.diagnosis)

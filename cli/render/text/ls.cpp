@@ -14,11 +14,11 @@ void write_ls_table(Table& table, const Run& run) {
   const bool any_roles =
       std::ranges::any_of(run.tensors, [](const Tensor& t) { return t.layer != t.name; });
   for (const Tensor& tensor : run.tensors) {
-    grid.add({to_text(tensor.batch), to_text(tensor.rank), tensor.name,
-              any_calls ? std::to_string(tensor.call) : "", any_roles ? tensor.layer : "",
+    grid.add({to_text(tensor.batch), to_text(tensor.rank), tensor.name.str(),
+              any_calls ? std::to_string(tensor.call) : "", any_roles ? tensor.layer.str() : "",
               std::string(name_of(tensor.role)),
               std::string(tensor.dtype ? name_of(*tensor.dtype) : ""),
-              tensor.shape_known || tensor.source ? to_string(tensor.shape) : "",
+              tensor.shape_known || !tensor.recorded ? to_string(tensor.shape) : "",
               tensor.file->relative});
   }
   table.grid(grid);

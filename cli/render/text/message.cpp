@@ -106,8 +106,8 @@ std::vector<std::string> describe(const std::vector<Message>& messages) {
 
 std::string describe(const Diagnostic& diagnostic) {
   std::string text;
-  for (const std::string* part : {&diagnostic.file, &diagnostic.name}) {
-    if (!part->empty()) text.append(*part).append(": ");
+  for (const std::string_view part : {std::string_view(diagnostic.file), diagnostic.name.view()}) {
+    if (!part.empty()) text.append(part).append(": ");
   }
   return text + describe(diagnostic.reason);
 }

@@ -43,9 +43,12 @@ class ScanTable {
 
  private:
   /// Frames show NaN and Inf where they start. What they cannot show is listed here.
-  [[nodiscard]] bool deserves_row(const TensorCheck& checked) const {
-    return table_.all() || checked.allowed.any() || checked.statistics.saturated > 0U ||
-           (checked.abnormal() && !checked.findings.any_non_finite());
+  [[nodiscard]] bool deserves_row(std::size_t i) const {
+    const TensorCheck& check = report_.checks[i];
+    const bool may_saturate = tensors_[i].recorded || is_fp8(*tensors_[i].dtype);
+    return table_.all() || check.allowed.any() ||
+           (may_saturate && report_.checked(i).statistics.saturated > 0U) ||
+           (check.abnormal() && !check.findings.any_non_finite());
   }
 
   void write_tensors() {
@@ -54,12 +57,12 @@ class ScanTable {
     std::size_t rows = 0;
     for (std::size_t i = 0; i < tensors_.size(); ++i) {
       const Tensor& tensor = tensors_[i];
-      const TensorCheck& checked = report_.checked[i];
-      if (!deserves_row(checked) || (++rows > kRowsShown && !table_.all())) continue;
+      if (!deserves_row(i) || (++rows > kRowsShown && !table_.all())) continue;
+      const CheckedTensor checked = report_.checked(i);
       const Statistics& statistics = checked.statistics;
       grid.add({to_text(tensor.batch), to_text(tensor.rank), display_name(tensor),
                 std::string(tensor.dtype ? name_of(*tensor.dtype) : ""),
-                tensor.shape_known || tensor.source ? to_string(tensor.shape) : "",
+                tensor.shape_known || !tensor.recorded ? to_string(tensor.shape) : "",
                 scientific(statistics.min), scientific(statistics.max), scientific(statistics.mean),
                 scientific(statistics.std), remarks_on(checked)},
                tone_of(checked));
@@ -119,7 +122,7 @@ class ScanTable {
   }
 
   void write_row(std::size_t i, const std::string& label) {
-    const TensorCheck& checked = report_.checked[i];
+    const CheckedTensor checked = report_.checked(i);
     const std::string remarks = remarks_on(checked);
     table_.line(
         fmt::format("{:>8}  {:>8}   {}{}{}", scientific(checked.statistics.abs_min),
@@ -129,8 +132,8 @@ class ScanTable {
 
   void write_frame(const Frame& frame) {
     const Tensor& first = tensors_[frame.front()];
-    std::string title = first.layer.empty() ? "(root)" : first.layer;
-    if (!first.layer_class.empty()) title += "  " + first.layer_class;
+    std::string title = first.layer.empty() ? "(root)" : first.layer.str();
+    if (!first.layer_class.empty()) title += "  " + first.layer_class.str();
     if (first.call > 0) title += fmt::format("  call {}", first.call);
     if (first.rank) title += fmt::format("  rank {}", *first.rank);
     if (is_gradient(first.role)) title += "  backward";
@@ -145,32 +148,32 @@ class ScanTable {
       }
       const Tensor& tensor = tensors_[i];
       write_row(i, "  " + (is_inside(tensor.name, tensor.layer) && !tensor.layer.empty()
-                               ? tensor.name.substr(tensor.layer.size() + 1)
-                               : tensor.name));
+                               ? tensor.name.str().substr(tensor.layer.size() + 1)
+                               : tensor.name.str()));
     }
     write_remainder(hidden);
   }
 
   void write_samples() {
     if (!report_.culprit) return write_sample_summary();
-    const std::vector<SampleStatistics>& samples =
-        report_.checked[report_.culprit->tensor].statistics.samples;
-    write_sample_grid(samples, tensors_[report_.culprit->tensor].name);
+    const std::size_t culprit = report_.culprit->tensor;
+    write_sample_grid(report_.checked(culprit).statistics.samples, tensors_[culprit].name.str());
   }
 
   /// With nothing abnormal, the tensor of the largest magnitude shows which sample is hardest.
   void write_sample_summary() {
-    const TensorCheck* largest = nullptr;
+    const Tensor* tensor = nullptr;
+    Statistics largest;
     for (std::size_t i = 0; i < tensors_.size(); ++i) {
-      const TensorCheck& checked = report_.checked[i];
+      const CheckedTensor checked = report_.checked(i);
       if (checked.statistics.samples.empty() || checked.mask || is_integral(*tensors_[i].dtype))
         continue;
-      if (largest == nullptr || checked.statistics.abs_max > largest->statistics.abs_max)
-        largest = &checked;
+      if (tensor != nullptr && !(checked.statistics.abs_max > largest.abs_max)) continue;
+      tensor = &tensors_[i];
+      largest = checked.statistics;
     }
-    if (largest == nullptr) return;
-    const Tensor& tensor = tensors_[largest - report_.checked.data()];
-    write_sample_grid(largest->statistics.samples, tensor.name + batch_and_rank(tensor));
+    if (tensor != nullptr)
+      write_sample_grid(largest.samples, tensor->name.str() + batch_and_rank(*tensor));
   }
 
   void write_sample_grid(const std::vector<SampleStatistics>& samples, const std::string& name) {
@@ -197,7 +200,7 @@ class ScanTable {
         fmt::format("loss scale: these gradients fit {} when multiplied by up to 2^{} = {:.20g}; "
                     "the largest is {} in {}{}",
                     name_of(*report_.fits), scale.exponent, std::ldexp(1.0L, scale.exponent),
-                    scientific(report_.checked[scale.largest_gradient].statistics.abs_max),
+                    scientific(report_.checked(scale.largest_gradient).statistics.abs_max),
                     tensors_[scale.largest_gradient].name,
                     scale.keeps_smallest ? "" : ", and the smallest flush to zero even then"));
   }

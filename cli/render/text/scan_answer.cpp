@@ -14,12 +14,13 @@ namespace {
 
 std::string explain_cause(const ScanReport& report, const Culprit& culprit) {
   const Tensor& tensor = report.run.tensors[culprit.tensor];
-  const std::string previous = culprit.previous ? report.run.tensors[*culprit.previous].name : "";
-  const bool cast = !report.checked[culprit.tensor].findings.any_non_finite();
+  const std::string previous =
+      culprit.previous ? report.run.tensors[*culprit.previous].name.str() : "";
+  const bool cast = !report.checks[culprit.tensor].findings.any_non_finite();
   const std::string sound = cast ? fmt::format("fit {}", name_of(*report.fits)) : "are finite";
   const bool shows_weights = std::ranges::any_of(report.run.tensors, [&](const Tensor& other) {
     return other.role == Role::weight && other.layer == tensor.layer &&
-           other.shares_pass_with(tensor);
+           other.pass() == tensor.pass();
   });
   switch (culprit.cause) {
     case Cause::created:
@@ -60,7 +61,7 @@ void write_history(Table& table, const ScanReport& report, const Culprit& culpri
                                    : fmt::format("abs max over batches {}-{}:", *first, *last);
   for (const std::size_t i : culprit.history) {
     text += (i == culprit.history.front() ? " " : "  ") +
-            scientific(report.checked[i].statistics.abs_max, 1);
+            scientific(report.checked(i).statistics.abs_max, 1);
   }
   const std::optional<DType> type = report.fits ? report.fits : tensors[culprit.tensor].dtype;
   if (type && is_float(*type)) {
@@ -102,8 +103,8 @@ void suggest_allowance(Table& table, const ScanReport& report) {
   constexpr std::size_t kNamed = 6;
   std::set<std::string> exact;
   std::set<std::string> general;
-  for (std::size_t i = 0; i < report.checked.size() && general.size() <= kNamed; ++i) {
-    if (!report.checked[i].findings.only(Flaw::neg_inf)) continue;
+  for (std::size_t i = 0; i < report.checks.size() && general.size() <= kNamed; ++i) {
+    if (!report.checks[i].findings.only(Flaw::neg_inf)) continue;
     exact.insert(allow_flag(report.run.tensors[i].name, false));
     general.insert(allow_flag(report.run.tensors[i].name, true));
   }
@@ -115,7 +116,7 @@ void suggest_allowance(Table& table, const ScanReport& report) {
 
 void write_culprit(Table& table, const ScanReport& report, const Culprit& culprit) {
   const Tensor& tensor = report.run.tensors[culprit.tensor];
-  const TensorCheck& checked = report.checked[culprit.tensor];
+  const CheckedTensor checked = report.checked(culprit.tensor);
   if (!report.order_certain) write_guess_warning(table, report.run, report.run.order_doubt);
   table.gap();
   std::string text =
@@ -130,9 +131,9 @@ void write_culprit(Table& table, const ScanReport& report, const Culprit& culpri
   write_history(table, report, culprit);
   if (checked.findings.only(Flaw::neg_inf)) suggest_allowance(table, report);
   const auto worse = std::ranges::find_if(
-      report.checked, [](const TensorCheck& c) { return c.findings.any_non_finite(); });
-  if (!checked.findings.any_non_finite() && worse != report.checked.end()) {
-    const Tensor& other = report.run.tensors[worse - report.checked.begin()];
+      report.checks, [](const TensorCheck& c) { return c.findings.any_non_finite(); });
+  if (!checked.findings.any_non_finite() && worse != report.checks.end()) {
+    const Tensor& other = report.run.tensors[worse - report.checks.begin()];
     table.line(fmt::format("first NaN or Inf: {}{}; scan without --fits for its cause",
                            display_name(other), batch_and_rank(other)),
                Tone::bad);
@@ -151,7 +152,7 @@ void write_totals(Table& table, const ScanReport& report) {
                       run.errors.empty() ? Tone::plain : Tone::warning);
   }
   const bool any_allowed =
-      std::ranges::any_of(report.checked, [](const TensorCheck& c) { return c.allowed.any(); });
+      std::ranges::any_of(report.checks, [](const TensorCheck& c) { return c.allowed.any(); });
   table.line(
       fmt::format("clean: {} in {}, {}{}{}", tensors, counted(count_files(run.tensors), "file"),
                   human_bytes(count_bytes(run.tensors)),
@@ -175,7 +176,7 @@ std::string count_flaws(const Statistics& statistics, FlawSet flaws) {
   return text;
 }
 
-std::string remarks_on(const TensorCheck& checked) {
+std::string remarks_on(const CheckedTensor& checked) {
   std::string text = count_flaws(checked.statistics, checked.findings);
   const auto add = [&](const std::string& remark) { text += (text.empty() ? "" : ", ") + remark; };
   if (checked.allowed.any()) add(count_flaws(checked.statistics, checked.allowed) + " (allowed)");

@@ -14,6 +14,6 @@ void write_answer(Table& table, const ScanReport& report);
 std::string count_flaws(const Statistics& statistics, FlawSet flaws);
 
 /// Its findings, and what else there is to say of it.
-std::string remarks_on(const TensorCheck& checked);
+std::string remarks_on(const CheckedTensor& checked);
 
 }  // namespace numcheck::cli

@@ -8,7 +8,7 @@
 namespace numcheck::cli {
 namespace {
 
-void write_summary(Table& table, const Tensor& tensor, const TensorCheck& checked) {
+void write_summary(Table& table, const Tensor& tensor, const CheckedTensor& checked) {
   const Statistics& statistics = checked.statistics;
   table.line(fmt::format("{}{}  {} {}  {}", display_name(tensor), batch_and_rank(tensor),
                          tensor.dtype ? name_of(*tensor.dtype) : "", to_string(tensor.shape),
@@ -133,14 +133,14 @@ void write_slice(Table& table, const ShowReport& report, DType type) {
 void write_show_table(Table& table, const ShowReport& report) {
   if (!report.tensor) return;
   const Tensor& tensor = report.scan.run.tensors[*report.tensor];
-  write_summary(table, tensor, report.scan.checked[*report.tensor]);
+  write_summary(table, tensor, report.scan.checked(*report.tensor));
   if (report.summary) {
     write_histogram(table, report.summary->histogram);
     write_map(table, *report.summary);
   }
   if (!report.values.empty()) write_slice(table, report, *tensor.dtype);
   table.gap();
-  if (!tensor.source) table.line("only its figures were recorded", Tone::warning);
+  if (tensor.recorded) table.line("only its figures were recorded", Tone::warning);
   table.notes(report.scan.run.notes);
 }
 

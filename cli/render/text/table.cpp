@@ -98,7 +98,8 @@ std::string batch_and_rank(const Tensor& tensor) {
 }
 
 std::string display_name(const Tensor& tensor) {
-  return tensor.call == 0 ? tensor.name : fmt::format("{} (call {})", tensor.name, tensor.call);
+  return tensor.call == 0 ? tensor.name.str()
+                          : fmt::format("{} (call {})", tensor.name, tensor.call);
 }
 
 std::string shell_quoted(std::string_view argument) {

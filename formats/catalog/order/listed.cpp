@@ -14,13 +14,13 @@ namespace {
 /// Marks the tensors that lack the evidence, and returns whether any has it.
 template <class Test>
 bool guess_those_without(const std::vector<Pass>& passes, const Test& has_evidence) {
-  if (holds_for_all(passes, [&](const DumpTensor& found) { return !has_evidence(found); }))
+  if (holds_for_all(passes, [&](const DumpTensor& item) { return !has_evidence(item); }))
     return false;
   for (const Pass& pass : passes) {
     const bool one_layer = is_one_layer(pass);
-    for (DumpTensor* found : pass) {
-      found->tensor.order_guessed =
-          (found->tensor.order_guessed || !has_evidence(*found)) && !one_layer;
+    for (DumpTensor* item : pass) {
+      item->tensor.order_guessed =
+          (item->tensor.order_guessed || !has_evidence(*item)) && !one_layer;
     }
   }
   return true;
@@ -29,11 +29,11 @@ bool guess_those_without(const std::vector<Pass>& passes, const Test& has_eviden
 /// Whether the backward pass counts from the start again, or reuses the forward pass's numbers.
 bool numbers_gradients_apart(const Pass& pass) {
   std::unordered_set<std::int64_t> forward;
-  for (const DumpTensor* found : pass) {
-    if (found->index && !is_gradient(found->tensor.role)) forward.insert(*found->index);
+  for (const DumpTensor* item : pass) {
+    if (item->index && !is_gradient(item->tensor.role)) forward.insert(*item->index);
   }
-  return std::ranges::any_of(pass, [&](const DumpTensor* found) {
-    return found->index && is_gradient(found->tensor.role) && forward.contains(*found->index);
+  return std::ranges::any_of(pass, [&](const DumpTensor* item) {
+    return item->index && is_gradient(item->tensor.role) && forward.contains(*item->index);
   });
 }
 
@@ -42,11 +42,11 @@ enum class Phase : std::uint8_t { weights, forward, backward };
 /// Files of weights alone come before a pass, and files of gradients alone after it.
 std::unordered_map<const DumpFile*, Phase> phases_of_files(const Pass& pass) {
   std::unordered_map<const DumpFile*, Phase> phases;
-  for (const DumpTensor* found : pass) {
-    const Role role = found->tensor.role;
+  for (const DumpTensor* item : pass) {
+    const Role role = item->tensor.role;
     Phase phase = is_gradient(role) ? Phase::backward : Phase::forward;
     if (role == Role::weight) phase = Phase::weights;
-    Phase& known = phases.try_emplace(found->file, phase).first->second;
+    Phase& known = phases.try_emplace(item->file, phase).first->second;
     if (known != phase) known = Phase::forward;
   }
   return phases;
@@ -55,14 +55,14 @@ std::unordered_map<const DumpFile*, Phase> phases_of_files(const Pass& pass) {
 /// HDF5 tracks the order within each group, but writing may have gone to and fro between groups.
 /// Addresses, though they have inversions, show whether it did.
 bool groups_were_written_in_turn(const Pass& pass) {
-  std::uint64_t highest = 0;
+  std::int64_t highest = 0;
   std::size_t inversions = 0;
   bool several_groups = false;
-  for (const DumpTensor* found : pass) {
-    if (!found->address) return true;
-    several_groups = several_groups || found->group != pass.front()->group;
-    inversions += *found->address < highest ? 1 : 0;
-    highest = std::max(highest, *found->address);
+  for (const DumpTensor* item : pass) {
+    if (!item->address) return true;
+    several_groups = several_groups || item->group != pass.front()->group;
+    inversions += *item->address < highest ? 1 : 0;
+    highest = std::max(highest, *item->address);
   }
   return !several_groups || 4 * inversions <= pass.size();
 }
@@ -71,29 +71,28 @@ bool groups_were_written_in_turn(const Pass& pass) {
 
 Evidence order_by_manifest(std::vector<Pass>& passes, bool /*forced*/) {
   if (!guess_those_without(passes,
-                           [](const DumpTensor& found) { return found.listed_at.has_value(); })) {
+                           [](const DumpTensor& item) { return item.listed_at.has_value(); })) {
     return {};
   }
-  sort_each(passes, [](const DumpTensor& found) { return found.listed_at.value_or(kNowhere); });
+  sort_each(passes, [](const DumpTensor& item) { return item.listed_at.value_or(INT64_MAX); });
   const bool one_each = std::ranges::all_of(passes, [](const Pass& pass) {
-    return std::ranges::all_of(pass, [&](const DumpTensor* found) {
-      return !found->listed_at || found->described_by == pass.front()->described_by;
+    return std::ranges::all_of(pass, [&](const DumpTensor* item) {
+      return !item->listed_at || item->described_by == pass.front()->described_by;
     });
   });
   return {true, one_each ? "" : "several manifests describe one batch"};
 }
 
 Evidence order_by_index(std::vector<Pass>& passes, bool /*forced*/) {
-  if (!guess_those_without(passes,
-                           [](const DumpTensor& found) { return found.index.has_value(); })) {
+  if (!guess_those_without(passes, [](const DumpTensor& item) { return item.index.has_value(); })) {
     return {};
   }
   const bool apart = std::ranges::any_of(passes, numbers_gradients_apart);
-  sort_each(passes, [&](const DumpTensor& found) {
-    return std::tuple(!found.index, apart && is_gradient(found.tensor.role), found.index,
-                      found.in_written_order ? found.position : 0);
+  sort_each(passes, [&](const DumpTensor& item) {
+    return std::tuple(!item.index, apart && is_gradient(item.tensor.role), item.index,
+                      item.in_written_order ? item.position : 0);
   });
-  mark_ties(passes, [](const DumpTensor& found) { return found.index; });
+  mark_ties(passes, [](const DumpTensor& item) { return item.index; });
   return {true};
 }
 
@@ -109,16 +108,16 @@ Evidence order_by_container(std::vector<Pass>& passes, bool forced) {
     // NOLINTNEXTLINE(bugprone-nondeterministic-pointer-iteration-order): it only counts.
     for (const auto& [file, phase] : phases) ++files[phase];
     if (!forced && (files[Phase::forward] > 1 || files[Phase::backward] > 1)) return {};
-    std::ranges::stable_sort(pass, {}, [&](const DumpTensor* found) {
-      return std::tuple(phases.at(found->file), std::string_view(found->file->path->relative),
-                        found->position);
+    std::ranges::stable_sort(pass, {}, [&](const DumpTensor* item) {
+      return std::tuple(phases.at(item->file), std::string_view(item->file->path->relative),
+                        item->position);
     });
   }
   if (forced) return {true};
   if (!std::ranges::all_of(passes, groups_were_written_in_turn)) {
     return {false, "the HDF5 groups were written to in turns, and track only their own order"};
   }
-  const auto key = [](const DumpTensor& found) -> std::string_view { return found.key; };
+  const auto key = [](const DumpTensor& item) -> std::string_view { return item.key; };
   const Sorted sorted = sorted_by_text(passes, key);
   if (sorted == Sorted::no) {
     doubt_sorted_passes(passes, key);
@@ -131,13 +130,13 @@ Evidence order_by_address(std::vector<Pass>& passes, bool /*forced*/) {
   for (const Pass& pass : passes) {
     const auto first =
         std::ranges::find_if(pass, [](const DumpTensor* f) { return !f->tensor.error; });
-    const bool one_file = std::ranges::all_of(pass, [&](const DumpTensor* found) {
-      return found->tensor.error || (found->address && found->file == (*first)->file);
+    const bool one_file = std::ranges::all_of(pass, [&](const DumpTensor* item) {
+      return item->tensor.error || (item->address && item->file == (*first)->file);
     });
     if (!one_file) return {};
   }
-  if (holds_for_all(passes, [](const DumpTensor& found) { return !found.address; })) return {};
-  sort_each(passes, [](const DumpTensor& found) { return found.address.value_or(kNowhere); });
+  if (holds_for_all(passes, [](const DumpTensor& item) { return !item.address; })) return {};
+  sort_each(passes, [](const DumpTensor& item) { return item.address.value_or(INT64_MAX); });
   return {true, "positions in an HDF5 file only roughly follow the order of writing"};
 }
 

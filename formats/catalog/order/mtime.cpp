@@ -9,7 +9,7 @@
 namespace numcheck {
 namespace {
 
-std::int64_t time_of(const DumpTensor* found) { return found->file->modified_ns; }
+std::int64_t time_of(const DumpTensor* item) { return item->file->modified_ns; }
 
 /// Calls `visit` for each two neighbours that lie in different files.
 template <class Visit>
@@ -43,17 +43,17 @@ bool times_differ(const DumpTensor& before, const DumpTensor& after) {
 }
 
 void sort_by_time(std::vector<Pass>& passes) {
-  const auto inside = [](const DumpTensor& found) {
-    return found.in_written_order ? found.position : 0;
+  const auto inside = [](const DumpTensor& item) {
+    return item.in_written_order ? item.position : 0;
   };
   sort_each(passes,
-            [&](const DumpTensor& found) { return std::pair(time_of(&found), inside(found)); });
+            [&](const DumpTensor& item) { return std::pair(time_of(&item), inside(item)); });
   // A coarse clock gives many files one time. Where inodes rise with the times, they refine them.
   const StepCount rising = share_of_steps(
       passes, times_differ, [](const DumpFile& a, const DumpFile& b) { return a.inode < b.inode; });
   if (rising.of < 2 || rising.passed < rising.of) return;
-  sort_each(passes, [&](const DumpTensor& found) {
-    return std::tuple(time_of(&found), found.file->inode, inside(found));
+  sort_each(passes, [&](const DumpTensor& item) {
+    return std::tuple(time_of(&item), item.file->inode, inside(item));
   });
 }
 
@@ -62,11 +62,11 @@ LayerSteps steps_in_stacks(const std::vector<Pass>& passes) {
   LayerSteps steps;
   for (const Pass& pass : passes) {
     const auto add = [&](FunctionRef<bool(Role)> counts, bool may_descend) {
-      const LayerSteps found = count_stack_steps(pass, counts);
-      const std::size_t against = may_descend ? found.stray : found.down;
-      steps.up += found.up + found.down - against;
+      const LayerSteps item = count_stack_steps(pass, counts);
+      const std::size_t against = may_descend ? item.stray : item.down;
+      steps.up += item.up + item.down - against;
       steps.down += against;
-      steps.stray += found.stray;
+      steps.stray += item.stray;
     };
     add([](Role role) { return role == Role::weight; }, false);
     add([](Role role) { return role == Role::input; }, false);
@@ -130,11 +130,11 @@ bool is_as_fast_as_a_copy(const std::vector<Pass>& passes) {
 /// Whether a file holds several layers, whose times it then hides.
 bool files_span_layers(const std::vector<Pass>& passes, bool unless_in_written_order) {
   return std::ranges::any_of(passes, [&](const Pass& pass) {
-    std::unordered_map<const DumpFile*, const std::string*> layers;
-    return std::ranges::any_of(pass, [&](const DumpTensor* found) {
-      const std::string& layer = found->tensor.layer;
-      return *layers.try_emplace(found->file, &layer).first->second != layer &&
-             !(unless_in_written_order && found->in_written_order);
+    std::unordered_map<const DumpFile*, Name> layers;
+    return std::ranges::any_of(pass, [&](const DumpTensor* item) {
+      const Name layer = item->tensor.layer;
+      return layers.try_emplace(item->file, layer).first->second != layer &&
+             !(unless_in_written_order && item->in_written_order);
     });
   });
 }
@@ -174,7 +174,7 @@ Evidence order_by_mtime(std::vector<Pass>& passes, bool forced) {
     if (is_as_fast_as_a_copy(passes)) doubt = "the files' times are as close together as a copy's";
     if (files_span_layers(passes, false)) doubt = "each file holds several layers but has one time";
   }
-  mark_ties(passes, [](const DumpTensor& found) { return std::optional(time_of(&found)); });
+  mark_ties(passes, [](const DumpTensor& item) { return time_of(&item); });
   return {true, doubt};
 }
 

@@ -34,18 +34,16 @@ std::vector<Pass> choose_order(const std::vector<Pass>& by_name, std::optional<O
 
 /// Ranks run side by side, so each one's first tensor comes before any one's second, unless
 /// positions in the names say otherwise.
-std::vector<DumpTensor> interleave_ranks(const std::vector<Pass>& passes, std::size_t count,
-                                         Order order) {
-  std::vector<DumpTensor> ordered;
-  ordered.reserve(count);
+void interleave_ranks(const std::vector<Pass>& passes, Order order) {
+  std::uint32_t placed = 0;
   for (auto begin = passes.begin(); begin != passes.end();) {
     const Label batch = begin->front()->tensor.batch;
     std::vector<std::pair<std::int64_t, DumpTensor*>> places;
     for (; begin != passes.end() && begin->front()->tensor.batch == batch; ++begin) {
       std::int64_t place = 0;
-      for (DumpTensor* found : *begin) {
-        place = order == Order::index ? std::max(place, found->index.value_or(place)) : place + 1;
-        places.emplace_back(place, found);
+      for (DumpTensor* item : *begin) {
+        place = order == Order::index ? std::max(place, item->index.value_or(place)) : place + 1;
+        places.emplace_back(place, item);
       }
     }
     const bool pipelined =
@@ -57,17 +55,17 @@ std::vector<DumpTensor> interleave_ranks(const std::vector<Pass>& passes, std::s
           pipelined && is_gradient(place.second->tensor.role) ? INT64_MAX - stage : stage,
           place.first);
     });
-    for (const auto& [place, found] : places) ordered.push_back(std::move(*found));
+    for (const auto& [place, item] : places) item->destination = placed++;
   }
-  return ordered;
 }
 
 }  // namespace
 
 void put_in_order(Dump& dump, std::optional<Order> forced) {
-  if (dump.found.empty()) return;
+  if (dump.tensors.empty()) return;
   Run& run = dump.run;
-  std::vector<Pass> passes = choose_order(split_into_passes(dump.found, dump.threads), forced, run);
+  std::vector<Pass> passes =
+      choose_order(split_into_passes(dump.tensors, dump.threads), forced, run);
   if (run.order_trusted &&
       !holds_for_all(passes, [](const DumpTensor& f) { return !f.tensor.order_guessed; })) {
     run.order_doubt = "some batches are merely in name order, as after a copy";
@@ -83,7 +81,8 @@ void put_in_order(Dump& dump, std::optional<Order> forced) {
     run.order_trusted = true;
     run.order_doubt = {};
   }
-  dump.found = interleave_ranks(passes, dump.found.size(), run.order);
+  interleave_ranks(passes, run.order);
+  dump.rearrange();
 }
 
 }  // namespace numcheck

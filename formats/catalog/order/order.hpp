@@ -6,7 +6,7 @@
 
 namespace numcheck {
 
-/// Sorts Dump::found into execution order by the best evidence, and records in the run which that
+/// Sorts Dump::tensors into execution order by the best evidence, and records in the run which that
 /// was. Throws Error if `forced` names evidence that the dump lacks.
 void put_in_order(Dump& dump, std::optional<Order> forced);
 

@@ -1,6 +1,7 @@
 #include "formats/catalog/order/passes.hpp"
 
 #include <algorithm>
+#include <deque>
 #include <span>
 #include <tuple>
 #include <unordered_map>
@@ -15,7 +16,7 @@ namespace {
 bool comes_first_by_name(const DumpTensor* left, const DumpTensor* right) {
   const Tensor& a = left->tensor;
   const Tensor& b = right->tensor;
-  if (!a.shares_pass_with(b)) return std::tie(a.batch, a.rank) < std::tie(b.batch, b.rank);
+  if (a.pass() != b.pass()) return a.pass() < b.pass();
   if (is_gradient(a.role) != is_gradient(b.role)) return is_gradient(b.role);
   if (const int order = compare_layers(a.layer, b.layer); order != 0) return order < 0;
   if (a.call != b.call || a.role != b.role)
@@ -52,14 +53,14 @@ int compare_layers(std::string_view left, std::string_view right) {
   return static_cast<int>(left.empty()) - static_cast<int>(right.empty());
 }
 
-std::vector<Pass> split_into_passes(std::vector<DumpTensor>& found, int threads) {
+std::vector<Pass> split_into_passes(std::deque<DumpTensor>& item, int threads) {
   Pass all;
-  all.reserve(found.size());
-  for (DumpTensor& one : found) all.push_back(&one);
+  all.reserve(item.size());
+  for (DumpTensor& one : item) all.push_back(&one);
   parallel_stable_sort(all, threads, comes_first_by_name);
   std::vector<Pass> passes;
   for (DumpTensor* one : all) {
-    if (passes.empty() || !passes.back().front()->tensor.shares_pass_with(one->tensor)) {
+    if (passes.empty() || passes.back().front()->tensor.pass() != one->tensor.pass()) {
       passes.emplace_back();
     }
     passes.back().push_back(one);
@@ -68,8 +69,8 @@ std::vector<Pass> split_into_passes(std::vector<DumpTensor>& found, int threads)
 }
 
 bool is_one_layer(std::span<DumpTensor* const> tensors) {
-  return std::ranges::all_of(tensors, [&](const DumpTensor* found) {
-    return found->tensor.layer == tensors.front()->tensor.layer;
+  return std::ranges::all_of(tensors, [&](const DumpTensor* item) {
+    return item->tensor.layer == tensors.front()->tensor.layer;
   });
 }
 
@@ -91,16 +92,15 @@ Sorted sorted_by_text(const std::vector<Pass>& passes,
   return by_character ? Sorted::by_character : Sorted::no;
 }
 
-void mark_ties(const std::vector<Pass>& passes,
-               FunctionRef<std::optional<std::int64_t>(const DumpTensor&)> key) {
+void mark_ties(const std::vector<Pass>& passes, FunctionRef<Label(const DumpTensor&)> key) {
   std::uint32_t ties = 0;
   for (const Pass& pass : passes) {
     for (auto begin = pass.begin(); begin != pass.end();) {
       const auto end = std::find_if(
-          begin, pass.end(), [&](const DumpTensor* found) { return key(*found) != key(**begin); });
+          begin, pass.end(), [&](const DumpTensor* item) { return key(*item) != key(**begin); });
       if (key(**begin) && !is_one_layer({begin, end})) {
         ++ties;
-        std::for_each(begin, end, [&](DumpTensor* found) { found->tensor.tie = ties; });
+        std::for_each(begin, end, [&](DumpTensor* item) { item->tensor.tie = ties; });
       }
       begin = end;
     }
@@ -119,8 +119,8 @@ void doubt_sorted_passes(const std::vector<Pass>& passes,
     }
   }
   for (const Pass* pass : sorted) {
-    for (DumpTensor* found : *pass)
-      found->tensor.order_guessed = unsorted_sizes.contains(pass->size());
+    for (DumpTensor* item : *pass)
+      item->tensor.order_guessed = unsorted_sizes.contains(pass->size());
   }
 }
 
@@ -130,9 +130,9 @@ LayerSteps count_stack_steps(const Pass& pass, FunctionRef<bool(Role)> counts) {
     LayerSteps steps;
   };
   std::unordered_map<std::string_view, Stack> stacks;
-  for (const DumpTensor* found : pass) {
-    if (!counts(found->tensor.role)) continue;
-    const std::string_view layer = found->tensor.layer;
+  for (const DumpTensor* item : pass) {
+    if (!counts(item->tensor.role)) continue;
+    const std::string_view layer = item->tensor.layer;
     bool outermost = true;
     for (std::size_t at = 0; at < layer.size(); ++at) {
       const std::size_t end = skip_digits(layer, at);

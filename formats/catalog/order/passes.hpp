@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <deque>
 #include <span>
 #include <string>
 #include <string_view>
@@ -14,7 +15,7 @@ namespace numcheck {
 using Pass = std::vector<DumpTensor*>;
 
 /// The passes by batch and rank, each in name order.
-std::vector<Pass> split_into_passes(std::vector<DumpTensor>& found, int threads);
+std::vector<Pass> split_into_passes(std::deque<DumpTensor>& item, int threads);
 
 /// Compares layers part by part, 2 before 10, and a module's children before the module.
 int compare_layers(std::string_view left, std::string_view right);
@@ -30,7 +31,7 @@ void sort_each(std::vector<Pass>& passes, const Key& key) {
 template <class Test>
 bool holds_for_all(const std::vector<Pass>& passes, const Test& test) {
   return std::ranges::all_of(passes, [&](const Pass& pass) {
-    return std::ranges::all_of(pass, [&](const DumpTensor* found) { return test(*found); });
+    return std::ranges::all_of(pass, [&](const DumpTensor* item) { return test(*item); });
   });
 }
 
@@ -38,8 +39,7 @@ bool holds_for_all(const std::vector<Pass>& passes, const Test& test) {
 bool is_one_layer(std::span<DumpTensor* const> tensors);
 
 /// Ties together the neighbours of different layers that have the same `key`.
-void mark_ties(const std::vector<Pass>& passes,
-               FunctionRef<std::optional<std::int64_t>(const DumpTensor&)> key);
+void mark_ties(const std::vector<Pass>& passes, FunctionRef<Label(const DumpTensor&)> key);
 
 enum class Sorted : std::uint8_t { no, naturally, by_character };
 

@@ -92,7 +92,7 @@ void Array::describe(Entry& entry) const {
   const std::uint64_t size = checked_product(element_count(shape), element.size);
   const ByteRange range = bytes_of(data, size);
   if (range.size > size) throw_malformed("an array has more data than its shape");
-  entry.source = strided_source(range, shape, dense_strides(shape, order, element.size), element);
+  entry.location = strided_array(range, shape, dense_strides(shape, order, element.size), element);
 }
 
 }  // namespace numcheck::pickle

@@ -30,9 +30,10 @@ class CheckpointReader {
       if (!part.dtype || (entry.dtype && entry.dtype != part.dtype))
         throw Error("its chunks differ in type; save it again");
       entry.dtype = part.dtype;
-      chunks.push_back({{offset.shape(), std::move(part.shape)}, std::move(part.source)});
+      chunks.push_back({{offset.shape(), part.shape}, part.source()});
     }
-    entry.source = joined(std::move(chunks), entry.shape, size_of(entry.dtype.value_or(DType::u8)));
+    entry.location = location_of(
+        joined(std::move(chunks), entry.shape, size_of(entry.dtype.value_or(DType::u8))));
   }
 
  private:

@@ -82,14 +82,14 @@ void flip_signs(bool real, bool imaginary, Entry& entry) {
   if (is_integral(*entry.dtype))
     throw Error("it is a lazily negated integer tensor; save tensor.resolve_neg()");
   const std::size_t part = size_of(component_of(*entry.dtype));
-  entry.source =
-      converted(entry.source, size, [=](const std::byte* from, std::size_t count, std::byte* to) {
+  entry.location = location_of(
+      converted(entry.source(), size, [=](const std::byte* from, std::size_t count, std::byte* to) {
         std::copy_n(from, count * size, to);
         for (std::size_t i = 0; i < count; ++i) {
           if (real) to[i * size + part - 1] ^= std::byte{0x80};
           if (imaginary && part < size) to[i * size + size - 1] ^= std::byte{0x80};
         }
-      });
+      }));
 }
 
 /// `arguments` start with the storage, offset, shape and strides.
@@ -117,9 +117,9 @@ void describe_strided(Value arguments, std::string_view dtype, const Storages* s
     entry.shape.push_back(2);
     strides.push_back(2);
   }
-  entry.source =
-      strided_source(stored.range.from(checked_product(arguments.at(1).natural(), size)),
-                     entry.shape, std::move(strides), element_of(*entry.dtype, stored.big_endian));
+  entry.location =
+      strided_array(stored.range.from(checked_product(arguments.at(1).natural(), size)),
+                    entry.shape, std::move(strides), element_of(*entry.dtype, stored.big_endian));
 }
 
 void describe_plain(std::string_view kind, Value arguments, const Storages* storages,
@@ -136,15 +136,15 @@ void describe_plain(std::string_view kind, Value arguments, const Storages* stor
 }
 
 void dequantize(double scale, std::int64_t zero, Entry& entry) {
-  entry.source =
-      converted(entry.source, sizeof(float),
-                [=, type = *entry.dtype](const std::byte* from, std::size_t count, std::byte* to) {
-                  for (std::size_t i = 0; i < count; ++i) {
-                    const float value = static_cast<float>(load_value(type, from, i) - zero) *
-                                        static_cast<float>(scale);
-                    std::memcpy(to + i * sizeof value, &value, sizeof value);
-                  }
-                });
+  entry.location = location_of(converted(
+      entry.source(), sizeof(float),
+      [=, type = *entry.dtype](const std::byte* from, std::size_t count, std::byte* to) {
+        for (std::size_t i = 0; i < count; ++i) {
+          const float value =
+              static_cast<float>(load_value(type, from, i) - zero) * static_cast<float>(scale);
+          std::memcpy(to + i * sizeof value, &value, sizeof value);
+        }
+      }));
   entry.dtype = DType::f32;
 }
 
@@ -207,8 +207,8 @@ void add_tensor(Value value, const std::string& key, const Storages* storages, L
       const Stored stored = find_storage(value, storages);
       entry.dtype = stored.type;
       entry.shape = {stored.range.size / size_of(stored.type)};
-      entry.source =
-          dense_source(stored.range, entry.shape, element_of(stored.type, stored.big_endian));
+      entry.location =
+          dense_array(stored.range, entry.shape, element_of(stored.type, stored.big_endian));
     });
   }
   const Value arguments = value.arguments();

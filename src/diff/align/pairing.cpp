@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <deque>
 #include <map>
-#include <unordered_map>
 
 #include <fmt/format.h>
 
 #include "numcheck/selection.hpp"
-#include "src/diff/align/rewriter.hpp"
+#include "src/base/key_index.hpp"
+#include "src/diff/align/name_map.hpp"
 
 namespace numcheck {
 namespace {
@@ -24,9 +24,19 @@ bool is_one_file_of_one_tensor(const Run& run) {
 
 /// A name that a tensor of NEW asks for in REF.
 struct MappedName {
-  std::size_t other;
-  std::string name;
+  std::uint32_t other;
+  Name name;
   const MapRule* rule;
+};
+
+/// A TensorId in whose name "/" and "." are alike.
+struct LooseId {
+  PassId pass;
+  std::string name;
+  std::uint32_t call;
+
+  bool operator==(const LooseId&) const = default;
+  [[nodiscard]] std::size_t hash() const { return hash_of(pass.hash(), name, call); }
 };
 
 class Pairer {
@@ -41,14 +51,15 @@ class Pairer {
 
   Pairing run() {
     std::vector<MappedName> mapped_names = map_names();
+    pairing_.matches.reserve(std::min(mapped_names.size(), ref_.tensors.size()));
     if (options_.pair_by_order) {
       pair_by_order(mapped_names);
     } else if (is_one_file_of_one_tensor(ref_) && is_one_file_of_one_tensor(other_)) {
       for (const MappedName& mapped : mapped_names) take(0, mapped);
       mapped_names.clear();
     } else {
-      pair_by_name(mapped_names, false);
-      if (!mapped_names.empty()) pair_by_name(mapped_names, true);
+      pair_by_name(mapped_names);
+      pair_without_hints(mapped_names);
     }
     for (const MappedName& mapped : mapped_names) {
       if (pairing_.only_in_new.empty() || pairing_.only_in_new.back() != mapped.other)
@@ -59,91 +70,94 @@ class Pairer {
     }
     apply_filters();
     const auto weakness = [](const Run& run) { return std::pair(!run.order_trusted, run.order); };
-    pairing_.follows_other = weakness(other_) < weakness(ref_);
+    pairing_.lead = weakness(other_) < weakness(ref_) ? Side::other : Side::ref;
     std::ranges::stable_sort(pairing_.matches, {},
-                             pairing_.follows_other ? &Match::other : &Match::ref);
+                             [&](const Match& match) { return match.on(pairing_.lead); });
     return std::move(pairing_);
   }
 
  private:
   std::vector<MappedName> map_names() {
-    const Mapping& mapping = options_.mapping;
-    std::vector<Rewriter> renames;
-    std::vector<Rewriter> rules;
-    renames.reserve(mapping.renames.size());
-    rules.reserve(mapping.rules.size());
-    for (const Rename& rename : mapping.renames)
-      renames.emplace_back(rename.regex, rename.replacement);
-    for (const MapRule& rule : mapping.rules)
-      rules.emplace_back(rule.regex, rule.ref_name.value_or("\\0"));
-    std::vector<bool> used(renames.size() + rules.size());
+    NameMap map(options_.mapping);
     std::vector<MappedName> mapped_names;
-    for (std::size_t i = 0; i < other_.tensors.size(); ++i) {
-      std::string name = other_.tensors[i].name;
-      for (std::size_t r = 0; r < renames.size(); ++r)
-        used[r] = renames[r].replace_all(name) || used[r];
-      const std::size_t before = mapped_names.size();
-      for (std::size_t r = 0; r < rules.size(); ++r) {
-        if (const std::optional<std::string> wanted = rules[r].replace_whole(name)) {
-          mapped_names.push_back({i, *wanted, &mapping.rules[r]});
-          used[renames.size() + r] = true;
-        }
-      }
-      if (mapped_names.size() == before) mapped_names.push_back({i, std::move(name), nullptr});
+    mapped_names.reserve(other_.tensors.size());
+    for (std::uint32_t i = 0; i < other_.tensors.size(); ++i) {
+      for (const auto [name, rule] : map.targets_of(other_.tensors[i].name))
+        mapped_names.push_back({i, name, rule});
     }
-    for (std::size_t r = 0; r < used.size() && !other_.tensors.empty(); ++r) {
-      if (used[r]) continue;
-      if (r >= renames.size() &&
-          mapping.rules[r - renames.size()].sharding.kind != Sharding::Kind::unknown) {
-        pairing_.idle_shard_rules.push_back(&mapping.rules[r - renames.size()]);
-        continue;
-      }
-      pairing_.notes.push_back(
-          r < renames.size()
-              ? fmt::format("the map of '{}' matches no name in NEW", mapping.renames[r].regex)
-              : mapping.rules[r - renames.size()].origin +
-                    ": the rule matches no whole name in NEW");
-    }
+    if (!other_.tensors.empty()) note_idle_rules(map);
     return mapped_names;
   }
 
-  [[nodiscard]] std::pair<Label, Label> pass_of(const Tensor& tensor) const {
+  void note_idle_rules(const NameMap& map) {
+    for (const Rename* rename : map.idle_renames()) {
+      pairing_.notes.emplace_back(
+          fmt::format("the map of '{}' matches no name in NEW", rename->regex));
+    }
+    for (const MapRule* rule : map.idle_rules()) {
+      if (rule->sharding.kind != Sharding::Kind::unknown) {
+        pairing_.idle_shard_rules.push_back(rule);
+      } else {
+        pairing_.notes.emplace_back(rule->origin + ": the rule matches no whole name in NEW");
+      }
+    }
+  }
+
+  /// Two runs of one batch each are compared whatever their numbers, and so for ranks.
+  [[nodiscard]] PassId pass_of(const Tensor& tensor) const {
     return {any_batch_ ? Label() : tensor.batch, any_rank_ ? Label() : tensor.rank};
   }
 
-  [[nodiscard]] std::string key_of(const Tensor& tensor, std::string name,
-                                   bool without_hints) const {
-    if (without_hints &&
-        name.ends_with(
-            std::string_view(tensor.name).substr(tensor.name.size() - tensor.hint_size))) {
-      name.erase(name.size() - tensor.hint_size);
-    }
-    const auto [batch, rank] = pass_of(tensor);
-    return fmt::format("{} {} {} {}", batch.value_or(-1), rank.value_or(-1), tensor.call,
-                       canonical(std::move(name)));
+  [[nodiscard]] TensorId id_of(const Tensor& tensor, Name name) const {
+    return {pass_of(tensor), name, tensor.call};
   }
 
-  /// Leaves in `mapped_names` those that were not granted.
-  void pair_by_name(std::vector<MappedName>& mapped_names, bool without_hints) {
-    std::unordered_multimap<std::string, std::size_t> places(ref_.tensors.size());
+  [[nodiscard]] LooseId loose_id_of(const Tensor& tensor, std::string_view name,
+                                    bool without_hints) const {
+    const std::string_view hints = tensor.name.view().substr(tensor.name.size() - tensor.hint_size);
+    if (without_hints && name.ends_with(hints)) name.remove_suffix(hints.size());
+    return {pass_of(tensor), canonical(std::string(name)), tensor.call};
+  }
+
+  [[nodiscard]] KeyIndex<LooseId> loose_index(bool without_hints) const {
+    KeyIndex<LooseId> index([this, without_hints](std::size_t i) {
+      return loose_id_of(ref_.tensors[i], ref_.tensors[i].name, without_hints);
+    });
     for (std::size_t i = 0; i < ref_.tensors.size(); ++i) {
-      if (!taken_by_[i])
-        places.emplace(key_of(ref_.tensors[i], ref_.tensors[i].name, without_hints), i);
+      if (!without_hints || !taken_by_[i]) index.add(i);
     }
+    return index;
+  }
+
+  /// These leave in `mapped_names` those that found no tensor.
+  void pair_by_name(std::vector<MappedName>& mapped_names) {
+    KeyIndex<TensorId> exact(
+        [this](std::size_t i) { return id_of(ref_.tensors[i], ref_.tensors[i].name); });
+    for (std::size_t i = 0; i < ref_.tensors.size(); ++i) exact.add(i);
+    std::optional<KeyIndex<LooseId>> loose;
     std::erase_if(mapped_names, [&](const MappedName& mapped) {
-      auto [place, end] =
-          places.equal_range(key_of(other_.tensors[mapped.other], mapped.name, without_hints));
-      if (place == end) return false;
-      // Both "a/b" and "a.b" may be there.
-      const auto same = std::find_if(
-          place, end, [&](const auto& p) { return ref_.tensors[p.second].name == mapped.name; });
-      take((same == end ? place : same)->second, mapped);
-      return true;
+      const Tensor& tensor = other_.tensors[mapped.other];
+      std::optional<std::size_t> place = exact.find(id_of(tensor, mapped.name));
+      if (!place && !loose) loose = loose_index(false);
+      if (!place) place = loose->find(loose_id_of(tensor, mapped.name, false));
+      if (place) take(*place, mapped);
+      return place.has_value();
+    });
+  }
+
+  /// A raw file's name may end in its type and shape, which the other run need not share.
+  void pair_without_hints(std::vector<MappedName>& mapped_names) {
+    if (mapped_names.empty()) return;
+    const KeyIndex<LooseId> index = loose_index(true);
+    std::erase_if(mapped_names, [&](const MappedName& mapped) {
+      const auto place = index.find(loose_id_of(other_.tensors[mapped.other], mapped.name, true));
+      if (place) take(*place, mapped);
+      return place.has_value();
     });
   }
 
   void pair_by_order(std::vector<MappedName>& mapped_names) {
-    std::map<std::pair<Label, Label>, std::deque<std::size_t>> queues;
+    std::map<PassId, std::deque<std::size_t>> queues;
     for (std::size_t i = 0; i < ref_.tensors.size(); ++i)
       queues[pass_of(ref_.tensors[i])].push_back(i);
     std::erase_if(mapped_names, [&](const MappedName& mapped) {
@@ -169,16 +183,14 @@ class Pairer {
            tensor.batch});
     }
     taken_by_[ref] = mapped.other;
-    pairing_.matches.push_back({ref, mapped.other, mapped.rule});
+    pairing_.matches.push_back({static_cast<std::uint32_t>(ref), mapped.other, mapped.rule});
   }
 
   void apply_filters() {
+    const GlobSet include(options_.include), exclude(options_.exclude);
     const auto leaves_out = [&](const Tensor& one, const Tensor& two) {
-      const auto matches = [&](const std::string& glob) {
-        return glob_matches(glob, one) || glob_matches(glob, two);
-      };
-      return std::ranges::any_of(options_.exclude, matches) ||
-             (!options_.include.empty() && std::ranges::none_of(options_.include, matches));
+      return exclude.matches(one) || exclude.matches(two) ||
+             !(include.empty() || include.matches(one) || include.matches(two));
     };
     const std::vector<Tensor>& a = ref_.tensors;
     const std::vector<Tensor>& b = other_.tensors;
@@ -197,7 +209,7 @@ class Pairer {
   const DiffOptions& options_;
   bool any_batch_;
   bool any_rank_;
-  std::vector<std::optional<std::size_t>> taken_by_;
+  std::vector<std::optional<std::uint32_t>> taken_by_;
   Pairing pairing_;
 };
 

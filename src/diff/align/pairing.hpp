@@ -8,15 +8,17 @@
 namespace numcheck {
 
 struct Match {
-  std::size_t ref = 0;
-  std::size_t other = 0;
+  /// Positions in the two runs' tensors.
+  std::uint32_t ref = 0, other = 0;
   const MapRule* rule = nullptr;
+
+  [[nodiscard]] std::size_t on(Side side) const { return side == Side::ref ? ref : other; }
 };
 
 struct Pairing {
-  /// In REF's order, unless `follows_other`.
+  /// In the order of the `lead` run, which is the one whose order is better known.
   std::vector<Match> matches;
-  bool follows_other = false;
+  Side lead = Side::ref;
   std::vector<std::size_t> only_in_ref, only_in_new;
   bool filtered = false;
   /// The rules with a sharding that match no name.

@@ -7,7 +7,7 @@
 #include <fmt/format.h>
 
 #include "src/base/text.hpp"
-#include "src/diff/align/rewriter.hpp"
+#include "src/diff/align/name_map.hpp"
 
 namespace numcheck {
 namespace {
@@ -22,15 +22,13 @@ using Words = std::vector<std::string_view>;
 
 Names names_of(const Run& run, const std::vector<std::size_t>& places,
                const std::vector<Rename>& renames) {
-  std::vector<Rewriter> rewriters;
-  rewriters.reserve(renames.size());
-  for (const Rename& rename : renames) rewriters.emplace_back(rename.regex, rename.replacement);
+  const Mapping mapping{renames};
+  NameMap map(mapping);
   Names names;
   std::set<std::string> seen;
   for (std::size_t i = 0; i < places.size() && names.size() < kNamesTried; ++i) {
     const Tensor& tensor = run.tensors[places[i]];
-    std::string name = tensor.name;
-    for (const Rewriter& rewriter : rewriters) rewriter.replace_all(name);
+    const std::string name = map.renamed(tensor.name.str());
     if (!tensor.error && seen.insert(name).second)
       names.emplace_back(name, element_count(tensor.shape));
   }

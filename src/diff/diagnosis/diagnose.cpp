@@ -31,19 +31,18 @@ Divergence::Values values_at(const CompareJob& job, const Shape& position) {
 }
 
 Diagnosis explain_non_finite(const DivergentPair& given) {
-  const Differences& found = given.evidence.differences;
+  const PairEvidence& evidence = given.pair.evidence;
   if (given.pair.by_statistics)
     return {Kind::non_finite, "the counts of NaN, Inf or masked cells differ"};
   const bool masks = given.pair.reason == Reason::mask;
   return {Kind::non_finite, fmt::format("{} in {} of {}",
                                         masks ? "only one side is masked"
                                               : "the sides disagree about NaN, Inf or a mask",
-                                        masks ? found.mask_mismatches : found.non_finite_mismatches,
-                                        counted(found.count, "value"))};
+                                        evidence.mismatches, counted(evidence.count, "value"))};
 }
 
 std::optional<Diagnosis> find_lost_precision(const DivergentPair& given) {
-  const PairEvidence& evidence = given.evidence;
+  const PairEvidence& evidence = given.pair.evidence;
   const Precision ref = evidence.ref.computed.value_or(evidence.ref.stored);
   const Precision other = evidence.other.computed.value_or(evidence.other.stored);
   const Precision coarser = std::max(ref, other);
@@ -62,7 +61,7 @@ std::optional<Precision> precision_that_passes(const DivergentPair& given) {
   const Measures& error = *given.pair.error;
   if (given.pair.reason < Reason::l2 || error.bias > error.l1 / 4) return std::nullopt;
   const std::optional<Precision> shown =
-      std::max(given.evidence.ref.computed, given.evidence.other.computed);
+      std::max(given.pair.evidence.ref.computed, given.pair.evidence.other.computed);
   if (shown > given.precision && error.l2 <= 4 * roundoff(*shown)) return shown;
   for (const Precision precision : {Precision::f32, Precision::tf32, Precision::bf16}) {
     const double unit = roundoff(precision);
@@ -73,12 +72,13 @@ std::optional<Precision> precision_that_passes(const DivergentPair& given) {
 }
 
 std::vector<Diagnosis> explain(const DivergentPair& given) {
-  const Differences& found = given.evidence.differences;
+  const PairEvidence& evidence = given.pair.evidence;
   if (given.pair.reason == Reason::shape) return explain_shapes(given);
   if (given.pair.reason == Reason::non_finite || given.pair.reason == Reason::mask)
     return {explain_non_finite(given)};
-  if (found.bb == 0 || found.aa == 0)
-    return {{Kind::zeros, found.bb == 0 ? "NEW is all zeros" : "REF is all zeros, and NEW is not"}};
+  if (evidence.other_is_zero || evidence.ref_is_zero)
+    return {{Kind::zeros,
+             evidence.other_is_zero ? "NEW is all zeros" : "REF is all zeros, and NEW is not"}};
   if (given.pair.by_statistics || is_complex(given.job.ref.dtype)) return {};
   if (std::optional<Diagnosis> region = find_region(given)) return {*region};
   std::vector<Diagnosis> patterns = find_patterns(given);

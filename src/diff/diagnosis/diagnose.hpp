@@ -12,7 +12,7 @@ namespace numcheck {
 
 struct DivergentPair {
   const CompareJob& job;
-  const PairEvidence& evidence;
+
   const Pair& pair;
   /// The relative error that rounding would explain here.
   double rounding;

@@ -43,12 +43,12 @@ class Fitter {
     const double share =
         (other_ - ref_).matrix().stableNorm() / ref_.matrix().stableNorm() / given_.pair.error->l2;
     if ((ref_ != 0).count() < kFewest ||
-        (box_.extent != given_.pair.shape && !(std::abs(share - 1) < 0.1)))
+        (box_.extent != given_.pair.shape.get() && !(std::abs(share - 1) < 0.1)))
       return {};
     for (const auto fit : {&Fitter::fit_scale, &Fitter::fit_offset, &Fitter::fit_swap,
                            &Fitter::fit_shift, &Fitter::fit_channels, &Fitter::fit_nothing}) {
       if (std::optional<Diagnosis> found = (this->*fit)()) {
-        if (box_.extent != given_.pair.shape)
+        if (box_.extent != given_.pair.shape.get())
           found->message += fmt::format(" (judged on a part of shape {})", to_string(box_.extent));
         return {*found};
       }
@@ -73,12 +73,12 @@ class Fitter {
 
   std::optional<Diagnosis> fit_scale() {
     const double factor = (ref_ * other_).sum() / ref_.square().sum();
-    const Differences& all = given_.evidence.differences;
+
     // Values far from zero fit a factor and an offset alike, so the closer fit decides.
     const bool offset_is_closer = (other_ - ref_ - (other_ - ref_).mean()).square().sum() <
                                   0.8 * (other_ - ref_ * factor).square().sum();
     if (offset_is_closer || !explains(relative_error(ref_, other_ / factor)) ||
-        !(std::abs((1 + all.ad / all.aa) / factor - 1) < 0.01))
+        !(std::abs((1 + given_.pair.evidence.gain) / factor - 1) < 0.01))
       return std::nullopt;
     const std::string inverse =
         std::abs(factor) < 0.5 ? fmt::format(", that is 1/{:.3g}", 1 / factor) : "";

@@ -101,14 +101,15 @@ Survey survey(const DivergentPair& given, double rms) {
         static_cast<int>(std::bit_cast<std::uint64_t>(error_of(given.job, a, b, rms)) >> 52) - 1023;
     ++bins[static_cast<std::size_t>(std::clamp(exponent - kLowest, 0, 127))];
   });
-  const std::uint64_t count = given.evidence.differences.compared;
+  const std::uint64_t count = given.pair.evidence.compared;
   Survey found{.wrong = count};
   for (std::size_t bin = 0; bin < bins.size(); ++bin) {
     found.wrong -= std::min(found.wrong, bins[bin]);
     found.threshold = std::ldexp(1.0, static_cast<int>(bin) + 1 + kLowest);
     const bool in_gap = 2 * found.wrong <= count && bin + 1 < bins.size() && bins[bin + 1] == 0;
-    const bool is_rounding = found.threshold < given.rounding / 64 && given.evidence.holds_floats &&
-                             !given.evidence.within_tolerance && given.pair.reason != Reason::exact;
+    const bool is_rounding =
+        found.threshold < given.rounding / 64 && given.pair.evidence.holds_floats &&
+        !given.pair.evidence.within_tolerance && given.pair.reason != Reason::exact;
     if ((in_gap && !is_rounding) || found.threshold >= 2 * given.rounding) break;
   }
   return found;
@@ -130,10 +131,9 @@ std::optional<std::uint64_t> find_worst_violation(const CompareJob& job) {
 
 std::optional<Diagnosis> find_region(const DivergentPair& given) {
   const Shape& shape = given.pair.shape;
-  const Differences& all = given.evidence.differences;
-  // An error that is spread has a mean close to its root mean square.
-  if (all.count < 4 || all.abs_d * all.abs_d > 0.55 * all.dd * all.compared) return std::nullopt;
-  const auto rms = static_cast<double>(given.evidence.rms());
+  const PairEvidence& all = given.pair.evidence;
+  if (all.count < 4 || !all.is_concentrated) return std::nullopt;
+  const double rms = all.rms;
   const Survey found = survey(given, rms);
   if (found.wrong == 0 || 2 * found.wrong > all.compared) return std::nullopt;
 

@@ -8,24 +8,24 @@
 namespace numcheck {
 
 struct JudgeOptions {
-  /// The run whose order the pairs are in, and which side of a Match points into it.
+  /// The run whose order the pairs are in, and which of the two it is.
   const Run& lead;
-  std::size_t Match::*side;
+  Side side;
   /// All the matches, of which the pairs that are judged may be only the first.
   std::span<const Match> matches;
   Rule rule;
-  Precision compute;
-  Precision weights;
+  Precision compute = Precision::f64;
+  Precision weights = Precision::f64;
   bool inferred = true;
   /// Under Rule::noise: for each pair, REF's difference from the second healthy run, or null.
-  std::span<const PairEvidence* const> noise;
+  std::span<const Pair* const> noise;
 
-  [[nodiscard]] const Tensor& tensor_of(const Match& match) const {
-    return lead.tensors[match.*side];
+  [[nodiscard]] const Tensor& tensor_of(std::size_t pair) const {
+    return lead.tensors[matches[pair].on(side)];
   }
 };
 
-/// The pairs with their verdicts. `allowed` is filled in under every rule.
-std::vector<Pair> judge_pairs(std::span<const PairEvidence> pairs, const JudgeOptions& judging);
+/// Gives the pairs their verdicts, anew if they have some. `allowed` is filled in under every rule.
+void judge_pairs(std::span<Pair> pairs, const JudgeOptions& judging);
 
 }  // namespace numcheck

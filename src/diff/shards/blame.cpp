@@ -40,15 +40,15 @@ Ranks standing_out(const std::vector<Tensor>& shards, const std::vector<Differen
 }  // namespace
 
 std::vector<Differences> Shards::compare_by_shard(const Match& match, const Set& set) const {
-  const Tensor& whole = many_->tensors[match.*side_];
+  const Tensor& whole = many_->tensors[match.on(side_)];
   const std::size_t own_axis = *concat_axis(set.shards, set.assembled->sharding);
   // The axis and the place of what the rule leaves of the whole.
   std::size_t axis = own_axis;
   View turned = view_of(whole);
   Slice slice;
   if (const MapRule* rule = match.rule) {
-    slice = side_ == &Match::other ? rule->slice : rule->ref_slice;
-    if (side_ == &Match::other && !rule->permute.empty()) {
+    slice = side_ == Side::other ? rule->slice : rule->ref_slice;
+    if (side_ == Side::other && !rule->permute.empty()) {
       axis = std::ranges::find(rule->permute, axis) - rule->permute.begin();
       turned = turned.permuted(rule->permute);
     }
@@ -75,7 +75,7 @@ std::vector<Differences> Shards::compare_by_shard(const Match& match, const Set&
 
 /// A term is to blame if it alone is not finite or is empty, or if the error runs along it.
 Ranks Shards::blame_terms(const Match& match, const Set& set, const Pair& pair) const {
-  const CompareJob job = job_with(match, many_->tensors[match.*side_]);
+  const CompareJob job = job_with(match, many_->tensors[match.on(side_)]);
   if (!pair.worst || is_complex(job.ref.dtype)) return {};
   const Box box = window_around(pair.shape, unravel(*pair.worst, pair.shape));
   const Array error = load(job.other, box) * job.options.scale - load(job.ref, box);
@@ -83,7 +83,7 @@ Ranks Shards::blame_terms(const Match& match, const Set& set, const Pair& pair) 
   for (const Tensor& shard : set.shards) {
     if (!shard.rank) continue;
     const CompareJob own = job_with(match, shard);
-    const Array term = load(side_ == &Match::other ? own.other : own.ref, box);
+    const Array term = load(side_ == Side::other ? own.other : own.ref, box);
     const double size = term.matrix().norm();
     if (!term.allFinite()) spoiled.push_back(*shard.rank);
     if (size == 0) empty.push_back(*shard.rank);
@@ -98,7 +98,7 @@ Ranks Shards::blame_terms(const Match& match, const Set& set, const Pair& pair) 
 
 Ranks Shards::blame(const Match& match, const Pair& pair) const {
   if (!assembled(match) || pair.reason == Reason::shape || pair.by_statistics) return {};
-  const Set& set = sets_[match.*side_];
+  const Set& set = sets_[match.on(side_)];
   switch (set.assembled->sharding.kind) {
     case Sharding::Kind::sum: return blame_terms(match, set, pair);
     case Sharding::Kind::replica: return standing_out(set.shards, set.differences);

@@ -5,12 +5,15 @@
 #include <set>
 #include <span>
 #include <tuple>
+#include <unordered_map>
+#include <unordered_set>
 #include <variant>
 
 #include <fmt/ranges.h>
 
 #include "numcheck/error.hpp"
 #include "src/base/text.hpp"
+#include "src/diff/measures.hpp"
 #include "src/diff/shards/join.hpp"
 
 namespace numcheck {
@@ -48,14 +51,14 @@ class Shards::Assembler {
   Assembler(Shards& owner, const Compute& compute) : owner_(owner), compute_(compute) {}
 
   void add(const Match& match) {
-    Set& set = owner_.sets_[match.*owner_.side_];
+    Set& set = owner_.sets_[match.on(owner_.side_)];
     const Tensor& facing = owner_.facing(match);
     if (set.shards.size() < 2 || facing.error ||
         std::ranges::any_of(set.shards, [](const Tensor& t) { return t.error != nullptr; }))
       return;
-    Task& task = tasks_.try_emplace(match.*owner_.side_, Task{match, &set}).first->second;
+    Task& task = tasks_.try_emplace(match.on(owner_.side_), Task{match, &set}).first->second;
     if (has_shard_rule(match)) task.match = match;
-    task.has_values = facing.source != nullptr;
+    task.has_values = facing.has_values();
   }
 
   void run() {
@@ -75,12 +78,12 @@ class Shards::Assembler {
                                  best.results.begin()];
       }
       whole.rank.reset();
-      if (!task.failure.empty()) whole.error = std::make_shared<const Message>(task.failure);
+      if (!task.failure.empty()) whole.fail(task.failure);
     }
   }
 
   [[nodiscard]] bool failed(const Match& match) const {
-    const auto task = tasks_.find(match.*owner_.side_);
+    const auto task = tasks_.find(match.on(owner_.side_));
     return task != tasks_.end() && task->second.proposals.empty();
   }
 
@@ -114,8 +117,7 @@ class Shards::Assembler {
 
   void propose(Task& task) const {
     const std::vector<Tensor>& shards = task.set->shards;
-    if (!std::ranges::all_of(shards, [](const Tensor& shard) { return shard.source != nullptr; }))
-      return;
+    if (!std::ranges::all_of(shards, &Tensor::has_values)) return;
     std::vector<Sharding> ways;
     if (has_shard_rule(task.match)) {
       task.basis = Basis::map;
@@ -188,17 +190,17 @@ class Shards::Assembler {
   std::map<std::size_t, Task> tasks_;
 };
 
-Shards::Shards(DiffReport& report, const DiffOptions& options)
-    : report_(report), options_(options) {
+Shards::Shards(DiffReport& report, const DiffOptions& options, const JobMaker& jobs)
+    : report_(report), options_(options), jobs_(jobs) {
   const bool in_ref = has_many_ranks(report.ref);
   if (in_ref == has_many_ranks(report.other)) return;
   many_ = in_ref ? &report.ref : &report.other;
   // The one rank of the other run must not be taken for the place of a finding.
   for (Tensor& tensor : (in_ref ? report.other : report.ref).tensors) tensor.rank.reset();
-  side_ = in_ref ? &Match::ref : &Match::other;
-  std::map<std::tuple<Label, std::string, std::uint32_t>, std::size_t> places;
+  side_ = in_ref ? Side::ref : Side::other;
+  std::unordered_map<TensorId, std::size_t, KeyHash> places;
   for (Tensor& tensor : std::exchange(many_->tensors, {})) {
-    const auto place = places.try_emplace({tensor.batch, tensor.name, tensor.call}, sets_.size());
+    const auto place = places.try_emplace(tensor.id().on_any_rank(), sets_.size());
     if (place.second) sets_.emplace_back();
     sets_[place.first->second].shards.push_back(std::move(tensor));
   }
@@ -234,7 +236,7 @@ void Shards::note_what_is_absent(const Pairing& pairing, std::vector<std::string
   }
   // No fault, since each stage of a pipeline holds only its own layers.
   for (const Match& match : pairing.matches) {
-    const std::vector<Tensor>& shards = sets_[match.*side_].shards;
+    const std::vector<Tensor>& shards = sets_[match.on(side_)].shards;
     if (!has_shard_rule(match) || shards.size() >= present.size()) continue;
     Ranks holders;
     for (const Tensor& shard : shards) holders.push_back(shard.rank.value_or(0));
@@ -247,14 +249,13 @@ void Shards::note_what_is_absent(const Pairing& pairing, std::vector<std::string
 }
 
 const Tensor& Shards::facing(const Match& match) const {
-  return side_ == &Match::other ? report_.ref.tensors[match.ref]
-                                : report_.other.tensors[match.other];
+  return side_ == Side::other ? report_.ref.tensors[match.ref] : report_.other.tensors[match.other];
 }
 
 CompareJob Shards::job_with(const Match& match, const Tensor& standing_in) const {
-  return make_job(side_ == &Match::ref ? standing_in : report_.ref.tensors[match.ref],
-                  side_ == &Match::other ? standing_in : report_.other.tensors[match.other],
-                  match.rule, options_);
+  return jobs_.make(side_ == Side::ref ? standing_in : report_.ref.tensors[match.ref],
+                    side_ == Side::other ? standing_in : report_.other.tensors[match.other],
+                    match.rule);
 }
 
 void Shards::assemble(Pairing& pairing, const Compute& compute) {
@@ -268,16 +269,16 @@ void Shards::assemble(Pairing& pairing, const Compute& compute) {
     Assembler assembler(*this, compute);
     for (const Match& match : pairing.matches) assembler.add(match);
     assembler.run();
-    std::set<std::string_view> named;
+    std::unordered_set<Name> named;
     std::erase_if(pairing.matches, [&](const Match& match) {
       if (!assembler.failed(match)) return false;
-      const std::vector<Tensor>& shards = sets_[match.*side_].shards;
+      const std::vector<Tensor>& shards = sets_[match.on(side_)].shards;
       const Tensor& whole = facing(match);
       if (named.insert(shards[0].name).second) {
         faults.push_back(fmt::format(
             "no rule joins the {} of {}, such as {}, into {}{}", counted(shards.size(), "shard"),
             shards[0].name, to_string(shards[0].shape), to_string(whole.shape),
-            shards[0].source && whole.source ? "" : " from figures alone"));
+            shards[0].has_values() && whole.has_values() ? "" : " from figures alone"));
       }
       return true;
     });
@@ -289,7 +290,7 @@ void Shards::assemble(Pairing& pairing, const Compute& compute) {
 }
 
 std::optional<Assembled> Shards::assembled(const Match& match) const {
-  return many_ == nullptr ? std::nullopt : sets_[match.*side_].assembled;
+  return many_ == nullptr ? std::nullopt : sets_[match.on(side_)].assembled;
 }
 
 }  // namespace numcheck

@@ -11,7 +11,7 @@ namespace numcheck {
 class Shards {
  public:
   /// Leaves one tensor for each name in that run, so that it can be paired.
-  Shards(DiffReport& report, const DiffOptions& options);
+  Shards(DiffReport& report, const DiffOptions& options, const JobMaker& jobs);
 
   /// Puts the whole in the place of each paired tensor. Drops the pairs for which it cannot.
   void assemble(Pairing& pairing, const Compute& compute);
@@ -39,9 +39,10 @@ class Shards {
 
   DiffReport& report_;
   const DiffOptions& options_;
+  const JobMaker& jobs_;
   /// Null if the runs are compared rank by rank.
   Run* many_ = nullptr;
-  std::size_t Match::*side_ = &Match::other;
+  Side side_ = Side::other;
   std::vector<Set> sets_;  ///< One for each of its tensors.
 };
 

@@ -113,29 +113,31 @@ class Summed final : public Source {
 Tensor concatenate(std::span<const Tensor> shards, const Sharding& how, std::size_t axis) {
   Tensor whole = shards[0];
   std::vector<Chunk> chunks;
-  for (const ShardPiece& stretch : pieces_of(shards, how, axis)) {
-    Box box{Shape(whole.shape.size()), shards[stretch.shard].shape};
-    box.offset[axis] = stretch.from;
-    box.extent[axis] = stretch.length;
-    const View piece = view_of(shards[stretch.shard]).sliced(box);
-    box.offset[axis] = stretch.to;
-    whole.shape[axis] = checked_sum(stretch.to, stretch.length);
-    chunks.push_back({box, piece.source});
+  Shape shape = whole.shape;
+  for (const ShardPiece& piece : pieces_of(shards, how, axis)) {
+    Box box{Shape(whole.shape.size()), shards[piece.shard].shape};
+    box.offset[axis] = piece.from;
+    box.extent[axis] = piece.length;
+    const View part = view_of(shards[piece.shard]).sliced(box);
+    box.offset[axis] = piece.to;
+    shape[axis] = checked_sum(piece.to, piece.length);
+    chunks.push_back({box, part.source});
   }
-  whole.source = joined(std::move(chunks), whole.shape, size_of(*whole.dtype));
+  whole.shape = shape;
+  whole.location = location_of(joined(std::move(chunks), shape, size_of(*whole.dtype)));
   return whole;
 }
 
 }  // namespace
 
 std::optional<std::size_t> concat_axis(std::span<const Tensor> shards, const Sharding& how) {
-  const std::ptrdiff_t axes = std::ssize(shards[0].shape);
+  const std::ptrdiff_t axes = std::ssize(shards[0].shape.get());
   const std::ptrdiff_t axis = how.axis < 0 ? how.axis + axes : how.axis;
   const auto fits = [&](const Tensor& shard) {
     Shape rest = shard.shape;
     if (std::ssize(rest) != axes || rest[axis] % how.parts != 0) return false;
     rest[axis] = shards[0].shape[axis];
-    return rest == shards[0].shape;
+    return rest == shards[0].shape.get();
   };
   if (axis < 0 || axis >= axes || !std::ranges::all_of(shards, fits)) return std::nullopt;
   return axis;
@@ -143,17 +145,17 @@ std::optional<std::size_t> concat_axis(std::span<const Tensor> shards, const Sha
 
 std::vector<ShardPiece> pieces_of(std::span<const Tensor> shards, const Sharding& how,
                                   std::size_t axis) {
-  std::vector<ShardPiece> stretches;
+  std::vector<ShardPiece> pieces;
   std::uint64_t to = 0;
   for (std::size_t part = 0; part < how.parts; ++part) {
     for (std::size_t i = 0; i < shards.size(); ++i) {
       const std::size_t shard = how.zigzag && part + 1 == how.parts ? shards.size() - 1 - i : i;
       const std::uint64_t length = shards[shard].shape[axis] / how.parts;
-      stretches.push_back({shard, part * length, to, length});
+      pieces.push_back({shard, part * length, to, length});
       to = checked_sum(to, length);
     }
   }
-  return stretches;
+  return pieces;
 }
 
 std::optional<Tensor> join(std::span<const Tensor> shards, const Sharding& how) {
@@ -172,7 +174,7 @@ std::optional<Tensor> join(std::span<const Tensor> shards, const Sharding& how) 
   std::vector<View> terms;
   std::ranges::transform(shards, std::back_inserter(terms), view_of);
   whole.dtype = type_of_sum(*whole.dtype);
-  whole.source = std::make_shared<const Summed>(std::move(terms));
+  whole.location = location_of(std::make_shared<const Summed>(std::move(terms)));
   return whole;
 }
 

@@ -1,0 +1,66 @@
+#include "src/diff/align/jobs.hpp"
+
+#include <algorithm>
+
+namespace numcheck {
+namespace {
+
+void apply_rule(const MapRule& rule, CompareJob& job) {
+  try {
+    if ((!rule.slice.empty() && !job.other.source) ||
+        (!rule.ref_slice.empty() && !job.ref.source)) {
+      throw Error("figures without values cannot be sliced");
+    }
+    if (!rule.permute.empty() && rule.permute.size() != job.other.shape.size()) {
+      throw Error("permute has {} axes, but the shape is {}", rule.permute.size(),
+                  to_string(job.other.shape));
+    }
+    if (!rule.permute.empty()) job.other = job.other.permuted(rule.permute);
+    if (!rule.slice.empty()) job.other = job.other.sliced(rule.slice.within(job.other.shape));
+    if (!rule.ref_slice.empty()) job.ref = job.ref.sliced(rule.ref_slice.within(job.ref.shape));
+  } catch (const Error& failure) {
+    throw Error("{}: {}; correct the rule", rule.origin, failure.what());
+  }
+  job.options.scale *= rule.scale;
+  if (rule.tolerance) job.options.tolerance = rule.tolerance;
+}
+
+}  // namespace
+
+bool can_be_compared(const CompareJob& job) {
+  return job.ref.shape == job.other.shape &&
+         is_complex(job.ref.dtype) == is_complex(job.other.dtype);
+}
+
+CompareJob JobMaker::make(const Tensor& ref, const Tensor& other, const MapRule* rule) const {
+  CompareJob job{view_of(ref), view_of(other)};
+  if (is_gradient(ref.role) || is_gradient(other.role)) job.options.scale = 1 / options_.loss_scale;
+  if (options_.rule == Rule::tolerance) job.options.tolerance = options_.tolerance;
+  int last = -1;
+  for (const Name name : {ref.name, other.name}) {
+    for (const int i : tolerated_.matching(name)) last = std::max(last, i);
+  }
+  if (last >= 0) job.options.tolerance = options_.tolerances[last];
+  const auto same_count = [&] {
+    return element_count(job.ref.shape) == element_count(job.other.shape);
+  };
+  // A raw file that is to be permuted holds REF's axes in another order.
+  if (rule != nullptr && !other.shape_known && same_count() &&
+      rule->permute.size() == ref.shape.size()) {
+    Shape stored = ref.shape;
+    for (std::size_t axis = 0; axis < stored.size(); ++axis)
+      stored[rule->permute[axis]] = ref.shape[axis];
+    job.other = job.other.reshaped(stored);
+  }
+  if (rule != nullptr) apply_rule(*rule, job);
+  job.options.masks_agree = !job.options.tolerance && options_.rule != Rule::exact;
+  if (!ref.shape_known && job.ref.shape.size() == 1 && same_count()) {
+    job.ref = job.ref.reshaped(job.other.shape);
+  } else if ((!other.shape_known && job.other.shape.size() == 1 && same_count()) ||
+             without_unit_axes(job.ref.shape) == without_unit_axes(job.other.shape)) {
+    job.other = job.other.reshaped(job.ref.shape);
+  }
+  return job;
+}
+
+}  // namespace numcheck

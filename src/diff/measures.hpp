@@ -1,0 +1,16 @@
+#pragma once
+
+// From the kernels' sums to what is kept of a pair.
+
+#include "numcheck/diff.hpp"
+#include "src/kernels/differences.hpp"
+
+namespace numcheck {
+
+Measures measures_of(const Differences& sums);
+/// Unknown if either side is all zeros.
+double cosine_of(const Differences& sums);
+/// Fills in what `sums` say of the evidence. The pair must have its shape.
+void take_evidence(const Differences& sums, Pair& pair);
+
+}  // namespace numcheck
