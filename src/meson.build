@@ -11,6 +11,7 @@ core = declare_dependency(
       'base/regex_set.cpp',
       'base/text.cpp',
       'base/text_file.cpp',
+      'core/box_index.cpp',
       'core/dtype.cpp',
       'core/frames.cpp',
       'core/joined.cpp',
@@ -35,6 +36,11 @@ analysis = declare_dependency(
   link_with: static_library(
     'analysis',
     files(
+      'cause/candidates.cpp',
+      'cause/search.cpp',
+      'cause/trace.cpp',
+      'classify/masks.cpp',
+      'classify/precision.cpp',
       'cluster/hosts.cpp',
       'diff/align/jobs.cpp',
       'diff/align/map_file.cpp',

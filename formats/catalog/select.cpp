@@ -70,7 +70,7 @@ class Selector {
       Tensor& tensor = item.tensor;
       if (is_wanted(item)) {
         tensor.follows_gap = in_gap.erase(tensor.pass()) > 0 || tensor.follows_gap;
-      } else if (is_incoming(tensor.role) || tensor.role == Role::weight) {
+      } else if (goes_into_frame(tensor.role)) {
         lacking.insert(layer_of(tensor));
       } else {
         in_gap.insert(tensor.pass());

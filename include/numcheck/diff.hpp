@@ -8,6 +8,7 @@
 
 #include "numcheck/compute.hpp"
 #include "numcheck/mapping.hpp"
+#include "numcheck/precision.hpp"
 #include "numcheck/run.hpp"
 #include "numcheck/tensor_summary.hpp"
 
@@ -15,11 +16,6 @@ namespace numcheck {
 
 enum class Rule : std::uint8_t { automatic, noise, tolerance, exact };
 std::string_view name_of(Rule rule);
-
-/// What a run computes in, from the finest to the coarsest.
-enum class Precision : std::uint8_t { f64, f32, tf32, f16, bf16, e4m3, e5m2 };
-std::string_view name_of(Precision precision);
-Precision precision_of(DType type);
 
 struct DiffOptions {
   Rule rule = Rule::automatic;
@@ -76,13 +72,6 @@ struct Assembled {
   std::uint32_t shards = 0;
 };
 std::string_view name_of(Assembled::Basis basis);
-
-/// What one side of a pair shows of its precision.
-struct TensorPrecision {
-  Precision stored = Precision::f64;
-  /// Absent if its values are too few or too plain to tell.
-  std::optional<Precision> computed;
-};
 
 /// What the rule and the diagnosis need to know of a pair's values, besides its error. Only the
 /// `compared` values count: those that are finite and not masked on both sides.
@@ -156,7 +145,7 @@ struct Divergence {
     Number ref, other;
   };
   std::optional<Values> worst_values;
-  /// Whether its layer's other tensors still agree. Absent if they were not dumped.
+  /// Whether its layer's other tensors still agree. Absent unless all of them were compared.
   std::optional<bool> inputs_agree, weights_agree;
   /// A precision under which it would have passed, if it looks like that one's rounding.
   std::optional<Precision> passes_as;

@@ -94,7 +94,5 @@ double max_finite(DType type);
 Number overflow_threshold(DType type);
 /// The greatest magnitude that rounding to nearest takes to zero.
 Number underflow_threshold(DType type);
-/// Whether `value` is the lowest finite value of some float type, as attention masks hold.
-bool is_lowest_of_a_float_type(Number value);
 
 }  // namespace numcheck

@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "numcheck/cause.hpp"
 #include "numcheck/compute.hpp"
 #include "numcheck/frames.hpp"
 #include "numcheck/open_run.hpp"
@@ -55,16 +56,8 @@ struct CheckedTensor : TensorCheck {
   [[nodiscard]] std::optional<std::uint64_t> first_bad() const;
 };
 
-enum class Cause : std::uint8_t { created, between, input, weight, unknown };
-
-std::string_view name_of(Cause cause);
-
-/// The answer. Its numbers are positions in Run::tensors.
-struct Culprit {
-  std::size_t tensor = 0;
-  Cause cause = Cause::unknown;
-  /// The last finite result before it.
-  std::optional<std::size_t> previous;
+/// The answer.
+struct Culprit : FirstCause {
   /// The same tensor in the batches leading up to this one.
   std::vector<std::size_t> history;
 };
@@ -91,8 +84,11 @@ struct RankSummary {
   State state = State::clean;
   std::optional<std::size_t> first_abnormal;  ///< A position in Run::tensors.
   std::vector<Label> bad_batches;
-  /// Those that the rest of the dump leads one to expect.
-  std::vector<std::int64_t> missing_batches;
+  /// The stretches of ScanReport::expected_batches that it lacks, each from a position up to
+  /// another.
+  std::vector<std::pair<std::size_t, std::size_t>> missing_batches;
+
+  [[nodiscard]] std::size_t count_missing_batches() const;
 };
 
 std::string_view name_of(RankSummary::State state);
@@ -129,6 +125,8 @@ struct ScanReport {
   /// Empty unless the job had several.
   std::vector<RankSummary> ranks;
   Ranks missing_ranks;
+  /// The batches that each rank should have, to judge by the rest of the dump.
+  std::vector<std::int64_t> expected_batches;
   std::optional<ReplicaCheck> replicas;
 
   [[nodiscard]] CheckedTensor checked(std::size_t tensor) const {
@@ -136,6 +134,9 @@ struct ScanReport {
   }
   [[nodiscard]] bool has_findings() const { return abnormal > 0 || (replicas && replicas->first); }
   [[nodiscard]] Ranks ranks_that(RankSummary::State state) const;
+  /// The numbers of the first `most` batches that `rank` lacks.
+  [[nodiscard]] std::vector<std::int64_t> batches_missing_on(const RankSummary& rank,
+                                                             std::size_t most = SIZE_MAX) const;
   [[nodiscard]] bool complete() const {
     return !stopped_early && !run.filtered && run.errors.empty();
   }

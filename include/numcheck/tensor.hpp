@@ -24,6 +24,8 @@ std::optional<Role> parse_role(std::string_view text);
 constexpr bool is_gradient(Role role) { return role >= Role::grad_output; }
 /// What a frame receives from the frames before it.
 constexpr bool is_incoming(Role role) { return role == Role::input || role == Role::grad_output; }
+/// That, and its weights.
+constexpr bool goes_into_frame(Role role) { return is_incoming(role) || role == Role::weight; }
 
 /// How the ranks' tensors of one name make up the whole.
 struct Sharding {

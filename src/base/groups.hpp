@@ -35,6 +35,17 @@ class Groups {
   std::vector<std::uint32_t> numbers_, starts_, members_;
 };
 
+/// For a loop from the last member to the first.
+inline auto backwards(Groups::Members members) {
+  struct Reversed {
+    Groups::Members members;
+
+    [[nodiscard]] auto begin() const { return members.rbegin(); }
+    [[nodiscard]] auto end() const { return members.rend(); }
+  };
+  return Reversed{members};
+}
+
 /// Whether groups are numbered in the order of their first items or of their last.
 enum class GroupOrder : std::uint8_t { by_first, by_last };
 

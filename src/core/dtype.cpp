@@ -138,8 +138,4 @@ Number overflow_threshold(DType type) {
 
 Number underflow_threshold(DType type) { return Number{decode_float(type, 1)} / 2; }
 
-bool is_lowest_of_a_float_type(Number value) {
-  return std::ranges::any_of(kFloatTypes, [&](DType type) { return value == -max_finite(type); });
-}
-
 }  // namespace numcheck

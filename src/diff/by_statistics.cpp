@@ -1,28 +1,14 @@
 #include "src/diff/by_statistics.hpp"
 
 #include <algorithm>
-#include <bit>
 
+#include "src/classify/masks.hpp"
 #include "src/diff/measures.hpp"
-#include "src/diff/precision.hpp"
-#include "src/scan/judge.hpp"
 
 namespace numcheck {
 namespace {
 
 bool differ(Count a, Count b) { return a && b && *a != *b; }
-
-/// The extremes are values of the tensor, so they show its precision.
-UsedBits bits_of(const Statistics& statistics) {
-  UsedBits used;
-  for (const Number value :
-       {statistics.min, statistics.max, statistics.abs_min, statistics.abs_max}) {
-    if (!is_known(value)) continue;
-    used.mantissas |= std::bit_cast<std::uint64_t>(static_cast<double>(value));
-    used.has_fractions = used.has_fractions || value != std::trunc(value);
-  }
-  return used;
-}
 
 Statistics scaled(Statistics statistics, double scale) {
   for (Number* value : {&statistics.min, &statistics.max, &statistics.mean}) *value *= scale;
@@ -63,7 +49,7 @@ bool compare_statistics(const Tensor& ref, const Tensor& other, const CompareOpt
   const auto lowest = [](const Statistics& f) {
     return f.at_least(Flaw::neg_inf) > 0 ? Number{-INFINITY} : f.min;
   };
-  if (options.masks_agree && (a.min < -200 || b.min < -200) &&
+  if (options.masks_agree && (a.min < kHighestFp8Mask || b.min < kHighestFp8Mask) &&
       masks_agree(lowest(a), DType::f32, lowest(unscaled), DType::f32)) {
     // The mask's value drowns every statistic but the largest score.
     for (Statistics* side : {&a, &b}) {
@@ -116,11 +102,8 @@ bool compare_statistics(const Tensor& ref, const Tensor& other, const CompareOpt
     evidence.within_tolerance =
         !(extremes > most) && !(moments > tolerance->atol + tolerance->rtol * size + slack);
   }
-  const auto show = [](const Tensor& side) {
-    return show_precision_of_extremes(side.dtype.value_or(DType::f32), bits_of(*side.statistics));
-  };
-  evidence.ref = show(ref);
-  evidence.other = show(other);
+  evidence.ref = precision_of_statistics(ref.dtype.value_or(DType::f32), *ref.statistics);
+  evidence.other = precision_of_statistics(other.dtype.value_or(DType::f32), unscaled);
   return true;
 }
 

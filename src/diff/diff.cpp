@@ -16,6 +16,7 @@
 #include "src/diff/notes.hpp"
 #include "src/diff/precision.hpp"
 #include "src/diff/rule/rounding.hpp"
+#include "src/diff/rule/verdicts.hpp"
 #include "src/diff/shards/gather.hpp"
 #include "src/engine/summary_builder.hpp"
 
@@ -45,13 +46,8 @@ class Differ {
     report_unpaired();
     if (noise_run_) measure_noise();
     compare_pairs();
-    const std::optional<First> first = find_first(pairs(), judging_);
-    report_.order = judging_.lead.order;
-    report_.order_certain = first ? first->certain : judging_.lead.order_certain();
-    report_.order_doubt = judging_.lead.order_doubt.empty()
-                              ? Message("several layers share one time or position")
-                              : judging_.lead.order_doubt;
-    if (first) look_again(report_.divergence.emplace(first->divergence));
+    name_first_divergence(report_, pairing_, pairs(), comparison_.errors);
+    if (report_.divergence) look_again(*report_.divergence);
     hand_over_pairs();
     add_notes(report_, options_);
   }

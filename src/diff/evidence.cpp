@@ -7,7 +7,6 @@
 #include "src/classify/kinds.hpp"
 #include "src/diff/by_statistics.hpp"
 #include "src/diff/measures.hpp"
-#include "src/diff/precision.hpp"
 #include "src/engine/measure.hpp"
 
 namespace numcheck {
@@ -16,8 +15,9 @@ namespace {
 void read_differences(const CompareJob& job, const Differences& sums, Pair& pair) {
   take_evidence(sums, pair);
   PairEvidence& evidence = pair.evidence;
-  evidence.ref = show_precision(job.ref.dtype, sums.ref_bits, sums.other_bits, sums.compared);
-  evidence.other = show_precision(job.other.dtype, sums.other_bits, sums.ref_bits, sums.compared);
+  evidence.ref = precision_of_values(job.ref.dtype, sums.ref_bits, sums.other_bits, sums.compared);
+  evidence.other =
+      precision_of_values(job.other.dtype, sums.other_bits, sums.ref_bits, sums.compared);
   evidence.identical = sums.identical();
   if (job.options.tolerance) evidence.within_tolerance = !sums.violates_tolerance;
   pair.error = measures_of(sums);

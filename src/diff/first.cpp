@@ -2,101 +2,88 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <span>
-#include <tuple>
 
-#include "numcheck/frames.hpp"
+#include "src/cause/search.hpp"
 
 namespace numcheck {
 namespace {
 
-class FirstFinder {
- public:
-  FirstFinder(std::span<const Pair> pairs, const JudgeOptions& judging)
-      : pairs_(pairs), judging_(judging) {}
+struct MarkedRun {
+  const Run& run;
+  std::vector<Mark> marks;
+};
 
-  First find(std::size_t earliest) {
-    const Tensor& first = tensor_at(earliest);
-    std::vector<std::size_t> candidates;
-    for (std::size_t i = 0; i < pairs_.size(); ++i) {
-      const Tensor& tensor = tensor_at(i);
-      if (tensor.pass() != first.pass()) continue;
-      Agreement& frame = frames_[frame_of(i)];
-      std::optional<bool>& agree = tensor.role == Role::weight ? frame.weights : frame.inputs;
-      if (tensor.role == Role::weight || is_incoming(tensor.role))
-        agree = agree.value_or(true) && !diverged(i);
-      const bool could_be_first = !judging_.lead.order_trusted ||
-                                  (first.tie != 0 && tensor.tie == first.tie) ||
-                                  first.order_guessed || tensor.order_guessed;
-      if (diverged(i) && is_gradient(tensor.role) == is_gradient(first.role) &&
-          (i == earliest || could_be_first)) {
-        candidates.push_back(i);
-      }
-    }
-    const bool certain = judging_.lead.order_trusted && !first.order_guessed &&
-                         std::ranges::all_of(candidates, [&](std::size_t i) {
-                           return frame_of(i) == frame_of(earliest);
-                         });
-    const std::size_t chosen = cause_in_frame(certain ? earliest : best_guess(candidates));
-    const Agreement& frame = frames_[frame_of(chosen)];
-    return {{.pair = chosen, .inputs_agree = frame.inputs, .weights_agree = frame.weights},
-            certain};
+std::size_t on(Side side, const Pair& pair) { return side == Side::ref ? pair.ref : pair.other; }
+
+MarkedRun mark_run(Side side, const DiffReport& report, std::span<const Pair> pairs,
+                   const std::map<std::size_t, Diagnostic>& unread) {
+  const Run& run = side == Side::ref ? report.ref : report.other;
+  std::vector<Mark> marks(run.tensors.size(), Mark::unknown);
+  for (const std::size_t i : side == Side::ref ? report.only_in_ref : report.only_in_new)
+    marks[i] = Mark::unpaired;
+  // A tensor may be in several pairs, and the worst of them counts.
+  for (const Pair& pair : pairs) marks[on(side, pair)] = Mark::sound;
+  for (const auto& [place, error] : unread) marks[on(side, pairs[place])] = Mark::unknown;
+  for (const Pair& pair : pairs) {
+    if (pair.verdict == Verdict::diverged) marks[on(side, pair)] = Mark::flagged;
+  }
+  return {run, std::move(marks)};
+}
+
+/// The marks of the inputs, or of the weights, of one frame on both sides.
+class Agreement {
+ public:
+  void add(Mark mark) { marks_.insert(mark); }
+
+  /// Absent unless one differs, or there are some and all were compared.
+  [[nodiscard]] std::optional<bool> verdict() const {
+    if (marks_.contains(Mark::flagged)) return false;
+    return marks_ == std::set{Mark::sound} ? std::optional(true) : std::nullopt;
   }
 
  private:
-  using FrameKey = std::tuple<std::string_view, std::uint32_t, bool>;
-  struct Agreement {
-    std::optional<bool> inputs, weights;
-  };
-
-  [[nodiscard]] const Tensor& tensor_at(std::size_t i) const { return judging_.tensor_of(i); }
-  [[nodiscard]] bool diverged(std::size_t i) const {
-    return pairs_[i].verdict == Verdict::diverged;
-  }
-  [[nodiscard]] FrameKey frame_of(std::size_t i) const {
-    return {tensor_at(i).layer, tensor_at(i).call, is_gradient(tensor_at(i).role)};
-  }
-
-  /// What went into a frame precedes what came out, however they were written.
-  [[nodiscard]] std::size_t cause_in_frame(std::size_t result) const {
-    for (std::size_t i = 0; i < pairs_.size(); ++i) {
-      const Tensor& tensor = tensor_at(i);
-      if (diverged(i) && (is_incoming(tensor.role) || tensor.role == Role::weight) &&
-          tensor.pass() == tensor_at(result).pass() && frame_of(i) == frame_of(result)) {
-        return i;
-      }
-    }
-    return result;
-  }
-
-  /// A weight, or the innermost frame whose inputs agreed; else the first after one that agrees.
-  std::size_t best_guess(const std::vector<std::size_t>& candidates) {
-    std::optional<std::size_t> origin;
-    for (const std::size_t i : candidates) {
-      if (tensor_at(i).role == Role::weight) return i;
-      if (frames_[frame_of(i)].inputs == true &&
-          (!origin || is_inside(tensor_at(i).layer, tensor_at(*origin).layer)))
-        origin = i;
-    }
-    const auto inside = std::ranges::find_if(candidates, [&](std::size_t i) {
-      return origin ? is_inside(tensor_at(i).layer, tensor_at(*origin).layer)
-                    : i > 0 && !diverged(i - 1);
-    });
-    if (judging_.lead.order < Order::name && !origin) return candidates.front();
-    return inside == candidates.end() ? origin.value_or(candidates.front()) : *inside;
-  }
-
-  std::span<const Pair> pairs_;
-  const JudgeOptions& judging_;
-  std::map<FrameKey, Agreement> frames_;
+  std::set<Mark> marks_;
 };
+
+void add_frame(const MarkedRun& side, std::size_t member, Agreement& inputs, Agreement& weights) {
+  const FrameId frame = side.run.tensors[member].frame();
+  for (std::size_t i = 0; i < side.marks.size(); ++i) {
+    const Tensor& tensor = side.run.tensors[i];
+    if (goes_into_frame(tensor.role) && tensor.frame() == frame)
+      (tensor.role == Role::weight ? weights : inputs).add(side.marks[i]);
+  }
+}
 
 }  // namespace
 
-std::optional<First> find_first(std::span<const Pair> pairs, const JudgeOptions& judging) {
-  const auto earliest = std::ranges::find(pairs, Verdict::diverged, &Pair::verdict);
-  if (earliest == pairs.end()) return std::nullopt;
-  return FirstFinder(pairs, judging).find(static_cast<std::size_t>(earliest - pairs.begin()));
+void name_first_divergence(DiffReport& report, const Pairing& pairing, std::span<const Pair> pairs,
+                           const std::map<std::size_t, Diagnostic>& unread) {
+  const Side side = pairing.lead;
+  const Run& run = side == Side::ref ? report.ref : report.other;
+  report.order = run.order;
+  report.order_certain = run.order_certain();
+  report.order_doubt = run.order_doubt;
+  const auto listed_first = std::ranges::find(pairs, Verdict::diverged, &Pair::verdict);
+  if (listed_first == pairs.end()) return;
+
+  const MarkedRun lead = mark_run(side, report, pairs, unread);
+  const Trace trace(run, lead.marks);
+  const FirstCause first = find_first_cause(trace, on(side, *listed_first));
+  report.order_certain = first.certain;
+  if (!first.certain) report.order_doubt = doubt_about(trace, first);
+  const auto pair = std::ranges::find_if(pairs, [&](const Pair& each) {
+    return each.verdict == Verdict::diverged && on(side, each) == first.tensor;
+  });
+
+  const Side facing = side == Side::ref ? Side::other : Side::ref;
+  Agreement inputs, weights;
+  add_frame(lead, first.tensor, inputs, weights);
+  add_frame(mark_run(facing, report, pairs, unread), on(facing, *pair), inputs, weights);
+  report.divergence = {.pair = static_cast<std::size_t>(pair - pairs.begin()),
+                       .inputs_agree = inputs.verdict(),
+                       .weights_agree = weights.verdict()};
 }
 
 }  // namespace numcheck

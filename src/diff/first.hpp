@@ -1,18 +1,16 @@
 #pragma once
 
-#include <optional>
+#include <map>
 #include <span>
 
-#include "src/diff/rule/verdicts.hpp"
+#include "numcheck/diff.hpp"
+#include "src/diff/align/pairing.hpp"
 
 namespace numcheck {
 
-struct First {
-  Divergence divergence;
-  bool certain = false;
-};
-
-/// Picks the first divergent pair, and says whether its layer's inputs and weights still agreed.
-std::optional<First> find_first(std::span<const Pair> pairs, const JudgeOptions& judging);
+/// Gives the report its first divergence, as a position in `pairs`, and says how sure its order is.
+/// `pairs` are those of the first of the pairing's matches, or of all.
+void name_first_divergence(DiffReport& report, const Pairing& pairing, std::span<const Pair> pairs,
+                           const std::map<std::size_t, Diagnostic>& unread);
 
 }  // namespace numcheck

@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "src/gpu/device_error.hpp"
 #include "src/gpu/slot.hpp"
 
 namespace numcheck::gpu {

@@ -1,4 +1,4 @@
-#include "numcheck/error.hpp"
+#include "src/gpu/device_error.hpp"
 #include "src/gpu/kernels.hpp"
 
 namespace numcheck::gpu {

@@ -8,15 +8,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "numcheck/error.hpp"
-
 namespace numcheck::gpu {
-
-/// A failure of the device. Unlike an Error it is no one tensor's, and ends the command.
-class DeviceError : public Error {
- public:
-  using Error::Error;
-};
 
 enum class Kernel : std::uint8_t { scan, compare };
 

@@ -1,7 +1,5 @@
 #include <algorithm>
 #include <array>
-#include <bit>
-#include <cfloat>
 #include <cmath>
 #include <cstring>
 #include <vector>
@@ -34,16 +32,6 @@ void widen_by_table(const std::byte* bytes, std::size_t count, double* into) {
     return values;
   }();
   for (std::size_t i = 0; i < count; ++i) into[i] = table[load<Bits>(bytes, i)];
-}
-
-bool is_lowest(Number value, DType type) {
-  return value == -65504 || value == -65536 || value == -FLT_MAX || value == -0x1.FEp127 ||
-         value == -DBL_MAX || (is_fp8(type) && value == -max_finite(type));
-}
-
-void add_bits(UsedBits& used, double value) {
-  used.mantissas |= std::bit_cast<std::uint64_t>(value);
-  used.has_fractions = used.has_fractions || value != std::trunc(value);
 }
 
 class OneByOne {
@@ -93,8 +81,8 @@ class OneByOne {
           static_cast<double>(size) >
               tolerance->atol + tolerance->rtol * static_cast<double>(std::abs(a));
     }
-    add_bits(result.ref_bits, static_cast<double>(a));
-    add_bits(result.other_bits, static_cast<double>(unscaled));
+    result.ref_bits.add(static_cast<double>(a));
+    result.other_bits.add(static_cast<double>(unscaled));
   }
 
   void add_nan(bool on_both_sides) {
@@ -140,23 +128,6 @@ void widen(Values values, std::size_t count, double* into) {
     default:
       for (std::size_t i = 0; i < count; ++i) into[i] = bytes[i] == std::byte{0} ? 0 : 1;
   }
-}
-
-bool is_hand_made_mask(double value) {
-  if (!(value <= -9900)) return false;
-  return std::abs(std::remainder(std::log10(-value), 1)) < 4e-3 || std::abs(value + 5e4) < 500;
-}
-
-bool masks_agree(Number ref, DType ref_type, Number other, DType other_type) {
-  if (ref > -200 || other > -200) return false;
-  const bool ref_masked = ref == -INFINITY || is_lowest(ref, ref_type);
-  const bool other_masked = other == -INFINITY || is_lowest(other, other_type);
-  // In f16 a score still shows after the lowest value is added to it.
-  const auto nearly = [](Number value) { return value >= -65504 && value <= -65000; };
-  const bool made_up =
-      is_hand_made_mask(static_cast<double>(ref)) && std::abs(other / ref - 1) <= 0x1p-8;
-  return (ref_masked && (other_masked || nearly(other))) ||
-         (other_masked && other > -INFINITY && nearly(ref)) || made_up;
 }
 
 Differences compare_one_by_one(Values ref, Values other, std::size_t count,

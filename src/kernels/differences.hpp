@@ -7,6 +7,8 @@
 
 #include "numcheck/mapping.hpp"
 #include "numcheck/statistics.hpp"
+#include "src/classify/masks.hpp"
+#include "src/classify/precision.hpp"
 
 namespace numcheck {
 
@@ -18,13 +20,6 @@ struct CompareOptions {
   std::optional<Tolerance> tolerance;
   /// Whether masked cells agree with each other whatever their type.
   bool masks_agree = false;
-};
-
-/// What one side's values show of the precision that made them.
-struct UsedBits {
-  /// The union of the mantissas' bits, as a double's.
-  std::uint64_t mantissas = 0;
-  bool has_fractions = false;
 };
 
 /// The partial result of a comparison. With a = REF, b = NEW and d = b - a, the sums cover the
@@ -80,14 +75,8 @@ struct Differences {
     max_abs = std::max(max_abs, other.max_abs);
     excess = std::max(excess, other.excess);
     first_mismatch = std::min(first_mismatch, other.first_mismatch);
-    merge_bits(ref_bits, other.ref_bits);
-    merge_bits(other_bits, other.other_bits);
-  }
-
- private:
-  static void merge_bits(UsedBits& used, const UsedBits& other) {
-    used.mantissas |= other.mantissas;
-    used.has_fractions = used.has_fractions || other.has_fractions;
+    ref_bits.merge(other.ref_bits);
+    other_bits.merge(other.other_bits);
   }
 };
 
@@ -112,16 +101,5 @@ Differences compare_one_by_one(Values ref, Values other, std::size_t count,
 
 /// Converts values to doubles, which is exact but for 64-bit integers.
 void widen(Values values, std::size_t count, double* into);
-
-/// Masks such as -1e4 and -1e9, perhaps with a score added. They would be all that norms measure.
-bool is_hand_made_mask(double value);
-
-/// No value above this is ever taken for a mask.
-inline double highest_mask(DType ref, DType other) {
-  return is_fp8(ref) || is_fp8(other) ? -200 : -9900;
-}
-
-/// Whether a cell is masked on both sides.
-bool masks_agree(Number ref, DType ref_type, Number other, DType other_type);
 
 }  // namespace numcheck

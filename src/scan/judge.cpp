@@ -6,17 +6,11 @@
 
 #include "numcheck/error.hpp"
 #include "src/base/text.hpp"
+#include "src/classify/kinds.hpp"
+#include "src/classify/masks.hpp"
 
 namespace numcheck {
 namespace {
-
-/// In its own module's name or its ending: mask_head.fc.output does not.
-bool says_mask(const Tensor& tensor) {
-  const std::size_t own =
-      tensor.name.view().starts_with(tensor.layer) ? tensor.layer.view().find_last_of("./") + 1 : 0;
-  const std::string text = to_lower(tensor.name.view().substr(own));
-  return contains(text, "mask") && !contains(text, "unmask");
-}
 
 FlawSet find_flaws(const Tensor& tensor, const Statistics& statistics, const ScanOptions& options) {
   FlawSet flaws;
@@ -91,20 +85,6 @@ std::optional<std::uint64_t> CheckedTensor::first_bad() const {
     if (flaws.has(flaw) && !outranked) first = std::min(first, statistics.first[flaw]);
   }
   return first == kNowhere ? std::nullopt : std::optional(first);
-}
-
-bool is_attention_mask(const Tensor& tensor, const Statistics& statistics) {
-  if (!(statistics.max == 0) || statistics.nan != 0U || statistics.pos_inf != 0U ||
-      !holds_floats(tensor) || (tensor.dtype && is_complex(*tensor.dtype)) ||
-      tensor.shape.size() < 2 || tensor.role == Role::weight || is_gradient(tensor.role) ||
-      (tensor.role == Role::output && !says_mask(tensor))) {
-    return false;
-  }
-  if (statistics.min == 0 || !is_known(statistics.min))
-    return statistics.at_least(Flaw::neg_inf) > 0;
-  // Recorded statistics may not say whether anything lies between the lowest value and zero.
-  return is_lowest_of_a_float_type(statistics.min) &&
-         (!is_known(statistics.abs_min_nonzero) || statistics.abs_min_nonzero == -statistics.min);
 }
 
 std::vector<std::string> globs_of(const std::vector<Allowance>& allowances) {

@@ -1,11 +1,8 @@
 #pragma once
 
 #include "numcheck/scan.hpp"
-#include "src/classify/kinds.hpp"
 
 namespace numcheck {
-
-bool is_attention_mask(const Tensor& tensor, const Statistics& statistics);
 
 std::vector<std::string> globs_of(const std::vector<Allowance>& allowances);
 

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <map>
+#include <span>
 
-#include "src/scan/culprit.hpp"
+#include "numcheck/scan.hpp"
+#include "src/cause/trace.hpp"
 
 namespace numcheck {
 
@@ -11,12 +13,12 @@ struct Origin {
     RankSummary::State state;
     std::size_t first_abnormal;
   };
-  Answer answer;
+  FirstCause first;
   /// For each rank that has an abnormal tensor.
   std::map<Label, Part> parts;
 };
 
 /// Finds where the bad value was made, among all the ranks. There must be one.
-Origin find_origin(const Trace& trace);
+Origin find_origin(const Trace& trace, std::span<const TensorCheck> checks);
 
 }  // namespace numcheck

@@ -22,7 +22,37 @@ std::vector<std::int64_t> expected_batches(const std::set<std::int64_t>& seen) {
   return batches;
 }
 
+/// The stretches of `expected` that `present` lacks, in a time that depends only on `present`.
+auto gaps_in(const std::vector<std::int64_t>& expected, const std::map<Label, bool>& present) {
+  std::vector<std::pair<std::size_t, std::size_t>> gaps;
+  std::size_t next = 0;
+  for (const auto& [batch, is_bad] : present) {
+    if (!batch) continue;
+    const std::size_t place = std::ranges::lower_bound(expected, *batch) - expected.begin();
+    if (place > next) gaps.emplace_back(next, place);
+    next = place + 1;
+  }
+  if (next < expected.size()) gaps.emplace_back(next, expected.size());
+  return gaps;
+}
+
 }  // namespace
+
+std::size_t RankSummary::count_missing_batches() const {
+  std::size_t count = 0;
+  for (const auto& [begin, end] : missing_batches) count += end - begin;
+  return count;
+}
+
+std::vector<std::int64_t> ScanReport::batches_missing_on(const RankSummary& rank,
+                                                         std::size_t most) const {
+  std::vector<std::int64_t> missing;
+  for (const auto& [begin, end] : rank.missing_batches) {
+    for (std::size_t i = begin; i < end && missing.size() < most; ++i)
+      missing.push_back(expected_batches[i]);
+  }
+  return missing;
+}
 
 std::string_view name_of(RankSummary::State state) {
   constexpr std::array<std::string_view, 4> kNames = {"clean", "made", "received", "undecided"};
@@ -50,17 +80,15 @@ void summarize_ranks(ScanReport& report) {
     if (tensor.batch) seen.insert(*tensor.batch);
   }
   if (passes.empty()) return;
-  const std::vector<std::int64_t> expected =
-      run.filtered ? std::vector<std::int64_t>() : expected_batches(seen);
+  if (!run.filtered) report.expected_batches = expected_batches(seen);
   std::set<std::int64_t> present;
   for (const auto& entry : passes) {
     present.insert(entry.first);
-    RankSummary& statistics = report.ranks.emplace_back(RankSummary{entry.first});
+    RankSummary& summary = report.ranks.emplace_back(RankSummary{entry.first});
     for (const auto& [batch, is_bad] : entry.second) {
-      if (is_bad) statistics.bad_batches.push_back(batch);
+      if (is_bad) summary.bad_batches.push_back(batch);
     }
-    std::ranges::copy_if(expected, std::back_inserter(statistics.missing_batches),
-                         [&](std::int64_t batch) { return !entry.second.contains(batch); });
+    summary.missing_batches = gaps_in(report.expected_batches, entry.second);
   }
   if (!run.filtered && !report.stopped_early) report.missing_ranks = absent_ranks(run, present);
 }

@@ -5,9 +5,9 @@
 
 #include "src/cluster/hosts.hpp"
 #include "src/engine/measure.hpp"
+#include "src/scan/culprit.hpp"
 #include "src/scan/judge.hpp"
 #include "src/scan/notes.hpp"
-#include "src/scan/origin.hpp"
 #include "src/scan/ranks.hpp"
 #include "src/scan/replicas.hpp"
 #include "src/scan/summaries.hpp"
@@ -70,29 +70,6 @@ void read_tensors(ScanReport& report, const ScanOptions& options, const Compute&
   stop_at(report, wanted, tensors[wanted - 1].batch);
 }
 
-void name_culprit(ScanReport& report) {
-  report.abnormal = std::ranges::count_if(report.checks, &TensorCheck::abnormal);
-  if (report.abnormal == 0) return;
-  const Groups frames = frames_of(report.run.tensors);
-  const Trace trace{report.run, report.checks, frames};
-  const Origin origin = find_origin(trace);
-  const Answer& answer = origin.answer;
-  report.culprit = answer.culprit;
-  report.order_certain = answer.certain;
-  if (!answer.certain && (report.run.order_trusted || report.run.order_doubt.empty())) {
-    report.run.order_doubt = doubt_about(trace, answer.culprit);
-  }
-  if (auto warning = overwrite_warning(trace, answer.culprit)) {
-    report.run.notes.push_back(std::move(*warning));
-  }
-  for (RankSummary& rank : report.ranks) {
-    const auto part = origin.parts.find(rank.rank);
-    if (part == origin.parts.end()) continue;
-    rank.state = part->second.state;
-    rank.first_abnormal = part->second.first_abnormal;
-  }
-}
-
 /// Moves the tensors that could not be read to the errors.
 void remove_unread(ScanReport& report) {
   std::vector<Tensor>& tensors = report.run.tensors;
@@ -145,7 +122,8 @@ ScanReport scan(Run run, const ScanOptions& options, const Compute& compute) {
   if (options.abort_after_batch) abort_after(report, options.abort_after_batch);
   read_tensors(report, options, compute);
   summarize_ranks(report);
-  name_culprit(report);
+  report.abnormal = std::ranges::count_if(report.checks, &TensorCheck::abnormal);
+  if (report.abnormal > 0) name_culprit(report);
   remove_unread(report);
   if (!options.replicas.empty())
     report.replicas = check_replicas(report, options.replicas, compute);

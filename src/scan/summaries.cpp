@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "src/scan/judge.hpp"
+#include "src/classify/kinds.hpp"
 
 namespace numcheck {
 

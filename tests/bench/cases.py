@@ -8,6 +8,7 @@ from pathlib import Path
 import ml_dtypes
 import numpy as np
 
+from tests.bench import dumps
 from tests.bench.dumps import GIB, chunks, crosswise, one_run, one_tensor, two_runs
 
 F32, BF16, FP8 = np.float32, ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn
@@ -49,6 +50,22 @@ def scaling(count):
         ),
         Case(f"scan {count:,} chunks of one dataset", chunks(count), rounds=3, has_floor=False),
     ]
+
+
+def growth(command, what, make, count):
+    """One job at two sizes, of which the larger should take ten times as long."""
+    return [
+        Case(f"{command} {what.format(size)}", make(size), {}, command, 3, has_floor=False)
+        for size in (count, 10 * count)
+    ]
+
+
+def long_runs(command, sides):
+    def make(own_names):
+        return lambda size: dumps.long_run(size // 1000, sides, own_names)
+
+    [_, named] = growth(command, "{:,} tensors with names of their own", make(True), 50_000)
+    return [*growth(command, "{:,} tensors, 1,000 in a file", make(False), 500_000), named]
 
 
 CASES = [
@@ -116,4 +133,10 @@ CASES = [
     Case("scan one sparse tensor of 30 GiB", one_tensor(30 * GIB, sparse=True), rounds=1),
     *scaling(20_000),
     *scaling(200_000),
+    *long_runs("scan", [""]),
+    *long_runs("diff", ["ref", "new"]),
+    *growth("diff", "with {:,} map rules", dumps.map_rules, 10_000),
+    *growth("scan", "{:,} bad ranks with names of their own", dumps.bad_ranks, 10_000),
+    *growth("scan", "{0:,} ranks that lack {0:,} batches", dumps.missing_batches, 10_000),
+    *growth("diff", "{:,} shards against the whole", dumps.shards, 1000),
 ]

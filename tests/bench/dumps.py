@@ -1,5 +1,6 @@
 """The benchmark's files. A maker fills a folder, and returns the paths to give numcheck."""
 
+import json
 import zipfile
 
 import h5py
@@ -115,3 +116,82 @@ def crosswise(folder):
         ):
             np.save(member, values)
     return folder / "ref", folder / "new"
+
+
+def long_run(files, sides=("",), own_names=False):
+    """1,000 small tensors in each file: the steps of one model, or the shards of a huge one."""
+
+    def make(folder):
+        values = np.random.default_rng(0).standard_normal((1000, 16), np.float32)
+        for place, side in enumerate(sides):
+            (folder / side).mkdir(exist_ok=True)
+            rows = np.nextafter(values, 9) if place else values
+            for file in range(files):
+                first = 1000 * file if own_names else 0
+                stem = f"model-{file + 1:05}-of-{files:05}" if own_names else f"step_{file}"
+                arrays = {f"model.layers.{first + i}.mlp.output": x for i, x in enumerate(rows)}
+                save_file(arrays, folder / side / f"{stem}.safetensors")
+        return [folder / side for side in sides]
+
+    return make
+
+
+def _write_statistics(folder, lines):
+    folder.mkdir(exist_ok=True)
+    with open(folder / "numcheck.jsonl", "w") as manifest:
+        print(json.dumps({"numcheck_manifest": 1}), file=manifest)
+        for line in lines:
+            stats = {"nan": line.pop("nan", 0), "pos_inf": 0, "neg_inf": 0, "min": 1, "max": 2}
+            print(json.dumps(line | {"stats": stats}), file=manifest)
+    return folder
+
+
+def map_rules(count):
+    def make(folder):
+        rules = (f"[[map]]\nnew = 'h\\.{i}\\.out'\nref = 'layers.{i}.out'\n" for i in range(count))
+        (folder / "map.toml").write_text("".join(rules))
+        runs = [
+            _write_statistics(folder / stem, ({"name": f"{stem}.{i}.out"} for i in range(count)))
+            for stem in ("layers", "h")
+        ]
+        return [*runs, "--map-file", folder / "map.toml"]
+
+    return make
+
+
+def bad_ranks(count):
+    def make(folder):
+        lines = (
+            {"name": f"stage{rank}.{part}", "rank": rank, "batch": 0, "nan": nan}
+            for rank in range(count)
+            for nan, part in enumerate(["a.output", "b.output"])
+        )
+        return [_write_statistics(folder, lines)]
+
+    return make
+
+
+def missing_batches(count):
+    """Rank 0 logs every step, and as many other ranks only the last."""
+
+    def make(folder):
+        places = [(0, step) for step in range(count)] + [(r, count - 1) for r in range(1, count)]
+        lines = ({"name": "loss", "rank": rank, "batch": step} for rank, step in places)
+        return [_write_statistics(folder, lines)]
+
+    return make
+
+
+def shards(count):
+    """A matrix against its columns, one on each rank. One is wrong."""
+
+    def make(folder):
+        whole = np.random.default_rng(0).standard_normal((256, count), np.float32)
+        np.savez(folder / "whole.npz", x=whole)
+        whole[:, 7] *= 2
+        (folder / "shards").mkdir()
+        for rank in range(count):
+            np.savez(folder / "shards" / f"rank{rank}.npz", x=whole[:, rank : rank + 1])
+        return [folder / "whole.npz", folder / "shards"]
+
+    return make

@@ -3,6 +3,7 @@
 #include "cli/render/html/page.hpp"
 #include "cli/render/html/rows.hpp"
 #include "cli/render/text/scan_answer.hpp"
+#include "src/classify/kinds.hpp"
 
 namespace numcheck::cli {
 
@@ -11,7 +12,7 @@ void write_scan_page(JsonWriter& json, const ScanReport& report, int threads) {
   // Weights, masks and token ids would hide the activations' growth, unless there is nothing else.
   const auto is_activity = [&](const Tensor& tensor) {
     return tensor.role != Role::weight && !report.checks[&tensor - tensors.data()].mask &&
-           !(tensor.dtype && is_integral(*tensor.dtype));
+           holds_floats(tensor);
   };
   const bool any_activity = std::ranges::any_of(tensors, is_activity);
   json.key("rows").many_records(tensors.size(), [&](JsonWriter& row, std::size_t i) {

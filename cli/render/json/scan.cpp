@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "cli/render/json/reports.hpp"
 #include "cli/render/json/shared_fields.hpp"
 
@@ -30,7 +32,9 @@ class ScanJson {
     if (report_.fits) write_fit();
     if (report_.replicas) json_.key("replicas").object([&] { write_replicas(*report_.replicas); });
     json_.field("missing_ranks", report_.missing_ranks);
-    json_.key("ranks").records(report_.ranks, [&](const RankSummary& rank) { write_rank(rank); });
+    const std::size_t most_missing = most_missing_batches_listed();
+    json_.key("ranks").records(report_.ranks,
+                               [&](const RankSummary& rank) { write_rank(rank, most_missing); });
     write_diagnostics(json_, run.errors, run.skipped, run.notes);
     json_.key("batches").records(report_.batches, [&](const BatchRange& b) { write_batch(b); });
     json_.key("frames").records(report_.frames, [&](const Frame& frame) { write_frame(frame); });
@@ -119,13 +123,26 @@ class ScanJson {
     json_.field("call", tensors_[i].call);
   }
 
-  void write_rank(const RankSummary& rank) {
+  /// For each rank. Whole lists could grow as ranks times batches, however small the dump.
+  [[nodiscard]] std::size_t most_missing_batches_listed() const {
+    const std::size_t room = 65536 + tensors_.size();
+    std::size_t count = 0;
+    for (const RankSummary& rank : report_.ranks) count += rank.count_missing_batches();
+    return count <= room ? count : std::max<std::size_t>(1, room / report_.ranks.size());
+  }
+
+  void write_rank(const RankSummary& rank, std::size_t most_missing) {
     json_.field("rank", rank.rank);
     json_.field("state", name_of(rank.state));
     json_.key("first_abnormal");
     rank.first_abnormal ? json_.object([&] { write_place(*rank.first_abnormal); }) : json_.null();
     json_.field("bad_batches", rank.bad_batches);
-    json_.field("missing_batches", rank.missing_batches);
+    json_.field("missing_batches", report_.batches_missing_on(rank, most_missing));
+    json_.field("missing_batch_count", rank.count_missing_batches());
+    json_.key("missing_batch_ranges").list(rank.missing_batches, [&](const auto& gap) {
+      const std::vector<std::int64_t>& batches = report_.expected_batches;
+      json_.value(std::vector{batches[gap.first], batches[gap.second - 1]});
+    });
   }
 
   void write_replicas(const ReplicaCheck& check) {

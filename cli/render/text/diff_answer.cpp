@@ -48,13 +48,13 @@ std::string state_origin(const Tensor& tensor, const Divergence& divergence) {
   if (is_incoming(tensor.role))
     return "it is an input: the difference arose before this layer, or came with the data";
   const std::string_view inputs = is_gradient(tensor.role) ? "incoming gradients" : "inputs";
-  if (!divergence.inputs_agree) {
+  const bool weights_agree = divergence.weights_agree == true;
+  if (divergence.inputs_agree != true) {
     return fmt::format("{}its {} were not compared, so it arose here or since the previous tensor",
-                       divergence.weights_agree ? "this layer's weights still agree; " : "",
-                       inputs);
+                       weights_agree ? "this layer's weights still agree; " : "", inputs);
   }
   return fmt::format("this layer's {}{} still agree, so it arose here", inputs,
-                     divergence.weights_agree ? " and weights" : "");
+                     weights_agree ? " and weights" : "");
 }
 
 void write_divergence(Table& table, const DiffReport& report, const Divergence& divergence) {

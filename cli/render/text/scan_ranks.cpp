@@ -17,8 +17,7 @@ constexpr std::size_t kMostRows = 12, kMostColumns = 12;
 std::vector<Label> batches_to_show(const ScanReport& report, bool all) {
   std::set<Label> known;
   for (const BatchRange& batch : report.batches) known.insert(batch.batch);
-  for (const RankSummary& rank : report.ranks)
-    known.insert(rank.missing_batches.begin(), rank.missing_batches.end());
+  known.insert(report.expected_batches.begin(), report.expected_batches.end());
   std::vector<Label> batches(known.begin(), known.end());
   if (all) return batches;
   if (report.culprit) {
@@ -31,11 +30,19 @@ std::vector<Label> batches_to_show(const ScanReport& report, bool all) {
           batches.end()};
 }
 
+bool lacks(const ScanReport& report, const RankSummary& rank, std::int64_t batch) {
+  const std::vector<std::int64_t>& expected = report.expected_batches;
+  const auto gap =
+      std::ranges::lower_bound(rank.missing_batches, batch, {},
+                               [&](const auto& stretch) { return expected[stretch.second - 1]; });
+  return gap != rank.missing_batches.end() && expected[gap->first] <= batch;
+}
+
 std::vector<std::string> row_of(const ScanReport& report, const RankSummary& rank,
                                 const std::vector<Label>& batches) {
   std::vector<std::string> cells;
   for (const Label batch : batches) {
-    const bool is_missing = batch && std::ranges::binary_search(rank.missing_batches, *batch);
+    const bool is_missing = batch && lacks(report, rank, *batch);
     cells.emplace_back(std::ranges::binary_search(rank.bad_batches, batch) ? "X"
                        : is_missing                                        ? "-"
                                                                            : ".");
@@ -51,14 +58,15 @@ void write_missing(Table& table, const ScanReport& report) {
   constexpr std::size_t kMostNamed = 3;
   if (!report.missing_ranks.empty())
     table.line("missing from the dump: " + name_ranks(report.missing_ranks), Tone::warning);
-  std::map<std::vector<std::int64_t>, Ranks> lacking;
+  std::map<decltype(RankSummary::missing_batches), Ranks> lacking;
   for (const RankSummary& rank : report.ranks) {
     if (!rank.missing_batches.empty()) lacking[rank.missing_batches].push_back(rank.rank);
   }
   std::size_t named = 0;
-  for (const auto& [batches, ranks] : lacking) {
+  for (const auto& [gaps, ranks] : lacking) {
     if (named++ == kMostNamed && !table.all())
       return table.line("other ranks lack batches too; --all lists them", Tone::faint);
+    const std::vector<std::int64_t> batches = report.batches_missing_on({.missing_batches = gaps});
     table.line(
         fmt::format("missing from the dump: {} {} of {}", batches.size() == 1 ? "batch" : "batches",
                     as_ranges(batches), name_ranks(ranks)),

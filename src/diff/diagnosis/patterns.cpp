@@ -31,8 +31,7 @@ class Fitter {
                            unravel(given.pair.worst.value_or(0), given.pair.shape))),
         ref_(load(given.job.ref, box_)),
         other_(load(given.job.other, box_) * given.job.options.scale) {
-    const Eigen::Array<bool, Eigen::Dynamic, 1> ordinary =
-        ref_.isFinite() && other_.isFinite() && (ref_ > kMasked || other_ > kMasked);
+    const Eigen::Array<bool, Eigen::Dynamic, 1> ordinary = ordinary_cells(ref_, other_);
     ref_ = ordinary.select(ref_, 0);
     other_ = ordinary.select(other_, 0);
     error_ = relative_error(ref_, other_);

@@ -31,7 +31,7 @@ void for_each_value(const CompareJob& job, const Visit& visit) {
         widen(Values{job.other.dtype, other}.from(done), size, b.data());
         for (std::size_t i = 0; i < size; ++i) {
           if (!std::isfinite(a[i] - b[i]) ||
-              (a[i] < -200 && masks_agree(a[i], job.ref.dtype, b[i], job.other.dtype)))
+              (a[i] < kHighestFp8Mask && masks_agree(a[i], job.ref.dtype, b[i], job.other.dtype)))
             continue;
           visit(a[i], b[i] * job.options.scale,
                 [&] { return position_of(box, done + i, plan.cuts.order, job.ref.shape); });

@@ -41,7 +41,7 @@ Array permuted(const Array& values, const Shape& shape, const AxisOrder& axes) {
 }
 
 double relative_error(const Array& ref, const Array& other) {
-  const auto ordinary = ref.isFinite() && other.isFinite() && (ref > kMasked || other > kMasked);
+  const auto ordinary = ordinary_cells(ref, other);
   const Array size = ordinary.select(ref.abs(), 0);
   const Array error = ordinary.select((other - ref).abs(), 0);
   if (!(size.sum() > 0)) return INFINITY;

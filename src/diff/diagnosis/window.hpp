@@ -2,6 +2,7 @@
 
 #include <Eigen/Core>
 
+#include "src/classify/masks.hpp"
 #include "src/engine/views.hpp"
 
 namespace numcheck {
@@ -10,9 +11,6 @@ namespace numcheck {
 using Array = Eigen::ArrayXd;
 
 inline constexpr std::uint64_t kWindowValues = 1 << 20;
-
-/// Cells that are below this on both sides may be masked, and are left out of fits.
-inline constexpr double kMasked = -9900;
 
 /// As much of `shape` around `position` as fits kWindowValues. The last two axes are cut last, and
 /// then alike and from their start.
@@ -23,7 +21,12 @@ Array load(const View& view, const Box& box);
 /// `values` with their axes in another order, as by NumPy's transpose.
 Array permuted(const Array& values, const Shape& shape, const AxisOrder& axes);
 
-/// The larger of the relative L2 and L1 errors, over the cells that are ordinary on both sides.
+/// The cells that are finite on both sides, and not masked on both.
+inline auto ordinary_cells(const Array& ref, const Array& other) {
+  return ref.isFinite() && other.isFinite() && (ref > kHighestMask || other > kHighestMask);
+}
+
+/// The larger of the relative L2 and L1 errors, over the ordinary cells.
 double relative_error(const Array& ref, const Array& other);
 
 }  // namespace numcheck
