@@ -18,6 +18,7 @@ int main(int argc, char** argv) {
     commands.push_back(make_show_command());
     commands.push_back(make_flight_command());
     commands.push_back(make_completions_command(commands));
+    commands.push_back(make_man_command(commands));
     return static_cast<int>(
         run_here_or_under_mpi(argv, [&] { return dispatch(commands, argc, argv); }));
   } catch (const std::exception&) {

@@ -9,6 +9,7 @@ cli = declare_dependency(
       'commands/dispatch.cpp',
       'commands/flight.cpp',
       'commands/ls.cpp',
+      'commands/man.cpp',
       'commands/progress.cpp',
       'commands/scan.cpp',
       'commands/shared_flags.cpp',

@@ -24,7 +24,7 @@ core = declare_dependency(
     ),
     cpp_args: '-DNUMCHECK_COMPANIONS="@0@"'.format(companions_from_bin),
     include_directories: includes,
-    dependencies: [fmt, openmp, re2],
+    dependencies: [fmt, openmp, re2, utf8proc],
   ),
   include_directories: includes,
   dependencies: [fmt, threads],

@@ -6,10 +6,16 @@ endif
 unit_tests = executable(
   'unit_tests',
   files(
+    'unit/catalog_test.cpp',
+    'unit/cause_test.cpp',
     'unit/compare_kernel_test.cpp',
+    'unit/first_test.cpp',
     'unit/gpu_batching_test.cpp',
     'unit/main.cpp',
     'unit/naming_test.cpp',
+    'unit/origin_test.cpp',
+    'unit/pairing_test.cpp',
+    'unit/precision_test.cpp',
     'unit/rounding_test.cpp',
     'unit/scan_kernel_test.cpp',
     'unit/schedule_test.cpp',

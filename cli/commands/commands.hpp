@@ -15,6 +15,14 @@ std::unique_ptr<Command> make_ls_command();
 std::unique_ptr<Command> make_show_command();
 std::unique_ptr<Command> make_flight_command();
 std::unique_ptr<Command> make_completions_command(const Commands& commands);
+std::unique_ptr<Command> make_man_command(const Commands& commands);
+
+inline std::vector<Usage> usages_of(const Commands& commands) {
+  std::vector<Usage> usages;
+  usages.reserve(commands.size());
+  for (const auto& command : commands) usages.push_back(command->usage());
+  return usages;
+}
 
 /// Parses the command line and runs the command that it names.
 Status dispatch(const Commands& commands, int argc, char** argv);

@@ -21,6 +21,10 @@ std::vector<Flag> flags_of(const Usage& usage) {
   return flags;
 }
 
+std::vector<std::string_view> choices_of(const Usage& usage) {
+  return usage.operands.empty() ? std::vector<std::string_view>() : usage.operands[0].choices;
+}
+
 /// For the inside of single quotes, with a backslash before each of `special`.
 std::string escaped(std::string_view text, std::string_view special) {
   std::string result;
@@ -51,7 +55,7 @@ void write_bash(Output& out, const std::vector<Usage>& usages) {
       }
     }
     out.print("    {}:*:-*) words='{}' ;;\n", usage.name, fmt::join(names, " "));
-    out.print("    {}:*) words='{}' ;;\n", usage.name, fmt::join(usage.operands[0].choices, " "));
+    out.print("    {}:*) words='{}' ;;\n", usage.name, fmt::join(choices_of(usage), " "));
   }
   out.write(
       "  esac\n"
@@ -78,14 +82,14 @@ void write_zsh(Output& out, const std::vector<Usage>& usages) {
     for (const Flag& flag : flags_of(usage)) {
       for (const std::string_view name : split(flag.names, ',')) {
         const bool joins = !flag.value.empty() && name.starts_with("--");
-        out.print("      '*{}{}[{}]", name, joins ? "=" : "", escaped(flag.help, "[]\\"));
+        out.print("      '*{}{}[{}]", name, joins ? "=" : "", escaped(flag.summary(), "[]\\"));
         if (!flag.value.empty()) {
           out.print(":{}:{}", escaped(flag.value, ":"), action(flag.choices, flag.takes_path()));
         }
         out.write("' \\\n");
       }
     }
-    out.print("      '*: :{}'\n    ;;\n", action(usage.operands[0].choices, true));
+    out.print("      '*: :{}'\n    ;;\n", action(choices_of(usage), true));
   }
   out.write("esac\n");
 }
@@ -96,7 +100,7 @@ void write_fish(Output& out, const std::vector<Usage>& usages) {
               escaped(usage.summary, "\\"));
     const std::string start =
         fmt::format("complete -c numcheck -n '__fish_seen_subcommand_from {}'", usage.name);
-    if (const auto& choices = usage.operands[0].choices; !choices.empty()) {
+    if (const auto choices = choices_of(usage); !choices.empty()) {
       out.print("{} -f -a '{}'\n", start, fmt::join(choices, " "));
     }
     for (const Flag& flag : flags_of(usage)) {
@@ -107,7 +111,7 @@ void write_fish(Output& out, const std::vector<Usage>& usages) {
       }
       if (!flag.value.empty()) out.write(flag.takes_path() ? " -r" : " -x");
       if (!flag.choices.empty()) out.print(" -a '{}'", fmt::join(flag.choices, " "));
-      out.print(" -d '{}'\n", escaped(flag.help, "\\"));
+      out.print(" -d '{}'\n", escaped(flag.summary(), "\\"));
     }
   }
 }
@@ -125,17 +129,12 @@ class CompletionsCommand final : public Command {
   }
 
   Status run(const std::vector<std::string>& operands) override {
-    std::vector<Usage> usages;
-    usages.reserve(commands_.size());
-    for (const auto& command : commands_) usages.push_back(command->usage());
     Output out;
-    std::array{write_bash, write_zsh, write_fish}[to_choice(operands[0], shells_)](out, usages);
+    std::array{write_bash, write_zsh, write_fish}[to_choice(operands[0], shells_)](
+        out, usages_of(commands_));
     out.commit();
     return Status::ok;
   }
-
-  void report_failure(const std::string& /*message*/,
-                      const std::vector<std::string>& /*operands*/) override {}
 
  private:
   const Commands& commands_;

@@ -30,7 +30,10 @@ class DiffCommand final : public Command {
             "Examples:\n"
             "  numcheck diff torch_dump my_kernel_dump\n"
             "  numcheck diff ref new --map '^model\\.=' --precision tf32\n"
-            "  numcheck diff baseline.json dump --json"};
+            "  numcheck diff baseline.json dump --json",
+            "It pairs tensors by batch, rank, name and call, and says what kind of wrong the first "
+            "is, where that is clear.\nEither run may be a saved JSON report of scan, whose "
+            "statistics are weaker evidence than values."};
   }
 
   Status run(const std::vector<std::string>& paths) override {
@@ -98,7 +101,8 @@ class DiffCommand final : public Command {
               [this](Text v) { options_.precision = to_precision(v); }, "", dtype_choices(true)},
              {"--noise",
               "RUN",
-              "A second healthy run, whose difference from REF is the noise",
+              "A second healthy run, whose difference from REF is the noise\nIts tensors must be "
+              "named as REF's are.",
               [this](Text v) {
                 choose(Rule::noise);
                 if (v.empty()) throw Error("it needs a path");
@@ -137,9 +141,12 @@ class DiffCommand final : public Command {
   FlagGroup pairing_flags() {
     return {
         "Pairing",
-        {{"--map", "REGEX=TEXT", "Rename NEW's tensors; \\1 is a group",
+        {{"--map", "REGEX=TEXT",
+          "Rename NEW's tensors; \\1 is a group\nEvery match is replaced. May be repeated.",
           [this](Text v) { options_.mapping.renames.push_back(parse_rename(v)); }},
-         {"--map-file", "FILE", "Rules that also permute, slice, scale and set a tolerance",
+         {"--map-file", "FILE",
+          "Rules that also permute, slice, scale and set a tolerance\nThe file holds rules in "
+          "TOML, or one rename a line.",
           [this](Text v) {
             map_files_.push_back(v);
             read_map_file(v, options_.mapping);

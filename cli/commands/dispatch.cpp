@@ -37,8 +37,9 @@ struct BoundCommand {
     }
     for (const FlagGroup& group : usage.groups) {
       for (const Flag& flag : group.flags) {
-        const std::string help =
-            flag.variable.empty() ? flag.help : fmt::format("{} [${}]", flag.help, flag.variable);
+        const std::string help = flag.variable.empty()
+                                     ? flag.summary()
+                                     : fmt::format("{} [${}]", flag.summary(), flag.variable);
         CLI::Option* option = flag.value.empty()
                                   ? app->add_flag(flag.names, help)->disable_flag_override()
                                   : app->add_option(flag.names, help)->type_name(flag.value);

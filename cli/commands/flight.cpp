@@ -13,7 +13,8 @@ class FlightCommand final : public Command {
             "Find the rank that broke a collective, in PyTorch Flight Recorder dumps",
             {{"DIR", "The folder of one job's dumps, or the files", true}},
             {shared_.report_flags(), shared_.thread_flags()},
-            "Example:\n  numcheck flight ~/.cache/torch"};
+            "Example:\n  numcheck flight ~/.cache/torch",
+            "That is a rank that skipped the call, or made it differently."};
   }
 
   Status run(const std::vector<std::string>& paths) override {

@@ -14,7 +14,8 @@ class LsCommand final : public Command {
             {{"PATH", "Files, or folders to search", true}},
             {shared_.report_flags(), shared_.selection_flags(), shared_.reading_flags(),
              shared_.thread_flags()},
-            "Example:\n  numcheck ls dump --pattern 'it{batch}/{layer}.bin' --dtype f16"};
+            "Example:\n  numcheck ls dump --pattern 'it{batch}/{layer}.bin' --dtype f16",
+            "It reads no values."};
   }
 
   Status run(const std::vector<std::string>& paths) override {

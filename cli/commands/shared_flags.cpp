@@ -34,13 +34,19 @@ FlagGroup SharedOptions::report_flags() {
         "",
         {},
         {"format"}},
-       {"-o,--output", "FILE", "Write the report to FILE", [this](Text v) { destination_ = v; }},
-       {"--config", "FILE", "Settings and per-name rules in TOML; flags override it",
+       {"-o,--output", "FILE",
+        "Write the report to FILE\nThe file is replaced whole, or not at all.",
+        [this](Text v) { destination_ = v; }},
+       {"--config", "FILE",
+        "Settings and per-name rules in TOML; flags override it\nIts keys are the long flags, at "
+        "the top or under a command as in [scan].\nEach [[rule]] has a glob as its name, and any "
+        "of allow, exclude, replicas, rtol and atol.\nAn unknown key is an error.",
         [this](Text v) { config_ = v; }},
        {"--all", "", "Leave nothing out of the table", [this](Text) { all_ = true; }},
        choice_flag(
-           "--color", "WHEN", "auto, always or never", {"auto", "always", "never"},
-           [this](std::size_t i) { color_ = static_cast<When>(i); }, "NUMCHECK_COLOR"),
+           "--color", "WHEN", "auto, always or never\nAlone it means always.",
+           {"auto", "always", "never"}, [this](std::size_t i) { color_ = static_cast<When>(i); },
+           "NUMCHECK_COLOR"),
        {"-q,--quiet", "", "No table and no progress: only errors and the exit status",
         [this](Text) { quiet_ = true; }},
        {"-v,--verbose", "", "Print every error and all that was skipped",
@@ -53,7 +59,9 @@ FlagGroup SharedOptions::report_flags_with_html() {
   FlagGroup group = report_flags();
   group.flags.insert(
       group.flags.begin() + 3,
-      {"--html", "FILE", "Also write the report as one self-contained page", [this](Text v) {
+      {"--html", "FILE",
+       "Also write the report as one self-contained page\nIt loads nothing from a network.",
+       [this](Text v) {
          if (v.empty() || v == "-") throw Error("it needs a file's name");
          page_ = v;
        }});
@@ -62,43 +70,52 @@ FlagGroup SharedOptions::report_flags_with_html() {
 
 FlagGroup SharedOptions::selection_flags() {
   Selection& selection = open.selection;
-  return {"Selection",
-          {{"--include", "GLOB", "Read only the tensors whose name or file matches",
-            [&](Text v) { selection.include.push_back(v); }},
-           {"--exclude", "GLOB", "Leave these out, even if included",
-            [&](Text v) { selection.exclude.push_back(v); }},
-           {"--batches", "LIST", "Read only these batches, as in 10-20,25",
-            [&](Text v) { selection.batches.add(v); }},
-           {"--ranks", "LIST", "Read only these ranks", [&](Text v) { selection.ranks.add(v); }}}};
+  return {
+      "Selection",
+      {{"--include", "GLOB", "Read only the tensors whose name or file matches\nMay be repeated.",
+        [&](Text v) { selection.include.push_back(v); }},
+       {"--exclude", "GLOB", "Leave these out, even if included\nMay be repeated.",
+        [&](Text v) { selection.exclude.push_back(v); }},
+       {"--batches", "LIST", "Read only these batches, as in 10-20,25",
+        [&](Text v) { selection.batches.add(v); }},
+       {"--ranks", "LIST", "Read only these ranks", [&](Text v) { selection.ranks.add(v); }}}};
 }
 
 FlagGroup SharedOptions::reading_flags() {
   RawOptions& raw = open.raw;
-  return {
-      "Reading",
-      {{"--pattern", "PATTERN", "How to read names, as in 'it{batch}/{index}-{layer}.{role}.bin'",
-        [this](Text v) { open.pattern = v; }},
-       choice_flag("--order", "EVIDENCE", "manifest, index, container, mtime, address or name",
-                   {"manifest", "index", "container", "mtime", "address", "name"},
-                   [this](std::size_t i) { open.order = static_cast<Order>(i); }),
-       {"--dtype", "DTYPE", "The type of raw files and opaque values",
-        [&](Text v) { raw.dtype = to_dtype(v); }, "", dtype_choices(false)},
-       {"--shape", "SHAPE", "The shape of raw files, as in 2x768",
-        [&](Text v) {
-          raw.shape = parse_shape(v);
-          if (!raw.shape) throw Error("'{}' is not a shape such as 2x768", v);
-        }},
-       {"--offset", "BYTES", "Where the values start in raw files",
-        [&](Text v) { raw.offset = static_cast<std::uint64_t>(to_integer(v, 0)); }},
-       choice_flag(
-           "--endian", "ORDER", "little or big, for raw files", {"little", "big"},
-           [&](std::size_t i) { raw.endian = i == 0 ? std::endian::little : std::endian::big; })}};
+  return {"Reading",
+          {{"--pattern", "PATTERN",
+            "How to read names, as in 'it{batch}/{index}-{layer}.{role}.bin'\nIt applies to paths "
+            "and keys, and may also hold {rank}, {call}, {dtype}, {shape} and *.",
+            [this](Text v) { open.pattern = v; }},
+           choice_flag("--order", "EVIDENCE",
+                       "manifest, index, container, mtime, address or name\nThe order of execution "
+                       "is taken from this. The default is the first of them that the dump has.",
+                       {"manifest", "index", "container", "mtime", "address", "name"},
+                       [this](std::size_t i) { open.order = static_cast<Order>(i); }),
+           {"--dtype", "DTYPE",
+            "The type of raw files and opaque values\nOne of " + dtype_names() +
+                ", or the NumPy or torch spelling.",
+            [&](Text v) { raw.dtype = to_dtype(v); }, "", dtype_choices(false)},
+           {"--shape", "SHAPE", "The shape of raw files, as in 2x768",
+            [&](Text v) {
+              raw.shape = parse_shape(v);
+              if (!raw.shape) throw Error("'{}' is not a shape such as 2x768", v);
+            }},
+           {"--offset", "BYTES", "Where the values start in raw files",
+            [&](Text v) { raw.offset = static_cast<std::uint64_t>(to_integer(v, 0)); }},
+           choice_flag("--endian", "ORDER", "little or big, for raw files", {"little", "big"},
+                       [&](std::size_t i) {
+                         raw.endian = i == 0 ? std::endian::little : std::endian::big;
+                       })}};
 }
 
 FlagGroup SharedOptions::thread_flags() {
   constexpr int kMostThreads = 1024;
   return {"Speed",
-          {{"--threads", "N", "Threads to use; all the cores by default",
+          {{"--threads", "N",
+            "Threads to use; all the cores by default\nThose are the cores that the affinity mask "
+            "and the cgroup allow.",
             [this](Text v) { open.threads = static_cast<int>(to_integer(v, 1, kMostThreads)); },
             "NUMCHECK_THREADS"},
            {"--simd", "TARGET", "An instruction set from --version; the widest by default",
@@ -115,10 +132,13 @@ FlagGroup SharedOptions::compute_flags() {
         [this](Text v) { gpu_number_ = to_gpu_number(v); },
         "NUMCHECK_DEVICE",
         {"cpu", "cuda"}},
-       {"--gpu-memory-limit-mb", "N", "The most GPU memory to take for values (64)",
+       {"--gpu-memory-limit-mb", "N",
+        "The most GPU memory to take for values (64)\nIt is in MiB, and at least 2. As much host "
+        "memory is pinned.",
         [this](Text v) { gpu_memory_mb_ = static_cast<std::uint64_t>(to_integer(v, 2)); },
         "NUMCHECK_GPU_MEMORY_LIMIT_MB"},
-       {"--mpi", "", "Divide the work among the processes of mpirun or srun", [](Text) {
+       {"--mpi", "",
+        "Divide the work among the processes of mpirun or srun\nThe first one reports.", [](Text) {
           if (own_cluster() == nullptr)
             throw Error(
                 "this installation has no MPI; build numcheck again where mpicc is on PATH");

@@ -20,7 +20,9 @@ class ShowCommand final : public Command {
               .help = "Its name or a glob; by default the first abnormal tensor",
               .optional = true}},
             {{"Tensor",
-              {{"--slice", "SLICE", "The values to print, as in '0, 7, 200:208'",
+              {{"--slice", "SLICE",
+                "The values to print, as in '0, 7, 200:208'\nRanges are written as in NumPy, "
+                "without steps. By default it prints those around the first bad value.",
                 [this](Text v) { options_.slice = parse_slice(v); }},
                {"--call", "N", "Which call of its layer, from 0",
                 [this](Text v) { options_.call = to_integer(v, 0); }}}},
@@ -30,7 +32,8 @@ class ShowCommand final : public Command {
              shared_.thread_flags()},
             "Examples:\n"
             "  numcheck show dump\n"
-            "  numcheck show dump h.1.mlp.c_proj.output --batches 3 --slice '0, :4, 10:18'"};
+            "  numcheck show dump h.1.mlp.c_proj.output --batches 3 --slice '0, :4, 10:18'",
+            "NAME may be a glob. Of several tensors it shows the first abnormal one."};
   }
 
   Status run(const std::vector<std::string>& operands) override {

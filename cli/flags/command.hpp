@@ -12,10 +12,11 @@
 
 namespace numcheck::cli {
 
-/// A flag, described once for parsing and for help.
+/// A flag, described once for parsing, help, completions and the manual.
 struct Flag {
   std::string names;  ///< As in "-o,--output".
   std::string value;  ///< What its value is called. Empty for a switch.
+  /// Its first line is for --help and completions. The manual gives all of it.
   std::string help;
   /// Called for each use. Throws Error on a bad value.
   std::function<void(const std::string&)> set;
@@ -30,6 +31,7 @@ struct Flag {
   [[nodiscard]] std::string_view long_name() const {
     return std::string_view(names).substr(names.find("--") + 2);
   }
+  [[nodiscard]] std::string summary() const { return help.substr(0, help.find('\n')); }
   [[nodiscard]] bool takes_path() const { return value == "FILE" || value == "RUN"; }
 };
 
@@ -65,6 +67,8 @@ struct Usage {
   std::vector<Operand> operands;
   std::vector<FlagGroup> groups;
   std::string examples;
+  /// What the manual says after the summary.
+  std::string details;
 };
 
 /// A subcommand. The flags of its Usage store into it, so it does not move.
@@ -77,8 +81,8 @@ class Command {
   /// Throws Error if it cannot start.
   virtual Status run(const std::vector<std::string>& operands) = 0;
   /// Writes the report of a command that could not start, if one for a program was asked for.
-  virtual void report_failure(const std::string& message,
-                              const std::vector<std::string>& operands) = 0;
+  virtual void report_failure(const std::string& /*message*/,
+                              const std::vector<std::string>& /*operands*/) {}
 };
 
 }  // namespace numcheck::cli

@@ -17,13 +17,10 @@ namespace numcheck::cli {
 namespace {
 
 /// C0 and C1 controls, line separators, the marks that reorder text, and the two that XML forbids.
-bool is_control(std::string_view character) {
-  const auto byte = [&](std::size_t i) { return static_cast<unsigned char>(character[i]); };
-  if (character.size() == 1) return byte(0) < 0x20 || byte(0) == 0x7F;
-  if (character.size() == 2) return byte(0) == 0xC2 && byte(1) < 0xA0;
-  if (byte(0) == 0xEF) return byte(1) == 0xBF && byte(2) >= 0xBE;
-  return byte(0) == 0xE2 && ((byte(1) == 0x80 && byte(2) >= 0xA8 && byte(2) <= 0xAE) ||
-                             (byte(1) == 0x81 && byte(2) >= 0xA6 && byte(2) <= 0xA9));
+bool is_control(char32_t code) {
+  const auto is_in = [&](char32_t first, char32_t last) { return code >= first && code <= last; };
+  return code < 0x20 || is_in(0x7F, 0x9F) || is_in(0x2028, 0x202E) || is_in(0x2066, 0x2069) ||
+         is_in(0xFFFE, 0xFFFF);
 }
 
 }  // namespace
@@ -118,7 +115,8 @@ std::string escape_controls(std::string_view text) {
     const std::size_t size = utf8_character_size(text);
     const std::string_view character = text.substr(0, std::max<std::size_t>(size, 1));
     // A GitHub runner takes "##[" for a command anywhere in a line.
-    if (size > 0 && !is_control(character) && !(character == "[" && safe.ends_with("##"))) {
+    if (size > 0 && !is_control(first_character(character)) &&
+        !(character == "[" && safe.ends_with("##"))) {
       safe += character;
     } else {
       for (const char c : character)

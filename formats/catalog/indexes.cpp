@@ -2,13 +2,14 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <map>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
 
-#include "formats/catalog/list_files.hpp"
 #include "formats/containers/file_kinds.hpp"
-#include "formats/layouts/describers.hpp"
+#include "formats/dump/raw_files.hpp"
+#include "formats/layouts/layout.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck {
@@ -22,7 +23,7 @@ std::string tidy(const std::string& path) {
   return (here / path).lexically_normal().string();
 }
 
-void describe(const ManifestLine& line, DumpTensor& item) {
+void describe(const IndexLine& line, DumpTensor& item) {
   Tensor& tensor = item.tensor;
   item.given = {.name = line.name.has_value(),
                 .layer = line.layer.has_value(),
@@ -40,8 +41,8 @@ void describe(const ManifestLine& line, DumpTensor& item) {
   tensor.sharding = line.sharding;
 }
 
-/// A manifest may name the type of values that their container calls opaque or integers.
-void check_against_container(const ManifestLine& line, DumpTensor& item) {
+/// A index may name the type of values that their container calls opaque or integers.
+void check_against_container(const IndexLine& line, DumpTensor& item) {
   Tensor& tensor = item.tensor;
   if (tensor.error) return;
   const bool retyped = line.dtype && line.dtype != tensor.dtype;
@@ -74,8 +75,7 @@ class Entries {
   void share(const DumpFile* file) { shared_.insert(file); }
 
   /// The positions in Dump::tensors of what `line` means: without a key, all of its file.
-  std::vector<std::size_t> resolve(const ManifestLine& line, DumpFile& file,
-                                   const RawOptions& raw) {
+  std::vector<std::size_t> resolve(const IndexLine& line, DumpFile& file, const RawOptions& raw) {
     const bool is_raw = file.error.empty() && !line.key &&
                         (line.offset || (file.container == nullptr &&
                                          container_by_extension(file.path->path) == nullptr));
@@ -110,7 +110,8 @@ class Entries {
   /// Values that no line describes were not read, which must not pass in silence.
   void check_raw_files() {
     std::erase_if(dump_.tensors, [&](const DumpTensor& item) {
-      return item.file->container == &kNpy && !item.listed_at && raw_parts_.contains(item.file);
+      return item.file->container != nullptr && item.file->container->holds_one_tensor &&
+             !item.listed_at && raw_parts_.contains(item.file);
     });
     for (const DumpFile& file : dump_.files) {
       const auto parts = raw_parts_.find(&file);
@@ -138,7 +139,7 @@ class Entries {
                                                  : keys_.find({&file, key.view().substr(1)});
   }
 
-  std::size_t add_raw_part(const ManifestLine& line, DumpFile& file, RawOptions raw) {
+  std::size_t add_raw_part(const IndexLine& line, DumpFile& file, RawOptions raw) {
     raw = with_name_hints(raw, file);
     if (line.dtype) raw.dtype = line.dtype;
     if (line.shape) raw.shape = line.shape->get();
@@ -157,9 +158,9 @@ class Entries {
   std::unordered_map<const DumpFile*, std::vector<Range>> raw_parts_;
 };
 
-std::size_t add_recorded(Dump& dump, const DumpFile& manifest, ManifestLine& line) {
+std::size_t add_recorded(Dump& dump, const DumpFile& index, IndexLine& line) {
   Tensor& tensor =
-      dump.add(manifest, {.dtype = line.dtype, .shape_known = line.shape.has_value()}).tensor;
+      dump.add(index, {.dtype = line.dtype, .shape_known = line.shape.has_value()}).tensor;
   tensor.shape = line.shape.value_or(SharedShape());
   tensor.statistics = std::move(line.stats);
   tensor.recorded = true;
@@ -169,67 +170,68 @@ std::size_t add_recorded(Dump& dump, const DumpFile& manifest, ManifestLine& lin
 
 }  // namespace
 
-Manifests::Manifests(Dump& dump, const std::vector<std::string>& paths) {
+Indexes::Indexes(Dump& dump, const std::vector<std::string>& paths) {
   for (const std::string& path : paths) folders_.push_back(tidy(path + "/"));
-  std::vector<DumpFile*> manifests;
-  for (DumpFile& file : dump.files) {
-    if (is_manifest_name(file.path->path) && file.error.empty()) manifests.push_back(&file);
-  }
-  for (DumpFile* file : manifests) load(dump, *file, read_manifest(file->path->path), true);
-  if (manifests.empty()) load_other_tools(dump);
+  if (load_among_files(dump, true) || load_among_files(dump, false) || dump.files.empty()) return;
   const bool walked_root = paths.size() == 1 && folders_.front() == tidy(dump.root + "./");
-  if (manifests.empty() && loaded_.empty() && !dump.files.empty() && !walked_root) {
-    load_from_beside(dump, dump.root);
-  }
-  if (manifests.empty() && loaded_.empty() && !dump.files.empty()) {
-    load_from_beside(dump, dump.root + "../");
-  }
+  if (!walked_root) load_from_beside(dump, dump.root);
+  if (loaded_.empty()) load_from_beside(dump, dump.root + "../");
 }
 
-void Manifests::load_from_beside(Dump& dump, const std::string& folder) {
-  std::vector<std::string> names;
+void Indexes::load_from_beside(Dump& dump, const std::string& folder) {
+  std::map<std::string, const Layout*> names;
   std::error_code error;
   for (fs::directory_iterator entry(folder.empty() ? "." : folder, error), end;
        !error && entry != end; entry.increment(error)) {
     const std::string name = entry->path().filename();
     std::error_code ignored;
-    if (is_manifest_name(name) && entry->is_regular_file(ignored)) names.push_back(name);
+    for (const Layout* layout : layouts()) {
+      if (layout->is_authoritative && layout->may_be_index(name, false) &&
+          entry->is_regular_file(ignored))
+        names.emplace(name, layout);
+    }
   }
-  std::ranges::sort(names);
-  for (const std::string& name : names) {
+  for (const auto& [name, layout] : names) {
     const auto path = std::make_shared<const FilePath>(FilePath{folder + name, name});
-    load(dump, dump.files.emplace_back(DumpFile{.path = path}), read_manifest(path->path), false);
+    if (std::optional<Index> index = layout->read_index(path->path)) {
+      load(dump, dump.files.emplace_back(DumpFile{.path = path}), std::move(*index), false);
+    }
   }
 }
 
-void Manifests::load_other_tools(Dump& dump) {
-  const bool alone = std::ranges::none_of(
-      dump.files, [](const DumpFile& file) { return suggests_tensors(file.path->path); });
+bool Indexes::load_among_files(Dump& dump, bool authoritative) {
+  const bool alone = !authoritative && std::ranges::none_of(dump.files, [](const DumpFile& file) {
+    return suggests_tensors(file.path->path);
+  });
   for (std::size_t i = 0, count = dump.files.size(); i < count; ++i) {
     DumpFile& file = dump.files[i];
-    for (const Describer* tool : {&kMsprobe, &kModelDebugger, &kPaddleLog, &kOverflowLog}) {
-      if (!file.error.empty() || !tool->may_be(file.path->path, alone)) continue;
+    for (const Layout* layout : layouts()) {
+      if (layout->may_be_index == nullptr || layout->is_authoritative != authoritative ||
+          !file.error.empty() || !layout->may_be_index(file.path->path, alone)) {
+        continue;
+      }
       try {
-        if (std::optional<ManifestFile> read = tool->read(file.path->path))
-          load(dump, file, std::move(*read), true);
+        if (std::optional<Index> index = layout->read_index(file.path->path))
+          load(dump, file, std::move(*index), true);
       } catch (const Error& failure) {
         file.claimed = true;
         dump.add_error(file, failure.message());
       }
     }
   }
+  return !loaded_.empty();
 }
 
-void Manifests::load(Dump& dump, DumpFile& file, ManifestFile manifest, bool may_add_files) {
+void Indexes::load(Dump& dump, DumpFile& file, Index index, bool may_add_files) {
   file.claimed = true;
   if (files_.empty()) {
     for (DumpFile& known : dump.files) files_[tidy(known.path->path)] = &known;
   }
-  dump.run.filtered = dump.run.filtered || manifest.partial;
-  if (may_add_files) dump.run.world_size = std::max(dump.run.world_size, manifest.world_size);
+  dump.run.filtered = dump.run.filtered || index.partial;
+  if (may_add_files) dump.run.world_size = std::max(dump.run.world_size, index.world_size);
   Loaded loaded{&file};
   std::size_t statistics_left_out = 0;
-  for (ManifestLine& line : manifest.lines) {
+  for (IndexLine& line : index.lines) {
     DumpFile* target = nullptr;
     if (!line.file.empty()) {
       const auto below = [&](std::string_view path) {
@@ -256,36 +258,36 @@ void Manifests::load(Dump& dump, DumpFile& file, ManifestFile manifest, bool may
   if (loaded.lines.empty() && !may_add_files) return;
   if (statistics_left_out > 0) {
     dump.run.filtered = true;
-    manifest.notes.push_back(counted(statistics_left_out, "line") +
-                             " of figures alone not read; give its whole folder to read them");
+    index.notes.push_back(counted(statistics_left_out, "line") +
+                          " of figures alone not read; give its whole folder to read them");
   }
-  for (Message& error : manifest.errors) dump.add_error(file, std::move(error));
-  for (const std::string& note : manifest.notes) {
+  for (Message& error : index.errors) dump.add_error(file, std::move(error));
+  for (const std::string& note : index.notes) {
     dump.run.notes.push_back(fmt::format("{}: {}", file.path->path, note));
   }
   loaded_.push_back(std::move(loaded));
 }
 
-void Manifests::apply(Dump& dump, const RawOptions& raw) {
+void Indexes::apply(Dump& dump, const RawOptions& raw) {
   if (loaded_.empty()) return;
   Entries entries(dump);
-  for (const Loaded& manifest : loaded_) {
-    for (std::size_t i = 0; i < manifest.lines.size(); ++i) {
-      if (manifest.lines[i].offset) entries.share(manifest.targets[i]);
+  for (const Loaded& index : loaded_) {
+    for (std::size_t i = 0; i < index.lines.size(); ++i) {
+      if (index.lines[i].offset) entries.share(index.targets[i]);
     }
   }
   std::int64_t listed = 0;
-  for (Loaded& manifest : loaded_) {
-    for (std::size_t i = 0; i < manifest.lines.size(); ++i) {
-      ManifestLine& line = manifest.lines[i];
-      DumpFile* target = manifest.targets[i];
+  for (Loaded& index : loaded_) {
+    for (std::size_t i = 0; i < index.lines.size(); ++i) {
+      IndexLine& line = index.lines[i];
+      DumpFile* target = index.targets[i];
       for (const std::size_t place : target == nullptr
-                                         ? std::vector{add_recorded(dump, *manifest.file, line)}
+                                         ? std::vector{add_recorded(dump, *index.file, line)}
                                          : entries.resolve(line, *target, raw)) {
         DumpTensor& item = dump.tensors[place];
         if (item.whole_file && item.listed_at) continue;
         describe(line, item);
-        item.described_by = manifest.file;
+        item.described_by = index.file;
         item.listed_at = listed++;
         item.tensor.order_guessed = line.order_guessed;
         item.tensor.follows_gap = line.follows_gap;

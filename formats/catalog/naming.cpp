@@ -4,11 +4,13 @@
 #include <set>
 #include <unordered_map>
 
+#include <fmt/ranges.h>
 #include <re2/re2.h>
 
 #include "formats/catalog/positions.hpp"
 #include "formats/containers/file_kinds.hpp"
 #include "formats/containers/raw.hpp"
+#include "formats/layouts/layout.hpp"
 #include "formats/names/labels.hpp"
 #include "formats/names/roles.hpp"
 #include "numcheck/frames.hpp"
@@ -69,14 +71,21 @@ bool share_one_stem(const std::deque<DumpTensor>& all, const std::vector<NamePar
   return true;
 }
 
-/// The folder of the file that describes a tensor, less batch and rank.
+std::string process_folders() {
+  std::vector<std::string_view> folders;
+  for (const Layout* layout : layouts()) {
+    if (!layout->process_folder.empty()) folders.push_back(layout->process_folder);
+  }
+  return fmt::format("(^|/)({})$", fmt::join(folders, "|"));
+}
+
+/// The folder of the file that describes a tensor, less batch, rank and process id.
 std::string scope_of(const DumpTensor& item) {
   std::string_view folder = folder_of(item.described_by->path->relative);
   if (!folder.empty()) folder.remove_suffix(1);
-  // msprobe and SGLang name a process's folder by its id, which differs from run to run.
-  static const RE2 kProcess(R"((^|/)(proc|TP\d+_PP\d+_Rank\d+_pid)\d+$)");
+  static const RE2 kProcessFolder(process_folders());
   std::string scope(folder);
-  RE2::Replace(&scope, kProcess, "");
+  RE2::Replace(&scope, kProcessFolder, "");
   return take_labels(scope, "").stem;
 }
 

@@ -10,14 +10,11 @@
 #include "formats/catalog/list_files.hpp"
 #include "formats/catalog/naming.hpp"
 #include "formats/catalog/order/order.hpp"
+#include "formats/catalog/other_files.hpp"
 #include "formats/catalog/select.hpp"
 #include "formats/catalog/walk.hpp"
 #include "formats/containers/file_kinds.hpp"
-#include "formats/containers/hdf5/helper_pool.hpp"
-#include "formats/layouts/conventions.hpp"
-#include "formats/layouts/pattern.hpp"
-#include "formats/layouts/saved_report.hpp"
-#include "formats/layouts/shards.hpp"
+#include "formats/layouts/layout.hpp"
 #include "src/base/memory.hpp"
 #include "src/base/text.hpp"
 
@@ -31,14 +28,20 @@ bool are_folders(const std::vector<std::string>& paths) {
   });
 }
 
+bool read_as_whole_run(const std::string& path, Dump& dump) {
+  return std::ranges::any_of(layouts(), [&](const Layout* layout) {
+    return layout->read_run != nullptr && layout->read_run(path, dump);
+  });
+}
+
 void find_tensors(const std::vector<std::string>& paths, const OpenOptions& options, Dump& dump) {
   walk(paths, dump, suggests_tensors);
-  Manifests manifests(dump, paths);
+  Indexes indexes(dump, paths);
   list_files(dump, options.while_open);
-  join_shards(dump, are_folders(paths));
-  manifests.apply(dump, options.raw);
-  if (!options.pattern.empty()) apply_pattern(dump, options);
-  for (const auto read_convention : kConventions) read_convention(dump, options.raw);
+  indexes.apply(dump, options.raw);
+  for (const Layout* layout : layouts()) {
+    if (layout->apply != nullptr) layout->apply(dump, options);
+  }
   account_for_other_files(dump, options.raw);
 }
 
@@ -114,14 +117,15 @@ void name_and_order(Dump& dump, const OpenOptions& options) {
 }  // namespace
 
 Run open_run(const std::vector<std::string>& paths, const OpenOptions& options) {
-  Dump dump{.threads = options.threads};
-  if (paths.size() > 1 || !read_saved_report(paths.front(), dump)) {
+  Dump dump{.threads = options.threads, .has_whole_folders = are_folders(paths)};
+  if (paths.size() > 1 || !read_as_whole_run(paths.front(), dump)) {
     find_tensors(paths, options, dump);
     name_and_order(dump, options);
   }
   list_inputs(dump);
   dump.run.fingerprint = fingerprint_of(dump);
-  dump.run.names_one_file = paths.size() == 1 && !are_folders(paths) && dump.tensors.size() == 1;
+  dump.run.names_one_file =
+      paths.size() == 1 && !dump.has_whole_folders && dump.tensors.size() == 1;
   apply_selection(dump, options.selection);
 
   Run run = take_run(dump);
@@ -132,7 +136,9 @@ Run open_run(const std::vector<std::string>& paths, const OpenOptions& options) 
 }
 
 Run reopen_run(const std::vector<std::string>& paths, const OpenOptions& options) {
-  hdf5::retire_idle_helpers();
+  for (const Container* container : containers()) {
+    if (container->close_files != nullptr) container->close_files();
+  }
   return open_run(paths, options);
 }
 
@@ -152,6 +158,20 @@ std::vector<Run> open_runs(const std::vector<std::string>& paths, const OpenOpti
     }
   }
   return runs;
+}
+
+std::vector<std::string> describe_formats() {
+  std::vector<std::string> formats;
+  for (const Container* container : containers()) {
+    formats.emplace_back(container->name);
+    if (container->describe_library != nullptr)
+      formats.back() += " (" + container->describe_library() + ")";
+  }
+  formats.emplace_back("raw");
+  for (const Layout* layout : layouts()) {
+    if (!layout->name.empty()) formats.emplace_back(layout->name);
+  }
+  return formats;
 }
 
 }  // namespace numcheck

@@ -3,14 +3,15 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "formats/store/bytes.hpp"
 #include "formats/store/file.hpp"
+#include "formats/store/zip.hpp"
 #include "numcheck/tensor.hpp"
-#include "src/base/parallel.hpp"
 
 namespace numcheck {
 
@@ -51,6 +52,11 @@ struct Listing {
   std::vector<Entry> entries;
   std::vector<SkippedKey> skipped;
   std::vector<Message> notes;
+  /// Its values are listed by another file, as a checkpoint's are by its metadata.
+  bool is_part = false;
+  /// The keys of text that is wanted besides the tensors, and the text at those that it has.
+  std::span<const std::string_view> wanted_texts;
+  std::vector<std::pair<std::string_view, Name>> texts;
 
   /// Adds the entry that `fill` describes. If that throws, the entry carries the error.
   template <class Fill>
@@ -77,26 +83,35 @@ struct Probe {
   const File& file;
   ByteRange all;
   std::string_view head;
+  mutable std::optional<std::vector<ZipMember>> zip_directory;
+
+  /// Read once, however many containers ask. Throws Error unless it is a whole zip file.
+  const std::vector<ZipMember>& zip_members() const {
+    if (!zip_directory) zip_directory = read_zip_directory(all);
+    return *zip_directory;
+  }
 };
 
-/// One row of the registry.
+/// A kind of file. To add one, write NAME.cpp and put NAME in meson.build.
 struct Container {
   std::string_view name;
   std::string_view extensions;  ///< Separated by spaces.
   bool (*recognises)(const Probe&);
   /// Throws Error if the file as a whole is bad; entries that were added before that still count.
   void (*list)(const Probe&, Listing&);
+
+  /// The file's name is then the tensor's, even if it cannot be read.
+  bool holds_one_tensor = false;
+  /// Its tensors' values may lie in other files, so its own size does not bound theirs.
+  bool reaches_other_files = false;
+  /// A file with one of its extensions may be a plain pickle.
+  bool is_pickled = false;
+  /// For one that is read through a library: its version, and how to make it let go of its files.
+  std::string (*describe_library)() = nullptr;
+  void (*close_files)() = nullptr;
 };
 
-extern const Container kNpy;
-extern const Container kNpz;
-extern const Container kHdf5;
-extern const Container kSafetensors;
-extern const Container kTorch;
-extern const Container kPickle;
-extern const Container kCheckpointPart;
-extern const Container kPaddle;
-extern const Container kGguf;
-extern const Container kPolygraphy;
+/// The registry, in the order in which files are tried.
+std::span<const Container* const> containers();
 
 }  // namespace numcheck

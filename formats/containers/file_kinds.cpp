@@ -2,19 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <span>
 #include <utility>
 
-#include "formats/containers/hdf5/version.hpp"
-#include "numcheck/open_run.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck {
 namespace {
-
-// HDF5 is last because its signature need not be at the start.
-constexpr std::array kContainers = {&kNpy,    &kCheckpointPart, &kNpz,  &kSafetensors, &kTorch,
-                                    &kPickle, &kPaddle,         &kGguf, &kPolygraphy,  &kHdf5};
 
 constexpr std::string_view kRawExtensions = ".bin .raw";
 constexpr std::string_view kArchiveExtensions = ".gz .bz2 .xz .zst .lz4";
@@ -41,13 +34,11 @@ bool is_listed(std::string_view extension, std::string_view list) {
 
 }  // namespace
 
-std::span<const Container* const> containers() { return kContainers; }
-
 const Container* container_by_extension(std::string_view path) {
-  const auto* found = std::ranges::find_if(kContainers, [&](const Container* container) {
+  const auto found = std::ranges::find_if(containers(), [&](const Container* container) {
     return is_listed(extension_of(path), container->extensions);
   });
-  return found == kContainers.end() ? nullptr : *found;
+  return found == containers().end() ? nullptr : *found;
 }
 
 bool has_raw_extension(std::string_view path) {
@@ -99,19 +90,6 @@ bool is_document(std::string_view head) {
   return head.empty() ||
          (spaced && !contains(head, "\x7F") && std::ranges::none_of(head, is_control) &&
           valid_utf8_prefix(head) + 4 > head.size());
-}
-
-std::vector<std::string> describe_formats() {
-  std::vector<std::string> formats;
-  for (const Container* container : kContainers) {
-    formats.emplace_back(container->name);
-    if (container == &kHdf5) formats.back() += " (" + hdf5::describe_library() + ")";
-  }
-  formats.emplace_back("raw");
-  formats.insert(formats.end(),
-                 {"manifest", "msprobe", "sglang", "qnn", "transformers debug trees",
-                  "[PRECISION] logs", "DebugUnderflowOverflow logs", "saved reports"});
-  return formats;
 }
 
 }  // namespace numcheck

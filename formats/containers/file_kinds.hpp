@@ -1,14 +1,10 @@
 #pragma once
 
-#include <span>
 #include <string_view>
 
 #include "formats/containers/container.hpp"
 
 namespace numcheck {
-
-/// The registry, in the order in which files are tried.
-std::span<const Container* const> containers();
 
 /// The container that the name's extension promises, or null.
 const Container* container_by_extension(std::string_view path);

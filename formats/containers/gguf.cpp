@@ -149,6 +149,8 @@ void list(const Probe& probe, Listing& listing) {
 
 }  // namespace
 
-const Container kGguf = {"gguf", ".gguf", recognises, list};
+namespace known_containers {
+extern const Container gguf = {"gguf", ".gguf", recognises, list};
+}
 
 }  // namespace numcheck

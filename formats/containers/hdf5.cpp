@@ -5,6 +5,7 @@
 
 #include "formats/containers/container.hpp"
 #include "formats/containers/hdf5/helper_pool.hpp"
+#include "formats/containers/hdf5/version.hpp"
 #include "src/base/buffer.hpp"
 
 namespace numcheck {
@@ -120,6 +121,14 @@ void list(const Probe& probe, Listing& listing) {
 
 }  // namespace
 
-const Container kHdf5 = {"hdf5", ".h5 .hdf5 .hdf .he5", recognises, list};
+namespace known_containers {
+extern const Container hdf5 = {.name = "hdf5",
+                               .extensions = ".h5 .hdf5 .hdf .he5",
+                               .recognises = recognises,
+                               .list = list,
+                               .reaches_other_files = true,
+                               .describe_library = numcheck::hdf5::describe_library,
+                               .close_files = numcheck::hdf5::retire_idle_helpers};
+}
 
 }  // namespace numcheck

@@ -4,7 +4,7 @@
 
 #include "formats/containers/numpy/python_literal.hpp"
 #include "formats/containers/numpy/type.hpp"
-#include "formats/containers/pickle/walk.hpp"
+#include "formats/containers/torch/tensors.hpp"
 
 namespace numcheck {
 namespace {
@@ -136,7 +136,7 @@ void list_npy(const ByteRange& range, std::string_view head, const std::string& 
                                         [](const Field& field) { return field.type.kind; });
   if (object != header.fields.end()) {
     Cursor cursor(data, "the pickle");
-    return pickle::list_tensors(pickle::Pickle(cursor), {.key = key}, listing);
+    return torch::list_tensors(pickle::Pickle(cursor), {.key = key}, listing);
   }
   const std::uint64_t used = checked_product(element_count(header.shape), header.record_size);
   for (const Field& field : header.fields) {
@@ -154,6 +154,12 @@ void list_npy(const ByteRange& range, std::string_view head, const std::string& 
   }
 }
 
-const Container kNpy = {"npy", ".npy", recognises, list};
+namespace known_containers {
+extern const Container npy = {.name = "npy",
+                              .extensions = ".npy",
+                              .recognises = recognises,
+                              .list = list,
+                              .holds_one_tensor = true};
+}
 
 }  // namespace numcheck

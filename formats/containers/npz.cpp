@@ -3,7 +3,6 @@
 #include "formats/containers/container.hpp"
 #include "formats/containers/file_kinds.hpp"
 #include "formats/containers/npy.hpp"
-#include "formats/containers/torch/files.hpp"
 #include "formats/store/zip.hpp"
 
 namespace numcheck {
@@ -30,9 +29,7 @@ void list_member(const ByteRange& archive, const ZipMember& member, Listing& lis
 bool recognises(const Probe& probe) { return looks_like_zip(probe.head); }
 
 void list(const Probe& probe, Listing& listing) {
-  const std::vector<ZipMember> members = read_zip_directory(probe.all);
-  if (torch::is_zip_file(members)) return torch::list_zip(probe.all, members, listing);
-  for (const ZipMember& member : members) {
+  for (const ZipMember& member : probe.zip_members()) {
     if (!member.name.ends_with('/')) list_member(probe.all, member, listing);
   }
   for (Entry& entry : listing.entries) entry.in_written_order = true;
@@ -40,6 +37,8 @@ void list(const Probe& probe, Listing& listing) {
 
 }  // namespace
 
-const Container kNpz = {"npz", ".npz", recognises, list};
+namespace known_containers {
+extern const Container npz = {"npz", ".npz", recognises, list};
+}
 
 }  // namespace numcheck

@@ -76,6 +76,8 @@ void list(const Probe& probe, Listing& listing) {
 
 }  // namespace
 
-const Container kPaddle = {"paddle", ".pdiparams", recognises, list};
+namespace known_containers {
+extern const Container paddle = {"paddle", ".pdiparams", recognises, list};
+}
 
 }  // namespace numcheck

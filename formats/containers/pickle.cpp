@@ -1,8 +1,6 @@
 #include "formats/containers/container.hpp"
 #include "formats/containers/file_kinds.hpp"
-#include "formats/containers/pickle/walk.hpp"
-#include "formats/containers/torch/checkpoint.hpp"
-#include "formats/containers/torch/files.hpp"
+#include "formats/containers/torch/tensors.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck {
@@ -10,10 +8,9 @@ namespace {
 
 /// Two bytes of magic would claim one raw file in twenty thousand, so the end must fit too.
 bool recognises(const Probe& probe) {
-  if (torch::is_legacy_file(probe.head)) return true;
   if (probe.head.size() < 3) return false;
   const Container* promised = container_by_extension(probe.path->path);
-  const bool named_so = promised == &kPickle || promised == &kTorch;
+  const bool named_so = promised != nullptr && promised->is_pickled;
   if (probe.head[0] != '\x80')
     return named_so && contains("(c]}", probe.head.substr(0, 1)) &&
            probe.file.read(probe.all.size - 1, 1) == ".";
@@ -23,25 +20,28 @@ bool recognises(const Probe& probe) {
 }
 
 void list(const Probe& probe, Listing& listing) {
-  if (torch::is_legacy_file(probe.head)) return torch::list_legacy(probe.all, listing);
   const std::string& path = probe.path->path;
   Cursor cursor(probe.all, "the pickle");
   // pickle.dump may have been called many times on one file.
   for (std::size_t number = 0; cursor.remaining() > 0; ++number) {
     const pickle::Pickle pickle(cursor);
-    if (torch::is_checkpoint_metadata(pickle.root()))
-      return torch::list_checkpoint(pickle.root(), path, listing);
+
     const bool alone = number == 0 && cursor.remaining() == 0;
-    pickle::list_tensors(pickle,
-                         {.key = alone ? "" : std::to_string(number),
-                          .from_paddle = path.substr(path.rfind('.') + 1).starts_with("pd")},
-                         listing);
+    torch::list_tensors(pickle,
+                        {.key = alone ? "" : std::to_string(number),
+                         .from_paddle = path.substr(path.rfind('.') + 1).starts_with("pd")},
+                        listing);
   }
 }
 
 }  // namespace
 
-const Container kPickle = {"pickle", ".pkl .pickle .p .pdparams .pdopt .pdtensor", recognises,
-                           list};
+namespace known_containers {
+extern const Container pickle = {.name = "pickle",
+                                 .extensions = ".pkl .pickle .p .pdparams .pdopt .pdtensor",
+                                 .recognises = recognises,
+                                 .list = list,
+                                 .is_pickled = true};
+}
 
 }  // namespace numcheck

@@ -5,11 +5,11 @@
 
 #include <nlohmann/json.hpp>
 
+#include "formats/codecs/lenient_json.hpp"
 #include "formats/codecs/text_encodings.hpp"
 #include "formats/containers/container.hpp"
 #include "formats/containers/npy.hpp"
 #include "formats/containers/torch/files.hpp"
-#include "formats/dump/statistics_json.hpp"
 #include "formats/store/cursor.hpp"
 #include "src/base/text.hpp"
 
@@ -106,6 +106,8 @@ void list(const Probe& probe, Listing& listing) {
 
 }  // namespace
 
-const Container kPolygraphy = {"polygraphy", "", recognises, list};
+namespace known_containers {
+extern const Container polygraphy = {"polygraphy", "", recognises, list};
+}
 
 }  // namespace numcheck

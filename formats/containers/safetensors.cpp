@@ -143,6 +143,8 @@ void list(const Probe& probe, Listing& listing) {
 
 }  // namespace
 
-const Container kSafetensors = {"safetensors", ".safetensors", recognises, list};
+namespace known_containers {
+extern const Container safetensors = {"safetensors", ".safetensors", recognises, list};
+}
 
 }  // namespace numcheck

@@ -2,6 +2,7 @@
 
 // A run while it is being worked out: first its files, then the tensors found in them.
 
+#include <algorithm>
 #include <cstdint>
 #include <deque>
 #include <memory>
@@ -26,7 +27,7 @@ struct DumpFile {
 
   const Container* container = nullptr;  ///< Null if none recognised it.
   bool is_document = false;
-  Listing listing;
+
   Message error;  ///< What is wrong with the file as a whole.
 
   /// A layout has accounted for it, so it is neither raw nor skipped.
@@ -34,6 +35,14 @@ struct DumpFile {
   /// What stands for its path in names, if not the path less its extension.
   std::optional<std::string> stem;
   bool is_shard = false;
+  /// Those that layouts want, by their keys.
+  std::vector<std::pair<std::string_view, Name>> texts;
+
+  /// Empty if it has none there.
+  [[nodiscard]] Name text_at(std::string_view key) const {
+    const auto text = std::ranges::find(texts, key, [](const auto& entry) { return entry.first; });
+    return text == texts.end() ? Name() : text->second;
+  }
 
   [[nodiscard]] ByteRange all() const { return {file_bytes(path), 0, size}; }
 };
@@ -82,6 +91,8 @@ struct Dump {
   int threads = 1;
   /// The folder that relative paths start from: empty, or ending in a slash.
   std::string root;
+  /// False if the user picked the files, and so may have left some out on purpose.
+  bool has_whole_folders = false;
   std::deque<DumpFile> files;
   std::deque<DumpTensor> tensors;
   /// Collects the errors, skipped entries and notes.

@@ -13,14 +13,6 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-std::optional<Number> parse_non_finite(std::string_view text) {
-  const bool negative = text.starts_with('-');
-  const std::string word = to_lower(text.substr(negative || text.starts_with('+') ? 1 : 0));
-  if (word == "nan") return kUnknown;
-  if (word == "inf" || word == "infinity") return negative ? -INFINITY : INFINITY;
-  return std::nullopt;
-}
-
 Count read_count(const Json& object, const char* field) {
   const auto value = object.find(field);
   if (value == object.end() || value->is_null()) return std::nullopt;
@@ -53,26 +45,6 @@ Number read_number(const Json& object, const char* field, bool is_evidence,
 }
 
 }  // namespace
-
-std::string quote_non_finite(std::string_view text) {
-  std::string quoted;
-  for (std::size_t at = 0; at < text.size();) {
-    std::size_t end = at + 1;
-    if (text[at] == '"') {
-      while (end < text.size() && text[end] != '"') end += text[end] == '\\' ? 2 : 1;
-      ++end;
-    } else if (is_letter(text[at]) || text[at] == '-') {
-      while (end < text.size() && is_letter(text[end])) ++end;
-    }
-    const std::string_view token = text.substr(at, end - at);
-    const bool special = token.size() >= 3 && text[at] != '"' && parse_non_finite(token);
-    if (special) quoted += '"';
-    quoted += token;
-    if (special) quoted += '"';
-    at = end;
-  }
-  return quoted;
-}
 
 Statistics read_statistics(const Json& object) {
   Statistics statistics{.count = read_count(object, "count"),
@@ -113,28 +85,6 @@ Statistics read_statistics(const Json& object) {
     }
   }
   return statistics;
-}
-
-Json parse_lenient_json(std::string_view text) {
-  constexpr int kMaxDepth = 200;
-  const Json::parser_callback_t limit_depth = [](int depth, Json::parse_event_t, Json&) {
-    if (depth > kMaxDepth) throw Error("it is nested more than {} deep", int{kMaxDepth});
-    return true;
-  };
-  // The parser's callback form is slow, and only text with many brackets can be deep.
-  const auto opens = std::ranges::count_if(text, [](char c) { return c == '[' || c == '{'; });
-  const Json::parser_callback_t callback = opens > kMaxDepth ? limit_depth : nullptr;
-  Json json = Json::parse(text, callback, false);
-  if (!json.is_discarded()) return json;
-  try {
-    return Json::parse(quote_non_finite(text), callback);
-  } catch (const Json::exception& failure) {
-    const std::string_view message = failure.what();
-    const std::size_t cause = message.find(" - ");
-    throw Error(
-        "it is not valid JSON ({})",
-        message.substr(cause == std::string_view::npos ? message.find(']') + 2 : cause + 3, 100));
-  }
 }
 
 }  // namespace numcheck

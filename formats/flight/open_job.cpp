@@ -6,6 +6,7 @@
 #include "formats/catalog/walk.hpp"
 #include "formats/containers/file_kinds.hpp"
 #include "formats/flight/rank_dump.hpp"
+#include "src/base/parallel.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck::flight {

@@ -9,7 +9,7 @@
 
 #include "formats/dump/dump.hpp"
 #include "formats/dump/statistics_json.hpp"
-#include "formats/layouts/describers.hpp"
+#include "formats/layouts/layout.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck {
@@ -22,7 +22,7 @@ constexpr std::string_view kSummary = "_debug_tree_SUMMARY.json";
 constexpr std::string_view kExtension = ".safetensors";
 
 /// "h.0.ln_1_inputs_args_0" less the root's name, as a line.
-std::optional<ManifestLine> describe(std::string_view name) {
+std::optional<IndexLine> describe(std::string_view name) {
   for (const std::string_view section : {"_inputs_args", "_inputs_kwargs", "_outputs"}) {
     const std::size_t at = name.find(section);
     if (at == std::string_view::npos) continue;
@@ -31,7 +31,7 @@ std::optional<ManifestLine> describe(std::string_view name) {
     std::string ending(name_of(role));
     if (!place.empty())
       ending += parse_natural(place) ? fmt::format("[{}]", place) : fmt::format(".{}", place);
-    ManifestLine line;
+    IndexLine line;
     name_line(line, std::string(name.substr(0, at).substr(at == 0 ? 0 : 1)), role, ending);
     return line;
   }
@@ -69,7 +69,7 @@ class TreeReader {
     }
   }
 
-  ManifestFile dump;
+  Index dump;
 
  private:
   /// With `from`, the node stands in for a layer that the tree leaves out, whose path is `to`.
@@ -120,7 +120,7 @@ class TreeReader {
       for (const auto& item : value.items()) add_statistics(item.value(), name + "_" + item.key());
       return;
     }
-    std::optional<ManifestLine> line = describe(name);
+    std::optional<IndexLine> line = describe(name);
     if (!line) return;
     const auto real = [&](const char* field) {
       return parse_real(inside_parentheses(value.value(field, ""), ",)"));
@@ -144,10 +144,10 @@ class TreeReader {
   std::string root_;
   const Json none_ = Json::array();
   bool has_files_ = false, after_gap_ = false;
-  std::map<std::pair<std::string, Role>, std::map<std::string, ManifestLine>> files_;
+  std::map<std::pair<std::string, Role>, std::map<std::string, IndexLine>> files_;
 };
 
-std::optional<ManifestFile> read(const std::string& path) {
+std::optional<Index> read_index(const std::string& path) {
   std::error_code ignored;
   if (path.ends_with(kSummary) &&
       std::filesystem::exists(path.substr(0, path.size() - kSummary.size()) + std::string(kFull),
@@ -164,10 +164,15 @@ std::optional<ManifestFile> read(const std::string& path) {
   }
 }
 
+bool may_be_index(std::string_view path, bool /*alone*/) {
+  return path.ends_with(kFull) || path.ends_with(kSummary);
+}
+
 }  // namespace
 
-const Describer kModelDebugger = {
-    [](std::string_view path, bool) { return path.ends_with(kFull) || path.ends_with(kSummary); },
-    read};
+namespace known_layouts {
+extern const Layout model_debugger = {
+    .name = "transformers debug trees", .may_be_index = may_be_index, .read_index = read_index};
+}
 
 }  // namespace numcheck

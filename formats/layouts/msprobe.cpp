@@ -11,7 +11,7 @@
 
 #include "formats/dump/dump.hpp"
 #include "formats/dump/statistics_json.hpp"
-#include "formats/layouts/describers.hpp"
+#include "formats/layouts/layout.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck {
@@ -54,8 +54,8 @@ std::optional<Call> parse_call(std::string_view text) {
 }
 
 /// `place` is as in a file's name: the section, then positions and keys.
-ManifestLine describe(const Call& call, const Words& place) {
-  ManifestLine line{.layer_class = call.layer_class, .call = call.number};
+IndexLine describe(const Call& call, const Words& place) {
+  IndexLine line{.layer_class = call.layer_class, .call = call.number};
   const std::string_view section = place.front();
   std::string ending;
   for (auto word = place.begin() + 1; word != place.end(); ++word) {
@@ -144,13 +144,13 @@ class DumpReader {
       const std::optional<Call> call =
           parse_call(std::string_view(name).substr(0, name.rfind('.')));
       if (!call || call->rest.empty()) continue;
-      ManifestLine& line = dump.lines.emplace_back(describe(*call, call->rest));
+      IndexLine& line = dump.lines.emplace_back(describe(*call, call->rest));
       line.file = std::string(kTensorFolder) + name;
       line.order_guessed = true;
     }
   }
 
-  ManifestFile dump;
+  Index dump;
 
  private:
   void add_records(const Call& call, const Json& value, Words& place) {
@@ -165,7 +165,7 @@ class DumpReader {
   }
 
   void add_record(const Call& call, const Json& record, const Words& place) {
-    ManifestLine line = describe(call, place);
+    IndexLine line = describe(call, place);
     if (const auto name = record.find("data_name");
         name != record.end() && name->is_string() && contains(name->get<std::string>(), ".")) {
       line.file = std::string(kTensorFolder) + *listed_.insert(name->get<std::string>()).first;
@@ -185,7 +185,7 @@ class DumpReader {
   std::set<std::string> listed_;
 };
 
-std::optional<ManifestFile> read(const std::string& path) {
+std::optional<Index> read_index(const std::string& path) {
   const File file(path);
   const std::string text = file.read(0, file.status().st_size);
   const std::string folder(folder_of(path));
@@ -219,9 +219,15 @@ std::optional<ManifestFile> read(const std::string& path) {
   return std::move(reader.dump);
 }
 
+bool may_be_index(std::string_view path, bool /*alone*/) { return base_name(path) == "dump.json"; }
+
 }  // namespace
 
-const Describer kMsprobe = {
-    [](std::string_view path, bool) { return base_name(path) == "dump.json"; }, read};
+namespace known_layouts {
+extern const Layout msprobe = {.name = "msprobe",
+                               .may_be_index = may_be_index,
+                               .read_index = read_index,
+                               .process_folder = R"(proc\d+)"};
+}
 
 }  // namespace numcheck

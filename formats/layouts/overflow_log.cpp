@@ -6,7 +6,7 @@
 #include <re2/re2.h>
 
 #include "formats/dump/dump.hpp"
-#include "formats/layouts/describers.hpp"
+#include "formats/layouts/layout.hpp"
 #include "formats/store/lines.hpp"
 #include "src/base/text.hpp"
 
@@ -53,7 +53,7 @@ class LogReader {
     }
   }
 
-  std::optional<ManifestFile> finish() {
+  std::optional<Index> finish() {
     end_report();
     if (!batch_) return std::nullopt;
     if (announced_ && !saw_flaw_) {
@@ -94,7 +94,7 @@ class LogReader {
                           .abs_max = sizes.max};
     statistics.uncounted = sizes.uncounted;
     statistics.resolution = 5e-3;
-    ManifestLine line{.stats = statistics, .layer_class = class_, .batch = batch_};
+    IndexLine line{.stats = statistics, .layer_class = class_, .batch = batch_};
     const std::string_view word = label.substr(0, label.find('['));
     name_line(line, layer_,
               word == "input"    ? Role::input
@@ -105,7 +105,7 @@ class LogReader {
   }
 
   bool counts_by_hand_;
-  ManifestFile log_;
+  Index log_;
   Label batch_;
   /// Where the current report began, until a banner has told its batch.
   std::optional<std::size_t> report_start_;
@@ -113,19 +113,21 @@ class LogReader {
   std::string layer_, class_;
 };
 
-std::optional<ManifestFile> read(const std::string& path) {
+std::optional<Index> read_index(const std::string& path) {
   LogReader reader(base_name(path).starts_with(kLightlyName));
   for_each_line(path, [&](std::string_view line, std::size_t /*number*/) { reader.add(line); });
   return reader.finish();
 }
 
+bool may_be_index(std::string_view path, bool alone) {
+  return (alone || base_name(path).starts_with(kLightlyName)) && may_be_log(path);
+}
+
 }  // namespace
 
-const Describer kOverflowLog = {
-
-    [](std::string_view path, bool alone) {
-      return (alone || base_name(path).starts_with(kLightlyName)) && may_be_log(path);
-    },
-    read};
+namespace known_layouts {
+extern const Layout overflow_log = {
+    .name = "DebugUnderflowOverflow logs", .may_be_index = may_be_index, .read_index = read_index};
+}
 
 }  // namespace numcheck

@@ -1,7 +1,7 @@
 // The [PRECISION] lines of paddle.amp.debugging and FLAGS_check_nan_inf: one for each op's result.
 
 #include "formats/dump/dump.hpp"
-#include "formats/layouts/describers.hpp"
+#include "formats/layouts/layout.hpp"
 #include "formats/names/roles.hpp"
 #include "formats/store/lines.hpp"
 #include "src/base/text.hpp"
@@ -53,8 +53,8 @@ Statistics read_statistics(std::string_view line) {
   return statistics;
 }
 
-ManifestLine read_line(std::string_view text) {
-  ManifestLine line{.stats = read_statistics(text)};
+IndexLine read_line(std::string_view text) {
+  IndexLine line{.stats = read_statistics(text)};
   const std::string op(field(text, "op").value_or(""));
   line.layer_class = op;
   line.may_be_unpaired = is_cast_op(op);
@@ -73,8 +73,8 @@ ManifestLine read_line(std::string_view text) {
   return line;
 }
 
-std::optional<ManifestFile> read(const std::string& path) {
-  ManifestFile log;
+std::optional<Index> read_index(const std::string& path) {
+  Index log;
   for_each_line(path, [&](std::string_view text, std::size_t number) {
     const std::size_t start = text.find("[PRECISION]");
     if (start == std::string_view::npos ||
@@ -90,13 +90,15 @@ std::optional<ManifestFile> read(const std::string& path) {
   return log.lines.empty() && log.errors.empty() ? std::nullopt : std::optional(std::move(log));
 }
 
+bool may_be_index(std::string_view path, bool alone) {
+  return (alone || base_name(path).starts_with("worker_")) && may_be_log(path);
+}
+
 }  // namespace
 
-const Describer kPaddleLog = {
-
-    [](std::string_view path, bool alone) {
-      return (alone || base_name(path).starts_with("worker_")) && may_be_log(path);
-    },
-    read};
+namespace known_layouts {
+extern const Layout paddle_log = {
+    .name = "[PRECISION] logs", .may_be_index = may_be_index, .read_index = read_index};
+}
 
 }  // namespace numcheck

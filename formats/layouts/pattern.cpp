@@ -1,4 +1,4 @@
-#include "formats/layouts/pattern.hpp"
+// Names the tensors and raw files that match the user's own pattern.
 
 #include <algorithm>
 #include <array>
@@ -7,8 +7,9 @@
 
 #include <re2/re2.h>
 
-#include "formats/catalog/list_files.hpp"
 #include "formats/containers/file_kinds.hpp"
+#include "formats/dump/raw_files.hpp"
+#include "formats/layouts/layout.hpp"
 #include "formats/names/roles.hpp"
 #include "src/base/text.hpp"
 
@@ -138,15 +139,15 @@ void apply_fields(const Fields& fields, const std::string& key, DumpTensor& item
 bool apply_to_entry(const Pattern& pattern, DumpTensor& item) {
   const std::string& path = item.file->path->relative;
   const std::string stem(strip_known_extension(path));
-  const auto apply = [&](const std::string& text, const std::string& key) {
+  const auto fits = [&](const std::string& text, const std::string& key) {
     const std::optional<Fields> fields = pattern.match(text);
     if (fields) apply_fields(*fields, key, item);
     return fields.has_value();
   };
   const std::string key = item.key.str();
-  if (key.empty()) return apply(stem, "") || apply(path, "");
-  return apply(key, "") || apply(stem + "/" + key, "") || apply(path, key) ||
-         apply(path + "/" + key, "") || apply(stem, key);
+  if (key.empty()) return fits(stem, "") || fits(path, "");
+  return fits(key, "") || fits(stem + "/" + key, "") || fits(path, key) ||
+         fits(path + "/" + key, "") || fits(stem, key);
 }
 
 void add_raw_file(Dump& dump, const DumpFile& file, const Fields& fields, RawOptions raw) {
@@ -165,9 +166,9 @@ void add_raw_file(Dump& dump, const DumpFile& file, const Fields& fields, RawOpt
   apply_fields(fields, "", item);
 }
 
-}  // namespace
-
-void apply_pattern(Dump& dump, const OpenOptions& options) {
+/// Throws Error if the pattern is malformed or matches nothing.
+void apply(Dump& dump, const OpenOptions& options) {
+  if (options.pattern.empty()) return;
   const Pattern pattern(options.pattern);
   std::size_t matched = 0;
   std::size_t unmatched = 0;
@@ -195,6 +196,12 @@ void apply_pattern(Dump& dump, const OpenOptions& options) {
   if (unmatched > 0) {
     dump.run.notes.push_back({Topic::partial_pattern, {counted(unmatched, "tensor")}});
   }
+}
+
+}  // namespace
+
+namespace known_layouts {
+extern const Layout pattern = {.apply = apply};
 }
 
 }  // namespace numcheck

@@ -2,14 +2,16 @@
 
 #include <unordered_set>
 
-#include "formats/catalog/list_files.hpp"
 #include "formats/containers/file_kinds.hpp"
-#include "formats/layouts/conventions.hpp"
+#include "formats/dump/raw_files.hpp"
+#include "formats/layouts/layout.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck {
 
-void read_qnn(Dump& dump, const RawOptions& raw) {
+namespace {
+
+void apply(Dump& dump, const OpenOptions& options) {
   constexpr std::string_view kFolder = "/Result_";
   constexpr std::string_view kNative = "_native.raw";
   std::unordered_set<std::string_view> paths;
@@ -30,7 +32,7 @@ void read_qnn(Dump& dump, const RawOptions& raw) {
     if (!sample) continue;
     const bool is_native = path.ends_with(kNative);
     file.claimed = true;
-    if (is_native && !raw.dtype &&
+    if (is_native && !options.raw.dtype &&
         paths.contains(path.substr(0, path.size() - kNative.size()) + ".raw")) {
       dump.run.skipped.push_back(
           {.file = path, .reason = "the device's form of a tensor that is read in f32"});
@@ -39,12 +41,18 @@ void read_qnn(Dump& dump, const RawOptions& raw) {
     std::string stem(strip_known_extension(file.path->relative));
     const std::size_t own = stem.rfind(rooted.substr(at + 1, end - at));
     file.stem = own == std::string::npos ? stem : stem.erase(own, end - at);
-    RawOptions options = raw;
-    if (!is_native && !options.dtype) options.dtype = DType::f32;
-    DumpTensor& item = add_raw(dump, file, options, false);
+    RawOptions raw = options.raw;
+    if (!is_native && !raw.dtype) raw.dtype = DType::f32;
+    DumpTensor& item = add_raw(dump, file, raw, false);
     item.tensor.batch = sample;
     item.given.labels = true;
   }
+}
+
+}  // namespace
+
+namespace known_layouts {
+extern const Layout qnn = {.name = "qnn", .apply = apply};
 }
 
 }  // namespace numcheck

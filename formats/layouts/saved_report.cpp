@@ -1,4 +1,4 @@
-#include "formats/layouts/saved_report.hpp"
+// The JSON report of a scan, as a run of statistics.
 
 #include <fstream>
 
@@ -6,6 +6,7 @@
 
 #include "formats/containers/raw.hpp"
 #include "formats/dump/statistics_json.hpp"
+#include "formats/layouts/layout.hpp"
 #include "formats/names/roles.hpp"
 #include "src/base/text.hpp"
 
@@ -86,9 +87,7 @@ void read_report(const DumpFile& file, Dump& dump) {
   }
 }
 
-}  // namespace
-
-bool read_saved_report(const std::string& path, Dump& dump) {
+bool read_run(const std::string& path, Dump& dump) {
   if (!looks_like_report(path)) return false;
   const DumpFile& file = dump.files.emplace_back(DumpFile{
       .path = std::make_shared<const FilePath>(FilePath{path, std::string(base_name(path))}),
@@ -106,6 +105,12 @@ bool read_saved_report(const std::string& path, Dump& dump) {
     dump.add_error(file, failure.message());
   }
   return true;
+}
+
+}  // namespace
+
+namespace known_layouts {
+extern const Layout saved_report = {.name = "saved reports", .read_run = read_run};
 }
 
 }  // namespace numcheck

@@ -4,12 +4,14 @@
 #include <re2/re2.h>
 
 #include "formats/containers/file_kinds.hpp"
-#include "formats/layouts/conventions.hpp"
+#include "formats/layouts/layout.hpp"
 #include "formats/names/roles.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck {
 namespace {
+
+constexpr std::string_view kDimsKey = "meta.dims";
 
 using Tags = std::map<std::string_view, std::string_view>;
 
@@ -24,6 +26,28 @@ Tags parse_tags(std::string_view stem) {
     stem = end == std::string_view::npos ? "" : stem.substr(end + 3);
   }
   return tags;
+}
+
+/// Reads a description of the axes, as in "t h[tp]". Unknown unless it is split in exactly one way.
+Sharding parse_dims(std::string_view dims) {
+  using Kind = Sharding::Kind;
+  const std::string_view axes = dims.substr(0, dims.find('#'));
+  Sharding item{contains(dims.substr(axes.size()), ":replicated") ? Kind::replica : Kind::unknown};
+  std::size_t axis = 0;
+  bool is_split = false;
+  for (const std::string_view word : split(axes, ' ')) {
+    if (word.empty()) continue;
+    if (contains(word, "[")) {
+      if (is_split || contains(word, ",") || axis >= kMaxRank) return {};
+      is_split = true;
+      item = {contains(word, ":partial") ? Kind::sum : Kind::concat,
+              static_cast<std::int8_t>(axis)};
+      item.zigzag = contains(word, ":zigzag");
+      item.parts = item.zigzag ? 2 : 1;
+    }
+    ++axis;
+  }
+  return item;
 }
 
 bool take_prefix(std::string& name, std::string_view prefix) {
@@ -89,11 +113,13 @@ void name_hooked(DumpTensor& item) {
   item.described_by = item.file;
 }
 
-}  // namespace
-
-void read_sglang(Dump& dump, const RawOptions& /*raw*/) {
+void apply(Dump& dump, const OpenOptions& /*options*/) {
   for (DumpTensor& item : dump.tensors) {
     const std::string& path = item.file->path->path;
+    if (const Name dims = item.file->text_at(kDimsKey);
+        !dims.empty() && item.key.view() == "value" && !item.listed_at) {
+      item.tensor.sharding = parse_dims(dims);
+    }
     if (item.given.name || item.listed_at || !path.ends_with(".pt")) continue;
     const std::string_view stem = strip_known_extension(base_name(path));
     if (contains(stem, "dump_index=") && contains(stem, "name=")) {
@@ -106,6 +132,15 @@ void read_sglang(Dump& dump, const RawOptions& /*raw*/) {
       name_hooked(item);
     }
   }
+}
+
+}  // namespace
+
+namespace known_layouts {
+extern const Layout sglang = {.name = "sglang",
+                              .apply = apply,
+                              .process_folder = R"(TP\d+_PP\d+_Rank\d+_pid\d+)",
+                              .wanted_text = kDimsKey};
 }
 
 }  // namespace numcheck

@@ -1,7 +1,8 @@
 """Records tensors for the numcheck program, and runs it. All analysis is the program's."""
 
-from ._recording import Abort, NonFiniteError, Recording, record
+from ._recording import Recording, record
 from ._reports import Report, Trouble, assert_clean, assert_match, diff, scan
+from .sink.sink import Abort, NonFiniteError
 
 __all__ = [
     "Abort",

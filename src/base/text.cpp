@@ -2,10 +2,22 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <charconv>
 
+#include <utf8proc.h>
+
 namespace numcheck {
+namespace {
+
+/// The size and the code of the first character. The size is 0 if it is malformed.
+std::pair<std::size_t, std::int32_t> decode(std::string_view text) {
+  std::int32_t code = 0;
+  const utf8proc_ssize_t size =
+      utf8proc_iterate(reinterpret_cast<const std::uint8_t*>(text.data()), std::ssize(text), &code);
+  return {std::max<utf8proc_ssize_t>(size, 0), code};
+}
+
+}  // namespace
 
 std::string to_lower(std::string_view text) {
   std::string lowered(text);
@@ -76,30 +88,21 @@ int natural_compare(std::string_view left, std::string_view right) {
 }
 
 void append_utf8(std::string& text, char32_t code) {
-  if (code < 0x80) {
-    text += static_cast<char>(code);
-    return;
-  }
-  const int continuations = 1 + (code >= 0x800 ? 1 : 0) + (code >= 0x10000 ? 1 : 0);
-  text += static_cast<char>((0xFF80U >> continuations) | (code >> (6 * continuations)));
-  for (int i = continuations; i-- > 0;)
-    text += static_cast<char>(0x80 | ((code >> (6 * i)) & 0x3F));
+  std::array<char, 4> bytes = {};
+  text.append(bytes.data(), utf8proc_encode_char(static_cast<std::int32_t>(code),
+                                                 reinterpret_cast<std::uint8_t*>(bytes.data())));
 }
 
-std::size_t utf8_character_size(std::string_view text) {
-  if (text.empty()) return 0;
-  const auto lead = static_cast<unsigned char>(text[0]);
-  if (lead < 0x80) return 1;
-  const auto size = static_cast<std::size_t>(std::countl_one(lead));
-  if (size < 2 || size > 4 || size > text.size()) return 0;
-  char32_t code = lead & (0x7FU >> size);
-  for (const char c : text.substr(1, size - 1)) {
-    if ((c & 0xC0) != 0x80) return 0;
-    code = code << 6 | (c & 0x3F);
+std::size_t utf8_character_size(std::string_view text) { return decode(text).first; }
+
+char32_t first_character(std::string_view text) { return decode(text).second; }
+
+std::size_t display_width(std::string_view text) {
+  std::size_t width = 0;
+  for (; !text.empty(); text.remove_prefix(std::max<std::size_t>(1, utf8_character_size(text)))) {
+    width += utf8proc_charwidth(decode(text).second);
   }
-  constexpr std::array<char32_t, 5> kLeast = {0, 0, 0x80, 0x800, 0x10000};
-  const bool surrogate = code >= 0xD800 && code <= 0xDFFF;
-  return code < kLeast[size] || code > 0x10FFFF || surrogate ? 0 : size;
+  return width;
 }
 
 std::size_t valid_utf8_prefix(std::string_view text) {

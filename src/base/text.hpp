@@ -28,6 +28,10 @@ int natural_compare(std::string_view left, std::string_view right);
 void append_utf8(std::string& text, char32_t code);
 /// The length of the well-formed UTF-8 character that starts `text`; 0 if there is none.
 std::size_t utf8_character_size(std::string_view text);
+/// The character that starts `text`, which must be well-formed.
+char32_t first_character(std::string_view text);
+/// How many columns of a terminal well-formed `text` takes.
+std::size_t display_width(std::string_view text);
 /// How many bytes at the start of `text` are well-formed UTF-8.
 std::size_t valid_utf8_prefix(std::string_view text);
 /// As in "1 tensor" and "3 tensors".

@@ -1,7 +1,7 @@
 #include <bit>
 #include <cstring>
 
-#include "src/kernels/scan_kernel.hpp"
+#include "src/kernels/flaws.hpp"
 
 namespace numcheck {
 namespace {

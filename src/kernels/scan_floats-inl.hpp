@@ -12,8 +12,8 @@
 
 #include <hwy/highway.h>
 
+#include "src/kernels/flaws.hpp"
 #include "src/kernels/scan_block-inl.hpp"
-#include "src/kernels/scan_kernel.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace numcheck::HWY_NAMESPACE {

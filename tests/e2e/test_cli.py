@@ -114,6 +114,10 @@ def test_the_man_page_has_exactly_the_flags():
     assert "--fits" in flags
 
 
+def test_the_man_page_is_what_the_program_makes():
+    assert (ROOT / "man" / "numcheck.1").read_text() == run("man").stdout, "run ./dev man"
+
+
 @pytest.mark.parametrize("device", ["cuda", "cuda:3", "gpu", "cuda:-1"])
 def test_a_device_that_is_not_there(dump, device):
     hidden = {"CUDA_VISIBLE_DEVICES": ""}

@@ -15,6 +15,10 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 ELSEWHERE = re.compile("mpirun|srun|torchrun|--pattern|--follow|--replicas|--device|job/")
 
 
+# The others read the run that overflows, or the port with a bug.
+SEES_NO_FAULT = re.compile("numcheck ls|scan good_dump|--batches 2")
+
+
 def blocks(language):
     return [
         block
@@ -54,7 +58,10 @@ def test_a_command(tmp_path, command):
         capture_output=True,
         text=True,
     )
-    assert (result.returncode in (0, 1), result.stderr) == (True, "")
+    assert (result.returncode, result.stderr) == (0 if SEES_NO_FAULT.search(command) else 1, "")
+    files = [tmp_path / name for name in re.findall(r"(?:-o|--html) (\S+)", command)]
+    reports = [file.read_text() for file in files] + ([] if " -o " in command else [result.stdout])
+    assert all("mlp.c_proj.output" in report for report in reports)
 
 
 def test_the_map_files(tmp_path):

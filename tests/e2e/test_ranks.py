@@ -148,3 +148,16 @@ def test_a_rank_whose_folder_is_a_dangling_link(tmp_path):
     (job(tmp_path, {(0, 0): {"x": FINE}}) / "rank1").symlink_to("unmounted")
     assert "leads nowhere" in messages(scan(tmp_path, status=2))
     scan(tmp_path, "--exclude", "rank1")
+
+
+def test_a_report_does_not_grow_as_ranks_times_batches(tmp_path):
+    places = [(0, step) for step in range(0, 2000, 2)] + [(rank, 10) for rank in range(1, 300)]
+    write_manifest(
+        tmp_path,
+        [{"name": "x", "rank": rank, "batch": step, "stats": {"nan": 0}} for rank, step in places],
+    )
+    ranks = scan(tmp_path)["ranks"]
+    assert (ranks[0]["missing_batch_count"], ranks[7]["missing_batch_count"]) == (0, 999)
+    assert ranks[7]["missing_batch_ranges"] == [[0, 8], [12, 1998]]
+    assert ranks[7]["missing_batches"][:6] == [0, 2, 4, 6, 8, 12]
+    assert sum(len(rank["missing_batches"]) for rank in ranks) < 70_000

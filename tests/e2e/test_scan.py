@@ -248,3 +248,15 @@ def test_the_printed_allowance_passes_every_layer(tmp_path):
     glob = run("scan", tmp_path).stdout.split("--allow '")[1].split("'")[0]
     assert glob == "h.*.scores:-inf"
     scan(tmp_path, "--allow", glob)
+
+
+@pytest.mark.parametrize("hidden", [-1e4, -1e9])
+def test_a_hand_made_mask_is_not_the_range_of_its_batch(tmp_path, hidden):
+    mask = np.triu(np.full((4, 4), hidden, np.float32), 1)
+    [batch] = scan(save(tmp_path, {"mask": mask, "fc.output": FINE}))["batches"]
+    assert (batch["min"], batch["max"]) == (FINE.min(), FINE.max())
+
+
+def test_columns_line_up_after_wide_characters(tmp_path):
+    rows = run("ls", save(tmp_path, {"注意力": FINE, "abcdef": FINE})).stdout.splitlines()
+    assert {row.split("f32")[0] for row in rows if "f32" in row} == {"注意力  ", "abcdef  "}

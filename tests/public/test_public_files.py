@@ -35,11 +35,11 @@ def is_external(name, key):
 @pytest.mark.parametrize("name", EXPECTED)
 def test_figures(name):
     found = scan(FOLDER / name, status=None)
-    if EXPECTED[name]:
-        own = [tensor for tensor in found["tensors"] if not is_external(name, tensor["name"])]
-        assert figures(own) == figures(EXPECTED[name])
-    else:
-        assert found["tensors"] or found["errors"]
+    own = [tensor for tensor in found["tensors"] if not is_external(name, tensor["name"])]
+    assert figures(own) == figures(EXPECTED[name])
+    if not EXPECTED[name]:
+        assert not found["ok"]
+        assert found["skipped"], "it must say what the file holds in place of numbers"
 
 
 FLIGHT = {

@@ -49,8 +49,8 @@ void JsonWriter::value(std::string_view text) {
       line_ += fmt::format("\\\\x{:02x}", byte);
     } else if (byte == '"' || byte == '\\') {
       line_ += {'\\', text.front()};
-    } else if (size == 1 || (byte == 0xC2 && static_cast<unsigned char>(text[1]) < 0xA0)) {
-      line_ += fmt::format("\\u{:04x}", static_cast<unsigned char>(text[size - 1]));
+    } else if (const std::uint32_t code = first_character(text); code < 0xA0) {
+      line_ += fmt::format("\\u{:04x}", code);
     } else {
       line_ += text.substr(0, size);
     }

@@ -8,11 +8,7 @@
 namespace numcheck::cli {
 namespace {
 
-/// In characters, as it will be printed.
-std::size_t width_of(const std::string& cell) {
-  return static_cast<std::size_t>(
-      std::ranges::count_if(escape_controls(cell), [](char c) { return (c & 0xC0) != 0x80; }));
-}
+std::size_t width_of(const std::string& cell) { return display_width(escape_controls(cell)); }
 
 std::string_view order_remedy(const Run& run) {
   if (run.order == Order::manifest) return "list every tensor in one manifest, as it is computed";

@@ -13,6 +13,7 @@
 #include "formats/store/strided.hpp"
 #include "numcheck/shape.hpp"
 #include "src/base/descriptor.hpp"
+#include "src/base/function_ref.hpp"
 
 namespace numcheck::hdf5 {
 
@@ -78,6 +79,7 @@ struct End {
 };
 
 using Reply = std::variant<Dataset, Remark, End>;
+using Send = FunctionRef<void(const Reply&)>;
 
 /// These return false, or nothing, if the other side has gone.
 [[nodiscard]] bool send_query(int socket, const Query& query);

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "formats/containers/pickle/arrays.hpp"
-#include "formats/layouts/sglang_dims.hpp"
+#include "src/base/text.hpp"
 
 namespace numcheck::pickle {
 namespace {
@@ -25,23 +25,24 @@ std::string join(const std::string& outer, std::string_view inner) {
 class Walker {
  public:
   Walker(const WalkOptions& options, Listing& listing)
-      : options_(options), listing_(listing), from_paddle_(options.from_paddle) {}
+      : options_(options), listing_(listing), from_paddle_(options.uint16_is_bf16) {}
 
   void run(const Pickle& pickle) {
     const Value root = pickle.root();
     from_paddle_ = from_paddle_ || !root.find("StructuredToParameterName@@").is_none();
-    from_lightning_ = !root.find("pytorch-lightning_version").is_none();
-    visit(root, options_.key, 0);
-    if (!listing_.entries.empty() && listing_.entries.back().key == "value") {
-      listing_.entries.back().sharding = parse_sglang_dims(root.find("meta").find("dims").text());
+    visit(root, options_.root_key, 0);
+    for (const std::string_view key : listing_.wanted_texts) {
+      Value value = root;
+      for (const std::string_view part : split(key, '.')) value = value.find(part);
+      if (!value.text().empty()) listing_.texts.emplace_back(key, value.text());
     }
     for (const Node& node : pickle.nodes()) {
-      const bool holds_values = node.kind == Kind::call &&
-                                (node.callee.text().starts_with("torch._utils._rebuild_tensor") ||
-                                 node.callee.text().ends_with("multiarray._reconstruct"));
+      const bool holds_values =
+          node.kind == Kind::call && (options_.framework.makes_values(node.callee.text()) ||
+                                      node.callee.text().ends_with("multiarray._reconstruct"));
       if (holds_values && node.visits == 0 && !gave_up_) {
         return listing_.add_error(
-            join(options_.key, "?"),
+            join(options_.root_key, "?"),
             "a tensor lies where no name reaches it; save it in a dict or a list");
       }
     }
@@ -52,7 +53,7 @@ class Walker {
     if (value.kind != Value::Kind::node || value.node->on_path) return;
     Node& node = *value.node;
     if (node.kind < Kind::sequence) return note_embedded_file(node, key);
-    const bool is_leaf = torch::is_tensor(value) || is_array(value);
+    const bool is_leaf = options_.framework.is_tensor(value) || is_array(value);
     if (node.visits == (is_leaf ? kMostNamesOfATensor : kMostVisits)) {
       if (node.holds_tensors && passed_over_++ < 100)
         listing_.skipped.push_back({key, "yet another name for what was read already"});
@@ -88,7 +89,7 @@ class Walker {
   void enter(Value value, const std::string& key, int depth) {
     const Node& node = *value.node;
     const std::string_view callee = value.callee();
-    if (torch::is_tensor(value)) return add_tensor(value, key, depth);
+    if (options_.framework.is_tensor(value)) return add_tensor(value, key, depth);
     if (is_array(value)) return add_array(value, key, depth);
     if (callee.starts_with("numpy.") && callee.ends_with(".scalar"))
       return listing_.skipped.push_back({key, "a NumPy scalar"});
@@ -185,15 +186,9 @@ class Walker {
   }
 
   void add_tensor(Value value, const std::string& key, int depth) {
-    // These start at Inf, as the score to beat.
-    if (from_lightning_ && key.starts_with("callbacks.") &&
-        (key.ends_with(".kth_value") || key.ends_with(".best_score"))) {
-      return listing_.skipped.push_back({key, "a Lightning callback's bookkeeping"});
-    }
-    torch::add_tensor(value, key, options_.storages, listing_,
-                      [&](Value part, std::string_view ending) {
-                        visit(part, ending.empty() ? key : join(key, ending), depth);
-                      });
+    options_.framework.add_tensor(value, key, listing_, [&](Value part, std::string_view ending) {
+      visit(part, ending.empty() ? key : join(key, ending), depth);
+    });
   }
 
   void add_array(Value value, const std::string& key, int depth) {
@@ -211,7 +206,7 @@ class Walker {
   const WalkOptions& options_;
   Listing& listing_;
   bool from_paddle_;
-  bool from_lightning_ = false;
+
   std::size_t passed_over_ = 0;
   bool noted_nan_ = false;
   bool gave_up_ = false;
@@ -219,7 +214,7 @@ class Walker {
 
 }  // namespace
 
-void list_tensors(const Pickle& pickle, const WalkOptions& options, Listing& listing) {
+void walk(const Pickle& pickle, const WalkOptions& options, Listing& listing) {
   const std::size_t first = listing.entries.size();
   Walker(options, listing).run(pickle);
   for (std::size_t i = first; i < listing.entries.size(); ++i)

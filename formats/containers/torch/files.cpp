@@ -1,13 +1,11 @@
 #include "formats/containers/torch/files.hpp"
 
 #include <algorithm>
-#include <unordered_map>
 
-#include "formats/containers/pickle/walk.hpp"
+#include "formats/containers/torch/tensors.hpp"
 #include "src/base/text.hpp"
 
-namespace numcheck {
-namespace torch {
+namespace numcheck::torch {
 namespace {
 
 constexpr std::string_view kPickleName = "/data.pkl";
@@ -18,39 +16,6 @@ const ZipMember* find_pickle(const std::vector<ZipMember>& members) {
            member.name.find('/') == member.name.size() - kPickleName.size();
   });
   return found == members.end() ? nullptr : &*found;
-}
-
-/// After the magic number, the version and the system's description comes the object.
-pickle::Pickle read_legacy_object(Cursor& cursor) {
-  for (int i = 0; i < 3; ++i) const pickle::Pickle preamble(cursor);
-  return pickle::Pickle(cursor);
-}
-
-/// Then a list of keys, and for each a count and the values.
-Storages read_legacy_storages(const pickle::Pickle& object, Cursor& cursor) {
-  std::unordered_map<std::string_view, std::string_view> classes;
-  for (const pickle::Node& node : object.nodes()) {
-    const std::vector<pickle::Value>& id = node.arguments.items();
-    if (node.kind == pickle::Node::Kind::persistent && id.size() >= 5)
-      classes.try_emplace(id[2].text(), id[1].text());
-  }
-  Storages storages;
-  const pickle::Pickle keys(cursor);
-  Message failure;
-  for (const pickle::Value key : keys.root().items()) {
-    try {
-      if (failure.empty()) {
-        const std::size_t size = storage_element_size(classes[key.text()]);
-        storages.ranges.emplace(key.text(),
-                                cursor.skip(checked_product(cursor.number<std::uint64_t>(), size)));
-        continue;
-      }
-    } catch (const Error& error) {
-      failure = error.message();
-    }
-    storages.errors.emplace(key.text(), failure);
-  }
-  return storages;
 }
 
 }  // namespace
@@ -77,9 +42,9 @@ void list_zip(const ByteRange& archive, const std::vector<ZipMember>& members, L
       owner.errors.emplace(key, failure.message());
     }
   }
-  const auto list = [&](const ZipMember& member, const pickle::WalkOptions& options) {
+  const auto list = [&](const ZipMember& member, const PickleOptions& options) {
     Cursor cursor(open_zip_member(archive, member), "the pickle");
-    pickle::list_tensors(pickle::Pickle(cursor), options, listing);
+    list_tensors(pickle::Pickle(cursor), options, listing);
   };
   list(object, {.storages = &storages});
   if (script_constants != nullptr)
@@ -96,20 +61,12 @@ void list_legacy(const ByteRange& file, Listing& listing) {
   Cursor cursor(file, "the torch.save file");
   const pickle::Pickle object = read_legacy_object(cursor);
   const Storages storages = read_legacy_storages(object, cursor);
-  pickle::list_tensors(object, {.storages = &storages}, listing);
+  list_tensors(object, {.storages = &storages}, listing);
   if (storages.errors.empty() && cursor.remaining() > 0) {
     throw Error(
         "{} bytes follow the first object, and were not read; give each torch.save its own file",
         cursor.remaining());
   }
-}
-
-std::pair<ByteRange, std::string> read_embedded_storage(const ByteRange& file) {
-  Cursor cursor(file, "the storage");
-  const pickle::Pickle object = read_legacy_object(cursor);
-  const Storages storages = read_legacy_storages(object, cursor);
-  if (storages.ranges.size() != 1) pickle::throw_malformed("a storage is missing");
-  return {storages.ranges.begin()->second, std::string(object.root().arguments().at(1).text())};
 }
 
 Entry read_lone_tensor(const ByteRange& file) {
@@ -122,10 +79,4 @@ Entry read_lone_tensor(const ByteRange& file) {
   return std::move(listing.entries.front());
 }
 
-}  // namespace torch
-
-// Its zip files are told from .npz by their members, and its legacy files are pickles.
-const Container kTorch = {"torch.save", ".pt .pth .ckpt", [](const Probe&) { return false; },
-                          nullptr};
-
-}  // namespace numcheck
+}  // namespace numcheck::torch

@@ -17,9 +17,6 @@ void list_zip(const ByteRange& archive, const std::vector<ZipMember>& members, L
 bool is_legacy_file(std::string_view head);
 void list_legacy(const ByteRange& file, Listing& listing);
 
-/// The values and the class of the one storage that a legacy file holds.
-std::pair<ByteRange, std::string> read_embedded_storage(const ByteRange& file);
-
 /// The one tensor in a torch.save file that lies within another. Throws Error otherwise.
 Entry read_lone_tensor(const ByteRange& file);
 

@@ -1,51 +1,31 @@
 #include "formats/containers/torch/tensors.hpp"
 
 #include <algorithm>
-#include <array>
 
 #include "formats/codecs/converted.hpp"
 #include "formats/containers/pickle/arrays.hpp"
-#include "formats/containers/torch/files.hpp"
+#include "formats/containers/pickle/walk.hpp"
 #include "formats/store/strided.hpp"
 
 namespace numcheck::torch {
 namespace {
 
 using pickle::Value;
+using pickle::VisitPart;
 
 constexpr std::string_view kRebuild = "torch._utils._rebuild_";
-
-DType storage_type(std::string_view name) {
-  constexpr std::array<std::pair<std::string_view, DType>, 16> kClasses = {
-      {{"Double", DType::f64},
-       {"Float", DType::f32},
-       {"Half", DType::f16},
-       {"BFloat16", DType::bf16},
-       {"Long", DType::i64},
-       {"Int", DType::i32},
-       {"Short", DType::i16},
-       {"Char", DType::i8},
-       {"Byte", DType::u8},
-       {"Bool", DType::boolean},
-       {"ComplexFloat", DType::c64},
-       {"ComplexDouble", DType::c128},
-       {"QInt8", DType::i8},
-       {"QUInt8", DType::u8},
-       {"QInt32", DType::i32},
-       {"Untyped", DType::u8}}};
-  const std::string_view own = name.substr(name.rfind('.') + 1);
-  for (const auto& [prefix, type] : kClasses) {
-    if (own.starts_with(prefix) && own.substr(prefix.size()) == "Storage") return type;
-  }
-  throw Error(Remedy::exclude, "its storage type '{}' is not supported; save it in a wider type",
-              name);
-}
 
 bool is_storage(Value value) {
   const std::vector<Value>& id = value.arguments().items();
   return value.callee() == "torch.storage._load_from_bytes" ||
          (pickle::as(value, pickle::Node::Kind::persistent) != nullptr && id.size() >= 5 &&
           id[0].text() == "storage");
+}
+
+/// Whether it is a tensor, a parameter or a bare storage.
+bool is_tensor(Value value) {
+  return value.callee().starts_with(kRebuild) ||
+         value.callee().starts_with("torch._tensor._rebuild_from_type") || is_storage(value);
 }
 
 struct Stored {
@@ -191,15 +171,6 @@ void rebuild(std::string_view function, Value arguments, const std::string& key,
               "it is rebuilt by {}, which is not supported; save a plain dense tensor", function);
 }
 
-}  // namespace
-
-std::size_t storage_element_size(std::string_view name) { return size_of(storage_type(name)); }
-
-bool is_tensor(Value value) {
-  return value.callee().starts_with(kRebuild) ||
-         value.callee().starts_with("torch._tensor._rebuild_from_type") || is_storage(value);
-}
-
 void add_tensor(Value value, const std::string& key, const Storages* storages, Listing& listing,
                 VisitPart visit) {
   if (is_storage(value)) {
@@ -226,6 +197,29 @@ void add_tensor(Value value, const std::string& key, const Storages* storages, L
   }
   if (listing.entries.size() == before)
     throw Error("its class {} saved no values; save a plain tensor", arguments.at(1).text());
+}
+
+class Tensors final : public pickle::Framework {
+ public:
+  explicit Tensors(const Storages* storages) : storages_(storages) {}
+
+  [[nodiscard]] bool is_tensor(Value value) const override { return torch::is_tensor(value); }
+  [[nodiscard]] bool makes_values(std::string_view callee) const override {
+    return callee.starts_with("torch._utils._rebuild_tensor");
+  }
+  void add_tensor(Value value, const std::string& key, Listing& listing,
+                  VisitPart visit) const override {
+    torch::add_tensor(value, key, storages_, listing, visit);
+  }
+
+ private:
+  const Storages* storages_;
+};
+
+}  // namespace
+
+void list_tensors(const pickle::Pickle& pickle, const PickleOptions& options, Listing& listing) {
+  pickle::walk(pickle, {Tensors(options.storages), options.key, options.from_paddle}, listing);
 }
 
 }  // namespace numcheck::torch

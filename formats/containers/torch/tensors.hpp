@@ -1,32 +1,20 @@
 #pragma once
 
-#include <string>
-#include <unordered_map>
-
 #include "formats/containers/container.hpp"
-#include "formats/containers/pickle/pickle.hpp"
+#include "formats/containers/torch/storages.hpp"
 
 namespace numcheck::torch {
 
-/// The values of a torch.save file, by the keys that its pickle uses.
-struct Storages {
-  std::unordered_map<std::string, ByteRange> ranges;
-  /// Why a key has no range.
-  std::unordered_map<std::string, Message> errors;
-  bool big_endian = false;
+struct PickleOptions {
+  /// The key of the root.
+  std::string key;
+  /// Where torch.save put the values; null in a plain pickle.
+  const Storages* storages = nullptr;
+  /// Paddle saves bf16 as unmarked uint16.
+  bool from_paddle = false;
 };
 
-/// The size of a storage class's elements, as in "torch.FloatStorage". Throws Error if unknown.
-std::size_t storage_element_size(std::string_view name);
-
-/// Whether it is a tensor, a parameter or a bare storage.
-bool is_tensor(pickle::Value value);
-
-/// Lists a part of a tensor under the tensor's key and an ending, which may be empty.
-using VisitPart = FunctionRef<void(pickle::Value, std::string_view)>;
-
-/// Throws Error if the tensor cannot be rebuilt.
-void add_tensor(pickle::Value value, const std::string& key, const Storages* storages,
-                Listing& listing, VisitPart visit);
+/// Adds the pickle's torch tensors and NumPy arrays, since any pickle may hold both.
+void list_tensors(const pickle::Pickle& pickle, const PickleOptions& options, Listing& listing);
 
 }  // namespace numcheck::torch

@@ -5,7 +5,7 @@
 
 #include <hdf5.h>
 
-#include "formats/containers/hdf5/helper/walk.hpp"
+#include "formats/containers/hdf5/protocol.hpp"
 
 namespace numcheck::hdf5 {
 

@@ -1,0 +1,22 @@
+# The registry, in the order in which files are tried. NAME.cpp defines known_containers::NAME.
+containers = [
+  'npy',
+  'torch_checkpoint',
+  'torch_save',  # Before npz and pickle, since its files are zips or pickles too.
+  'npz',
+  'safetensors',
+  'pickle',
+  'paddle',
+  'gguf',
+  'polygraphy',
+  'hdf5',  # Last, since its signature need not be at the start.
+]
+
+foreach name : containers
+  registered += files(name + '.cpp')
+endforeach
+registered += configure_file(
+  input: 'registry.cpp.in',
+  output: 'registry.cpp',
+  configuration: {'NAMES': ', '.join(containers), 'ADDRESSES': '&' + ', &'.join(containers)},
+)

@@ -1,0 +1,114 @@
+// PyTorch's distributed checkpoints: a .metadata pickle that describes chunks in .distcp files.
+
+#include <map>
+#include <unordered_map>
+
+#include <re2/re2.h>
+
+#include "formats/containers/pickle/pickle.hpp"
+#include "formats/containers/torch/files.hpp"
+#include "src/base/text.hpp"
+#include "src/core/joined.hpp"
+
+namespace numcheck {
+namespace {
+
+using pickle::Value;
+
+class CheckpointReader {
+ public:
+  CheckpointReader(Value root, std::string folder) : folder_(std::move(folder)) {
+    const std::vector<Value>& places = root.find("storage_data").items();
+    for (std::size_t i = 0; i + 1 < places.size(); i += 2) {
+      places_[places[i].find("fqn").text()].emplace_back(places[i].find("offset"), places[i + 1]);
+    }
+  }
+
+  void describe(std::string_view name, Value metadata, Entry& entry) {
+    entry.shape = metadata.find("size").shape();
+    std::vector<Chunk> chunks;
+    for (const auto& [offset, place] : places_[name]) {
+      Entry part = torch::read_lone_tensor(locate(place));
+      if (!part.dtype || (entry.dtype && entry.dtype != part.dtype))
+        throw Error("its chunks differ in type; save it again");
+      entry.dtype = part.dtype;
+      chunks.push_back({{offset.shape(), part.shape}, part.source()});
+    }
+    entry.location = location_of(
+        joined(std::move(chunks), entry.shape, size_of(entry.dtype.value_or(DType::u8))));
+  }
+
+ private:
+  ByteRange locate(Value place) {
+    const std::string name(place.find("relative_path").text());
+    if (!place.find("transform_descriptors").items().empty() || name.ends_with(".safetensors")) {
+      throw Error(
+          "its chunks are compressed or in safetensors form, which is not read; convert the "
+          "checkpoint with dcp_to_torch_save");
+    }
+    if (contains(name, "/")) pickle::throw_malformed("a chunk lies in another folder");
+    try {
+      if (!files_.contains(name)) {
+        const auto path = std::make_shared<const FilePath>(FilePath{folder_ + name, name});
+        files_[name] = {file_bytes(path), 0,
+                        static_cast<std::uint64_t>(File(path->path).status().st_size)};
+      }
+      const ByteRange& file = files_[name];
+      ByteRange range{file.bytes, place.find("offset").natural(), place.find("length").natural()};
+      if (checked_sum(range.offset, range.size) > file.size)
+        throw truncated("a chunk", range.offset + range.size, file.size);
+      return range;
+    } catch (const Error& failure) {
+      throw Error(failure.message().at(name));
+    }
+  }
+
+  std::string folder_;
+  std::unordered_map<std::string_view, std::vector<std::pair<Value, Value>>> places_;
+  std::map<std::string, ByteRange> files_;
+};
+
+/// Many zip files end to end, which only the metadata can tell apart.
+bool is_part(const Probe& probe) { return probe.path->path.ends_with(".distcp"); }
+
+/// A pickle names its root's class first, and ends with a dot.
+bool recognises(const Probe& probe) {
+  if (!probe.head.starts_with('\x80') || !contains(probe.head, "torch.distributed."))
+    return is_part(probe);
+  static const RE2 kMetadata(
+      R"((?s)^\x80.(\x95.{8})?(c|\x8C.)torch\.distributed\.[\w.]*metadata(\n|\x94\x8C.)Metadata)",
+      RE2::Latin1);
+  return RE2::PartialMatch({probe.head.data(), probe.head.size()}, kMetadata) &&
+         probe.file.read(probe.all.size - 1, 1) == ".";
+}
+
+void list(const Probe& probe, Listing& listing) {
+  listing.is_part = is_part(probe);
+  if (listing.is_part) return;
+  Cursor cursor(probe.all, "the pickle");
+  const pickle::Pickle metadata(cursor);
+  const Value root = metadata.root();
+  const std::string& path = probe.path->path;
+  CheckpointReader reader(root, path.substr(0, path.rfind('/') + 1));
+  const std::vector<Value>& items = root.find("state_dict_metadata").items();
+  for (std::size_t i = 0; i + 1 < items.size(); i += 2) {
+    const std::string name(items[i].text());
+    if (items[i + 1].callee().ends_with("BytesStorageMetadata")) {
+      listing.skipped.push_back({name, "not a tensor"});
+    } else {
+      listing.add(name, [&](Entry& entry) { reader.describe(name, items[i + 1], entry); });
+    }
+  }
+}
+
+}  // namespace
+
+namespace known_containers {
+extern const Container torch_checkpoint = {.name = "torch.distributed.checkpoint",
+                                           .extensions = ".distcp",
+                                           .recognises = recognises,
+                                           .list = list,
+                                           .reaches_other_files = true};
+}
+
+}  // namespace numcheck

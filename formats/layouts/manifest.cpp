@@ -1,0 +1,216 @@
+// numcheck's own index. docs/manifest.md describes it for those who write one.
+
+#include <algorithm>
+#include <array>
+#include <set>
+#include <tuple>
+
+#include <nlohmann/json.hpp>
+
+#include "formats/dump/dump.hpp"
+#include "formats/dump/statistics_json.hpp"
+#include "formats/layouts/layout.hpp"
+#include "formats/store/lines.hpp"
+#include "src/base/text.hpp"
+
+namespace numcheck {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int kVersion = 1;
+constexpr std::size_t kMaxErrors = 20;
+constexpr std::array<std::string_view, 16> kKeys = {
+    "file", "stats", "key",   "offset", "dtype", "shape", "name",  "batch",
+    "rank", "layer", "class", "call",   "role",  "allow", "shard", "after_gap"};
+constexpr std::array<std::string_view, 18> kStatsKeys = {
+    "count",           "nan",       "pos_inf", "neg_inf", "inf",      "zero",
+    "subnormal",       "saturated", "min",     "max",     "abs_min",  "abs_max",
+    "abs_min_nonzero", "mean",      "std",     "l2",      "findings", "allowed"};
+
+const Json* find_value(const Json& object, const char* key) {
+  const auto value = object.find(key);
+  return value == object.end() || value->is_null() ? nullptr : &*value;
+}
+
+std::optional<std::string> read_text(const Json& object, const char* key) {
+  const Json* value = find_value(object, key);
+  if (value == nullptr) return std::nullopt;
+  if (!value->is_string()) throw Error("\"{}\" must be a string", key);
+  return value->get<std::string>();
+}
+
+bool read_switch(const Json& object, const char* key) {
+  const Json* value = find_value(object, key);
+  if (value != nullptr && !value->is_boolean()) throw Error("\"{}\" must be true or false", key);
+  return value != nullptr && value->get<bool>();
+}
+
+std::int64_t to_natural(const Json& value, const char* key, std::uint64_t limit = INT64_MAX) {
+  if (!value.is_number_unsigned() || value.get<std::uint64_t>() > limit) {
+    throw Error("\"{}\" takes whole numbers from 0 to {}", key, limit);
+  }
+  return value.get<std::int64_t>();
+}
+
+Label read_natural(const Json& object, const char* key, std::uint64_t limit = INT64_MAX) {
+  const Json* value = find_value(object, key);
+  return value == nullptr ? Label() : to_natural(*value, key, limit);
+}
+
+std::optional<Shape> read_shape(const Json& object) {
+  const Json* value = find_value(object, "shape");
+  if (value == nullptr) return std::nullopt;
+  if (!value->is_array() || value->size() > kMaxRank) {
+    throw Error("\"shape\" must be a list such as [2, 768], of up to {} axes", kMaxRank);
+  }
+  Shape shape;
+  for (const Json& extent : *value) shape.push_back(to_natural(extent, "shape"));
+  element_count(shape);
+  return shape;
+}
+
+IndexLine read_line(const Json& object) {
+  IndexLine line{.file = read_text(object, "file").value_or(""),
+                 .key = read_text(object, "key"),
+                 .name = read_text(object, "name"),
+                 .layer = read_text(object, "layer"),
+                 .layer_class = read_text(object, "class").value_or(""),
+
+                 .shape = read_shape(object),
+                 .batch = read_natural(object, "batch"),
+                 .rank = read_natural(object, "rank"),
+                 .call = read_natural(object, "call", UINT32_MAX - 1)};
+  if (const Label offset = read_natural(object, "offset")) line.offset = *offset;
+  if (const auto text = read_text(object, "dtype")) {
+    line.dtype = parse_dtype(*text);
+    if (!line.dtype) throw Error("'{}' is not a dtype; use one of {}", *text, dtype_names());
+  }
+  if (const auto text = read_text(object, "role")) {
+    line.ending = *text;
+    line.role = *text == "bias" ? Role::weight : parse_role(*text);
+    if (!line.role) {
+      throw Error("'{}' is not a role; use input, output, weight, grad, grad_input or grad_output",
+                  *text);
+    }
+  }
+  line.allow = read_switch(object, "allow");
+  line.follows_gap = read_switch(object, "after_gap");
+  if (const Json* shard = find_value(object, "shard")) {
+    line.sharding = parse_sharding(shard->is_string()   ? shard->get<std::string>()
+                                   : shard->is_number() ? shard->dump()
+                                                        : "");
+  }
+  if (contains(line.file, {"\0", 1})) throw Error("\"file\" holds a null character");
+  if (!line.file.empty()) return line;
+  const Json* stats = find_value(object, "stats");
+  if (stats == nullptr || !stats->is_object())
+    throw Error(R"(it needs "file", or an object "stats")");
+  if (!line.name && !line.layer) throw Error(R"("stats" needs a "name" or a "layer")");
+  Statistics statistics = read_statistics(*stats);
+  if (!statistics.uncounted.any() && !statistics.nan && !statistics.pos_inf &&
+      !statistics.neg_inf && !is_known(statistics.max) && !is_known(statistics.abs_max) &&
+      !is_known(statistics.mean) && !is_known(statistics.l2)) {
+    throw Error(
+        R"("stats" shows nothing that could be checked; give "nan", "pos_inf" and "neg_inf")");
+  }
+  if (!statistics.count && line.shape) {
+    statistics.count = element_count(*line.shape) * components_in(line.dtype.value_or(DType::f32));
+  }
+  line.stats = statistics;
+  return line;
+}
+
+/// A layer's second input or weight is not a second call of it. A second output may be.
+void number_repeats(std::vector<IndexLine>& lines) {
+  std::size_t first = 0;
+  for (std::size_t i = 1; i < lines.size(); ++i) {
+    IndexLine& line = lines[i];
+    const auto identity = [](const IndexLine& l) {
+      return std::tie(l.layer, l.ending, l.batch, l.rank, l.call);
+    };
+    if (line.role && (line.role != Role::output || line.call) &&
+        identity(line) == identity(lines[first])) {
+      line.ending = fmt::format("{}[{}]", line.ending, i - first);
+    } else {
+      first = i;
+    }
+  }
+}
+
+void check_header(const Json& header) {
+  const Json* version = find_value(header, "numcheck_manifest");
+  if (version == nullptr || !version->is_number_integer() || *version < 1) {
+    throw Error(R"(a manifest must start with the line {{"numcheck_manifest": 1}})");
+  }
+  if (*version > kVersion) {
+    throw Error("manifest version {} is newer than this program; upgrade numcheck",
+                version->dump());
+  }
+}
+
+bool may_be_index(std::string_view path, bool /*alone*/) {
+  return base_name(path).starts_with("numcheck") && path.ends_with(".jsonl");
+}
+
+std::optional<Index> read_index(const std::string& path) {
+  Index manifest;
+  std::set<std::string> unknown;
+  std::size_t errors = 0;
+  bool started = false;
+  const auto add = [&](std::string_view text, std::size_t number) {
+    const Json object = parse_lenient_json(text);
+    if (!started || object.contains("numcheck_manifest")) {
+      check_header(object);
+      manifest.world_size = read_natural(object, "world_size").value_or(manifest.world_size);
+      return;
+    }
+    if (!object.is_object()) throw Error("it must be a JSON object");
+    manifest.lines.push_back(read_line(object));
+    manifest.lines.back().number = number;
+    const auto note_unknown = [&](const Json& keyed, const auto& keys, std::string_view kind) {
+      for (const auto& item : keyed.items()) {
+        if (std::ranges::count(keys, item.key()) == 0 && unknown.size() < kMaxErrors &&
+            unknown.insert(item.key()).second) {
+          manifest.notes.push_back(
+              fmt::format("line {}: \"{}\" is not a {} key", number, item.key(), kind));
+        }
+      }
+    };
+    note_unknown(object, kKeys, "manifest");
+    if (manifest.lines.back().stats) note_unknown(object["stats"], kStatsKeys, "stats");
+  };
+  try {
+    for_each_line(path, [&](std::string_view text, std::size_t number) {
+      if (trim(text).empty()) return;
+      try {
+        add(text, number);
+        started = true;
+      } catch (const Error& failure) {
+        if (!started) throw Error("line {}: {}", number, failure.what());
+        if (++errors > kMaxErrors) return;
+        manifest.errors.push_back(
+            fmt::format("line {}: {}; correct or remove the line", number, failure.what()));
+      }
+    });
+    if (!started) check_header({});
+  } catch (const Error& failure) {
+    manifest.errors.push_back(failure.message());
+  }
+  number_repeats(manifest.lines);
+  if (errors > kMaxErrors) {
+    manifest.errors.push_back(fmt::format("{} more lines have mistakes", errors - kMaxErrors));
+  }
+  return manifest;
+}
+
+}  // namespace
+
+namespace known_layouts {
+extern const Layout manifest = {.name = "manifest",
+                                .may_be_index = may_be_index,
+                                .read_index = read_index,
+                                .is_authoritative = true};
+}
+
+}  // namespace numcheck

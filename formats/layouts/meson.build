@@ -1,0 +1,25 @@
+# The registry, in the order in which layouts apply. NAME.cpp defines known_layouts::NAME.
+layouts = [
+  'saved_report',
+  'manifest',
+  'msprobe',
+  'model_debugger',
+  'paddle_log',
+  'overflow_log',
+  'sharded_weights',
+  'pattern',  # Before the tools whose names it may replace.
+  'sglang',
+  'qnn',
+  'torch_checkpoint',
+  'trainer',
+  'lightning',
+]
+
+foreach name : layouts
+  registered += files(name + '.cpp')
+endforeach
+registered += configure_file(
+  input: 'registry.cpp.in',
+  output: 'registry.cpp',
+  configuration: {'NAMES': ', '.join(layouts), 'ADDRESSES': '&' + ', &'.join(layouts)},
+)

@@ -1,0 +1,1 @@
+"""Turns what each framework computes into frames for the sink."""

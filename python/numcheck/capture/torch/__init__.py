@@ -1,0 +1,1 @@
+"""Capturing from PyTorch. Nothing here is imported until a model or a tensor needs it."""

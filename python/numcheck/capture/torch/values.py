@@ -1,0 +1,178 @@
+"""Capturing PyTorch tensors without waiting for their device."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ...sink.frames import DTYPES, Value
+
+
+def _dtype_name(tensor: torch.Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+def _plain(tensor: torch.Tensor) -> torch.Tensor:
+    """The local, dense values of a tensor, outside autograd."""
+    tensor = tensor.detach()
+    tensor = tensor.to_local() if hasattr(tensor, "to_local") else tensor
+    tensor = tensor.wait() if hasattr(tensor, "wait") else tensor
+    if tensor.is_nested:
+        return torch.cat([part.reshape(-1) for part in tensor.unbind()])
+    if tensor.is_quantized:
+        return tensor.dequantize()
+    return tensor if tensor.layout == torch.strided else tensor.to_dense()
+
+
+def _for_arithmetic(tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.is_complex():
+        return torch.view_as_real(tensor.resolve_conj())
+    if tensor.is_floating_point():
+        return tensor if tensor.element_size() > 1 else tensor.float()
+    if tensor.dtype.is_signed:
+        return tensor
+    return tensor.long() if tensor.element_size() < 8 else tensor.double()
+
+
+def _extremes(values: torch.Tensor) -> dict[str, Any]:
+    return dict(zip(("min", "max"), values.aminmax(), strict=True))
+
+
+def _norm(values: torch.Tensor) -> torch.Tensor:
+    """Row by row, since one f32 sum over millions of values loses three digits."""
+    wide = torch.float64 if values.dtype == torch.float64 else torch.float32
+    values = values if values.is_floating_point() else values.to(wide)
+    rows = torch.linalg.vector_norm(values, dim=-1, dtype=wide)
+    return torch.linalg.vector_norm(rows) if rows.dim() else rows
+
+
+def _mask_figures(values: torch.Tensor) -> dict[str, Any]:
+    hidden = values.isneginf()
+    return {
+        "neg_inf": hidden.sum(),
+        "finite_min": values.masked_fill(hidden, 0).min(),
+        "abs_min_nonzero": -values.masked_fill(values == 0, -torch.inf).max(),
+    }
+
+
+def abs_max(tensor: torch.Tensor) -> Any:
+    """A scalar on its device, and NaN if any value is."""
+    values = _for_arithmetic(_plain(tensor))
+    return torch.stack(values.aminmax()).abs().max() if values.numel() else 0
+
+
+def can_capture(name: str, tensor: torch.Tensor) -> bool:
+    if tensor.is_meta or torch.nn.parameter.is_lazy(tensor):
+        return False
+    known = tensor.is_quantized or _dtype_name(tensor) in DTYPES
+    if not known:
+        warnings.warn(f"numcheck leaves out {name}, whose type is {tensor.dtype}", stacklevel=1)
+    return known
+
+
+class _OnDevice(Value):
+    @staticmethod
+    def on_host(scalars: list[Any]) -> list[Any]:
+        return on_host(scalars)
+
+
+class _Copy(_OnDevice):
+    def __init__(self, tensor: torch.Tensor, checked: bool) -> None:
+        super().__init__(_dtype_name(tensor), list(tensor.shape))
+        self._tensor = tensor.clone(memory_format=torch.contiguous_format)
+        self.nbytes = tensor.nbytes
+        if checked and self.nbytes and (tensor.is_floating_point() or tensor.is_complex()):
+            self.figures = _extremes(_for_arithmetic(self._tensor))
+
+    def add_mask_figures(self) -> None:
+        self.figures |= _mask_figures(_for_arithmetic(self._tensor))
+
+    def bytes(self) -> memoryview:
+        return memoryview(self._tensor.cpu().reshape(-1).view(torch.uint8).numpy())
+
+
+class _Figures(_OnDevice):
+    has_values = False
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        super().__init__(_dtype_name(tensor), list(tensor.shape))
+        values = _for_arithmetic(tensor)
+        self.figures = _extremes(values) | {"l2": _norm(values)}
+        # Kept until the check, which looks again if the extremes are those of a mask.
+        self._values = values if values.dim() > 1 and not tensor.is_complex() else None
+        self.nbytes = 0 if self._values is None else values.nbytes
+
+    def add_mask_figures(self) -> None:
+        if self._values is not None:
+            self.figures |= _mask_figures(self._values)
+
+    def settled(self) -> Value:
+        self._values = None
+        return self
+
+
+def _version(tensor: torch.Tensor) -> int:
+    return 0 if tensor.is_inference() else int(tensor._version)
+
+
+class _Borrowed(Value):
+    """A weight is copied only if it is written. By then the optimizer may have changed it."""
+
+    def __init__(self, weight: torch.Tensor, has_changed: Callable[[], bool]) -> None:
+        super().__init__("float32", [])
+        self._weight, self._version, self._has_changed = weight, _version(weight), has_changed
+
+    def settled(self) -> Value | None:
+        if _version(self._weight) != self._version or self._has_changed():
+            return None
+        return capture_weight(self._weight, keep_values=True)
+
+
+def _shard_of(tensor: Any) -> int | str | None:
+    """A DTensor's placement, if it is a plain one over all the ranks."""
+    placements = getattr(tensor, "placements", [])
+    if len(placements) != 1 or tensor.device_mesh.size() != torch.distributed.get_world_size():
+        return None
+    [placement] = placements
+    kind = type(placement).__name__
+    if kind == "Shard":
+        return int(placement.dim)
+    if kind == "Partial" and placement.reduce_op == "sum":
+        return "sum"
+    return "replica" if kind == "Replicate" else None
+
+
+def _capture(tensor: torch.Tensor, keep_values: bool, checked: bool) -> Value:
+    local = _plain(tensor)
+    value = _Copy(local, checked) if keep_values or local.numel() == 0 else _Figures(local)
+    value.shard = _shard_of(tensor)
+    return value
+
+
+def capture(tensor: torch.Tensor, keep_values: bool) -> Value:
+    return _capture(tensor, keep_values, checked=True)
+
+
+def capture_weight(tensor: torch.Tensor, keep_values: bool) -> Value:
+    """A copy is not checked, since a bad weight shows in its layer's output."""
+    return _capture(tensor, keep_values, checked=False)
+
+
+def borrow_weight(tensor: torch.Tensor, has_changed: Callable[[], bool]) -> Value:
+    return _Borrowed(tensor, has_changed)
+
+
+def on_host(scalars: list[Any]) -> list[Any]:
+    """Python numbers for tensors' scalars, with one wait for each device and type."""
+    groups: dict[Any, list[int]] = {}
+    for place, scalar in enumerate(scalars):
+        if isinstance(scalar, torch.Tensor):
+            groups.setdefault((scalar.device, scalar.dtype), []).append(place)
+    numbers = list(scalars)
+    for places in groups.values():
+        with torch.autocast(scalars[places[0]].device.type, enabled=False):
+            fetched = torch.stack([scalars[place] for place in places]).tolist()
+        for place, number in zip(places, fetched, strict=True):
+            numbers[place] = number
+    return numbers

@@ -1,0 +1,1 @@
+"""Keeps, checks and writes frames, whichever framework they came from."""
