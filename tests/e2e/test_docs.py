@@ -61,7 +61,8 @@ def test_a_command(tmp_path, command):
     assert (result.returncode, result.stderr) == (0 if SEES_NO_FAULT.search(command) else 1, "")
     files = [tmp_path / name for name in re.findall(r"(?:-o|--html) (\S+)", command)]
     reports = [file.read_text() for file in files] + ([] if " -o " in command else [result.stdout])
-    assert all("mlp.c_proj.output" in report for report in reports)
+    culprit = "attn.c_proj.output" if "numcheck diff" in command else "mlp.c_proj.output"
+    assert all(culprit in report for report in reports)
 
 
 def test_the_map_files(tmp_path):
