@@ -9,7 +9,7 @@ unit_tests = executable(
     'unit/catalog_test.cpp',
     'unit/cause_test.cpp',
     'unit/compare_kernel_test.cpp',
-    'unit/first_test.cpp',
+    'unit/divergences_test.cpp',
     'unit/gpu_batching_test.cpp',
     'unit/main.cpp',
     'unit/naming_test.cpp',

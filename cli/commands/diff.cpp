@@ -6,16 +6,17 @@
 #include "cli/render/ci/suites.hpp"
 #include "cli/render/html/page.hpp"
 #include "cli/render/json/reports.hpp"
+#include "src/base/text.hpp"
 
 namespace numcheck::cli {
 namespace {
 
 using Text = const std::string&;
 
-Precision to_precision(Text text) {
-  if (text == "tf32") return Precision::tf32;
-  if (const auto type = parse_dtype(text); type && is_float(*type)) return precision_of(*type);
-  throw Error("'{}' is not one of f64, f32, tf32, f16, bf16 and the fp8 types", text);
+std::vector<std::string_view> precision_choices() {
+  std::vector<std::string_view> names = dtype_choices(true);
+  names.insert(names.end(), {"tf32", "int8", "int4"});
+  return names;
 }
 
 class DiffCommand final : public Command {
@@ -31,8 +32,10 @@ class DiffCommand final : public Command {
             "  numcheck diff torch_dump my_kernel_dump\n"
             "  numcheck diff ref new --map '^model\\.=' --precision tf32\n"
             "  numcheck diff baseline.json dump --json",
-            "It pairs tensors by batch, rank, name and call, and says what kind of wrong the first "
-            "is, where that is clear.\nEither run may be a saved JSON report of scan, whose "
+            "It pairs tensors by batch, rank, name and call. It lists each place where an error "
+            "enters, how sure that is, "
+            "and what kind of wrong it is where that is clear.\nEither run may be a saved JSON "
+            "report of scan, whose "
             "statistics are weaker evidence than values."};
   }
 
@@ -95,47 +98,56 @@ class DiffCommand final : public Command {
         options_.tolerance.*part = to_real(v, 0);
       };
     };
-    return {"Rule",
-            {{"--precision", "DTYPE",
-              "The coarsest compute precision, such as bf16 or tf32, if it is not inferred",
-              [this](Text v) { options_.precision = to_precision(v); }, "", dtype_choices(true)},
-             {"--noise",
-              "RUN",
-              "A second healthy run, whose difference from REF is the noise\nIts tensors must be "
-              "named as REF's are.",
-              [this](Text v) {
-                choose(Rule::noise);
-                if (v.empty()) throw Error("it needs a path");
-                noise_ = v;
-              },
-              "",
-              {},
-              {"exact", "rtol", "atol"}},
-             {"--rtol",
-              "R",
-              "Instead, demand abs(new - ref) <= atol + rtol * abs(ref)",
-              tolerance(&Tolerance::rtol),
-              "",
-              {},
-              {"exact", "noise"}},
-             {"--atol",
-              "A",
-              "The same; whichever is left out is 0",
-              tolerance(&Tolerance::atol),
-              "",
-              {},
-              {"exact", "noise"}},
-             {"--exact",
-              "",
-              "Instead, demand equal values",
-              [this](Text) { choose(Rule::exact); },
-              "",
-              {},
-              {"noise", "rtol", "atol"}},
-             {"--loss-scale", "S", "Divide NEW's gradients by S",
-              [this](Text v) { options_.loss_scale = to_real(v, 1e-30); }},
-             {"--fail-fast", "", "Stop at the first divergence",
-              [this](Text) { options_.fail_fast = true; }}}};
+    return {
+        "Rule",
+        {{"--precision", "DTYPE",
+          "The coarsest precision, such as bf16, tf32 or int8, if it is not inferred\n"
+          "int8, int4 and the fp8 types stand for a run with quantized weights.",
+          [this](Text v) { options_.precision = parse_precision(v); }, "", precision_choices()},
+         {"--noise",
+          "RUN",
+          "A second healthy run, whose difference from REF is the noise\nIts tensors must be "
+          "named as REF's are.",
+          [this](Text v) {
+            choose(Rule::noise);
+            if (v.empty()) throw Error("it needs a path");
+            noise_ = v;
+          },
+          "",
+          {},
+          {"exact", "rtol", "atol"}},
+         {"--rtol",
+          "R",
+          "Instead, demand abs(new - ref) <= atol + rtol * abs(ref)",
+          tolerance(&Tolerance::rtol),
+          "",
+          {},
+          {"exact", "noise"}},
+         {"--atol",
+          "A",
+          "The same; whichever is left out is 0",
+          tolerance(&Tolerance::atol),
+          "",
+          {},
+          {"exact", "noise"}},
+         {"--exact",
+          "",
+          "Instead, demand equal values",
+          [this](Text) { choose(Rule::exact); },
+          "",
+          {},
+          {"noise", "rtol", "atol"}},
+         {"--loss-scale", "S", "Divide NEW's gradients by S",
+          [this](Text v) { options_.loss_scale = to_real(v, 1e-30); }},
+         {"--mask", "NAME",
+          "The tensor that marks padding, if it is not attention_mask; or none\n"
+          "Its shape is [batch, tokens], and it holds 0 for padding. Those rows are not compared.",
+          [this](Text v) {
+            if (v.empty()) throw Error("it needs a tensor's name, or none");
+            options_.mask = to_lower(v) == "none" ? std::nullopt : std::optional(v);
+          }},
+         {"--fail-fast", "", "Stop at the first divergence",
+          [this](Text) { options_.fail_fast = true; }}}};
   }
 
   FlagGroup pairing_flags() {

@@ -39,6 +39,20 @@ void describe(const IndexLine& line, DumpTensor& item) {
   tensor.flaws_allowed = line.allow;
   tensor.may_be_unpaired = line.may_be_unpaired;
   tensor.sharding = line.sharding;
+  tensor.pinned = line.pinned;
+  tensor.noise = line.noise;
+}
+
+/// Moves the index's noise to the run, whose table all its indexes share.
+void take_noise(Index& index, Run& run) {
+  constexpr std::size_t kMostMeasured = (1 << 24) - 1;
+  if (run.noise.size() + index.noise.size() > kMostMeasured)
+    throw Error("more than {} tensors have a noise; make a smaller reference", kMostMeasured);
+  for (IndexLine& line : index.lines) {
+    if (line.noise != 0) line.noise += static_cast<std::uint32_t>(run.noise.size());
+  }
+  run.noise.insert(run.noise.end(), index.noise.begin(), index.noise.end());
+  run.noise_precision = std::max(run.noise_precision, index.noise_precision);
 }
 
 /// A index may name the type of values that their container calls opaque or integers.
@@ -229,6 +243,7 @@ void Indexes::load(Dump& dump, DumpFile& file, Index index, bool may_add_files) 
   }
   dump.run.filtered = dump.run.filtered || index.partial;
   if (may_add_files) dump.run.world_size = std::max(dump.run.world_size, index.world_size);
+  take_noise(index, dump.run);
   Loaded loaded{&file};
   std::size_t statistics_left_out = 0;
   for (IndexLine& line : index.lines) {
@@ -260,6 +275,11 @@ void Indexes::load(Dump& dump, DumpFile& file, Index index, bool may_add_files) 
     dump.run.filtered = true;
     index.notes.push_back(counted(statistics_left_out, "line") +
                           " of figures alone not read; give its whole folder to read them");
+  }
+  if (index.unfinished) {
+    dump.run.filtered = true;
+    dump.run.unfinished.push_back(file.path->path);
+    index.notes.emplace_back("it lacks the end mark that its first line promises");
   }
   for (Message& error : index.errors) dump.add_error(file, std::move(error));
   for (const std::string& note : index.notes) {

@@ -3,7 +3,7 @@
 // An index lists a dump's tensors in order, or gives their statistics. numcheck's own is the
 // manifest, and other tools write theirs.
 
-#include "numcheck/tensor.hpp"
+#include "numcheck/run.hpp"
 
 namespace numcheck {
 
@@ -27,6 +27,9 @@ struct IndexLine {
   Name skip_reason;
   bool order_guessed = false;
   bool may_be_unpaired = false;
+  bool pinned = false;
+  /// Its place in Index::noise, counted from 1.
+  std::uint32_t noise = 0;
 };
 
 struct Index {
@@ -37,6 +40,10 @@ struct Index {
   /// Its tool is known to have left tensors out.
   bool partial = false;
   std::int64_t world_size = 0;
+  std::vector<Noise> noise;
+  std::optional<Precision> noise_precision;
+  /// It promises an end mark, and lacks it.
+  bool unfinished = false;
 };
 
 /// Whether a file could be a job's captured output.

@@ -20,9 +20,31 @@ using Json = nlohmann::ordered_json;
 
 constexpr int kVersion = 1;
 constexpr std::size_t kMaxErrors = 20;
-constexpr std::array<std::string_view, 16> kKeys = {
-    "file", "stats", "key",   "offset", "dtype", "shape", "name",  "batch",
-    "rank", "layer", "class", "call",   "role",  "allow", "shard", "after_gap"};
+constexpr std::array<std::string_view, 25> kKeys = {"file",
+                                                    "stats",
+                                                    "key",
+                                                    "offset",
+                                                    "dtype",
+                                                    "shape",
+                                                    "name",
+                                                    "batch",
+                                                    "rank",
+                                                    "layer",
+                                                    "class",
+                                                    "call",
+                                                    "role",
+                                                    "allow",
+                                                    "shard",
+                                                    "after_gap",
+                                                    "pinned",
+                                                    "noise",
+                                                    "noise_l1",
+                                                    "noise_bias",
+                                                    "noise_peak",
+                                                    "pinned_noise",
+                                                    "pinned_noise_l1",
+                                                    "pinned_noise_bias",
+                                                    "pinned_noise_peak"};
 constexpr std::array<std::string_view, 18> kStatsKeys = {
     "count",           "nan",       "pos_inf", "neg_inf", "inf",      "zero",
     "subnormal",       "saturated", "min",     "max",     "abs_min",  "abs_max",
@@ -70,6 +92,18 @@ std::optional<Shape> read_shape(const Json& object) {
   return shape;
 }
 
+/// `key` gives the relative L2 error, and the keys that continue it give the other measures.
+std::optional<Measures> read_noise(const Json& object, const std::string& key) {
+  if (find_value(object, key.c_str()) == nullptr) return std::nullopt;
+  const auto read = [&](const std::string& full) -> double {
+    const Json* value = find_value(object, full.c_str());
+    if (value == nullptr) return NAN;
+    if (!value->is_number() || *value < 0) throw Error("\"{}\" must be a number, 0 or more", full);
+    return value->get<double>();
+  };
+  return Measures{read(key), read(key + "_l1"), read(key + "_bias"), read(key + "_peak")};
+}
+
 IndexLine read_line(const Json& object) {
   IndexLine line{.file = read_text(object, "file").value_or(""),
                  .key = read_text(object, "key"),
@@ -96,6 +130,7 @@ IndexLine read_line(const Json& object) {
   }
   line.allow = read_switch(object, "allow");
   line.follows_gap = read_switch(object, "after_gap");
+  line.pinned = read_switch(object, "pinned");
   if (const Json* shard = find_value(object, "shard")) {
     line.sharding = parse_sharding(shard->is_string()   ? shard->get<std::string>()
                                    : shard->is_number() ? shard->dump()
@@ -149,6 +184,16 @@ void check_header(const Json& header) {
   }
 }
 
+/// The first line, or a later one of its form.
+void read_header(const Json& header, Index& manifest) {
+  check_header(header);
+  manifest.world_size = read_natural(header, "world_size").value_or(manifest.world_size);
+  if (const auto text = read_text(header, "noise_precision"))
+    manifest.noise_precision = parse_precision(*text);
+  if (read_switch(header, "end_mark")) manifest.unfinished = true;
+  if (read_switch(header, "end")) manifest.unfinished = false;
+}
+
 bool may_be_index(std::string_view path, bool /*alone*/) {
   return base_name(path).starts_with("numcheck") && path.ends_with(".jsonl");
 }
@@ -160,14 +205,15 @@ std::optional<Index> read_index(const std::string& path) {
   bool started = false;
   const auto add = [&](std::string_view text, std::size_t number) {
     const Json object = parse_lenient_json(text);
-    if (!started || object.contains("numcheck_manifest")) {
-      check_header(object);
-      manifest.world_size = read_natural(object, "world_size").value_or(manifest.world_size);
-      return;
-    }
+    if (!started || object.contains("numcheck_manifest")) return read_header(object, manifest);
     if (!object.is_object()) throw Error("it must be a JSON object");
+    const Noise noise{read_noise(object, "noise"), read_noise(object, "pinned_noise")};
     manifest.lines.push_back(read_line(object));
     manifest.lines.back().number = number;
+    if (noise.free || noise.pinned) {
+      manifest.noise.push_back(noise);
+      manifest.lines.back().noise = static_cast<std::uint32_t>(manifest.noise.size());
+    }
     const auto note_unknown = [&](const Json& keyed, const auto& keys, std::string_view kind) {
       for (const auto& item : keyed.items()) {
         if (std::ranges::count(keys, item.key()) == 0 && unknown.size() < kMaxErrors &&

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -14,7 +15,8 @@
 
 namespace numcheck {
 
-enum class Rule : std::uint8_t { automatic, noise, tolerance, exact };
+/// `measured` takes the place of `automatic` where REF carries its noise.
+enum class Rule : std::uint8_t { automatic, noise, tolerance, exact, measured };
 std::string_view name_of(Rule rule);
 
 struct DiffOptions {
@@ -26,7 +28,9 @@ struct DiffOptions {
   double loss_scale = 1;
   bool ignore_missing = false;
   bool fail_fast = false;
-  /// Applied to pairs, by the name on either side, so that it does not leave tensors unpaired.
+  /// The tensor that marks padding. Empty for attention_mask if there is one, and absent for none.
+  std::optional<std::string> mask = "";
+  /// These choose the pairs to report, by the name on either side. They change no verdict.
   std::vector<std::string> include, exclude;
   /// A tolerance for the pairs whose name on either side matches each glob. The last match holds.
   std::vector<std::string> tolerance_globs;
@@ -35,20 +39,13 @@ struct DiffOptions {
   std::optional<MapSize> map_size;
 };
 
-/// Four views of the difference d = new - ref, each relative to the size of ref.
-struct Measures {
-  double l2 = 0;    ///< |d| / |ref| in the L2 norm.
-  double l1 = 0;    ///< The same in the L1 norm, which a few huge values do not dominate.
-  double bias = 0;  ///< How far the mean magnitude has moved.
-  double peak = 0;  ///< The worst element beyond a sixteenth of its own size, over the RMS.
-};
-
 enum class Verdict : std::uint8_t { identical, close, diverged };
 std::string_view name_of(Verdict verdict);
 
-/// Why a pair diverged. `near_zero` is why one did not.
+/// Why a pair diverged. `amplified` and `near_zero` are why one did not.
 enum class Reason : std::uint8_t {
   none,
+  amplified,
   near_zero,
   shape,
   non_finite,
@@ -57,6 +54,7 @@ enum class Reason : std::uint8_t {
   exact,
   tolerance,
   zeros,
+  unwritten,
   l2,
   l1,
   bias,
@@ -108,7 +106,7 @@ struct Pair {
   Number max_abs = kUnknown;
   double cosine = NAN;
   std::optional<Measures> error;
-  std::optional<Measures> allowed;  ///< Under the auto and noise rules.
+  std::optional<Measures> allowed;  ///< Unless a tolerance or equality is demanded.
   /// The first disagreement about NaN or Inf, or else the largest difference, in C order.
   std::optional<std::uint64_t> worst;
   PairEvidence evidence;
@@ -131,14 +129,23 @@ struct Diagnosis {
     shape,
     precision,
     unrelated,
+    permuted,
+    clipped,
   };
   Kind kind;
   std::string message;
+  /// False if amplified rounding can look the same.
+  bool rules_out_rounding = true;
 };
 std::string_view name_of(Diagnosis::Kind kind);
 
+enum class Confidence : std::uint8_t { certain, possible };
+std::string_view name_of(Confidence confidence);
+
+/// A place where a new error enters.
 struct Divergence {
   std::size_t pair = 0;
+  Confidence confidence = Confidence::possible;
   std::vector<Diagnosis> diagnosis;
   /// The values at the pair's worst element, NEW's after any scaling.
   struct Values {
@@ -147,12 +154,14 @@ struct Divergence {
   std::optional<Values> worst_values;
   /// Whether its layer's other tensors still agree. Absent unless all of them were compared.
   std::optional<bool> inputs_agree, weights_agree;
-  /// A precision under which it would have passed, if it looks like that one's rounding.
-  std::optional<Precision> passes_as;
   /// Of an assembled tensor. Empty if none stands out.
   Ranks wrong_ranks;
-  /// Of NEW less REF, if it was asked for.
-  std::optional<TensorSummary> summary;
+};
+
+/// A pair that passes only because the model is known to amplify rounding there.
+struct Sensitivity {
+  std::size_t pair = 0;
+  std::string message;
 };
 
 /// What the values show of how a run computed.
@@ -176,11 +185,16 @@ struct DiffReport {
   Tolerance tolerance;
   std::optional<Precision> given_precision;
   SidePrecision ref_precision, other_precision;
+  /// A precision that every block uses for some of its tensors, and that is coarser than the rest.
+  std::optional<Precision> quantized;
   Order order = Order::name;
   bool order_certain = false;
   Message order_doubt;
   std::vector<Pair> pairs;
-  std::optional<Divergence> divergence;
+  std::vector<Divergence> divergences;
+  std::vector<Sensitivity> sensitive;
+  /// Of NEW less REF at the first divergence, if it was asked for.
+  std::optional<TensorSummary> difference;
   std::optional<std::size_t> first_different;
   std::vector<std::size_t> only_in_ref, only_in_new;
   /// Whether those are no failure: by the option, or because their dumps say so.
@@ -195,7 +209,14 @@ struct DiffReport {
   [[nodiscard]] bool complete() const { return !stopped_early && !filtered && errors.empty(); }
   [[nodiscard]] bool has_unpaired() const { return !only_in_ref.empty() || !only_in_new.empty(); }
   [[nodiscard]] bool has_findings() const {
-    return divergence || (has_unpaired() && !ignore_missing);
+    return !divergences.empty() || (has_unpaired() && !ignore_missing);
+  }
+  /// The first that is certain, or else the first. Null if there is none.
+  [[nodiscard]] const Divergence* first_divergent() const {
+    const auto certain =
+        std::ranges::find(divergences, Confidence::certain, &Divergence::confidence);
+    if (certain != divergences.end()) return &*certain;
+    return divergences.empty() ? nullptr : divergences.data();
   }
 };
 

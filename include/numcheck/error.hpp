@@ -38,6 +38,8 @@ enum class Topic : std::uint8_t {
   masks_left_out,  ///< Their names.
   partial_noise,   ///< How many tensors have no measure.
   unshared_files,
+  no_such_mask,      ///< The name.
+  padding_left_out,  ///< The mask's name.
 };
 
 /// What the user can do about it, beyond what the sentence itself says.

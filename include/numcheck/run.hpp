@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "numcheck/noise.hpp"
+#include "numcheck/precision.hpp"
 #include "numcheck/tensor.hpp"
 
 namespace numcheck {
@@ -42,6 +44,12 @@ struct Run {
   std::vector<Message> notes;
   /// Every file that holds or describes tensors, filtered or not. These must never be written.
   std::vector<std::string> inputs;
+
+  /// Of a reference: what Tensor::noise refers to, and the precision that it was measured for.
+  std::vector<Noise> noise;
+  std::optional<Precision> noise_precision;
+  /// The manifests that promise an end mark and lack it.
+  std::vector<std::string> unfinished;
 
   /// How many ranks the job had, if the dump says.
   std::int64_t world_size = 0;

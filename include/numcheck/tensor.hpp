@@ -87,6 +87,10 @@ struct Tensor {
   bool flaws_allowed : 1 = false;
   /// Another run of the same model may lack it, as a run in f32 lacks the casts of a mixed one.
   bool may_be_unpaired : 1 = false;
+  /// Once it was recorded, the reference's values were handed on in its place.
+  bool pinned : 1 = false;
+  /// Its place in Run::noise, counted from 1, or 0 if none was measured.
+  std::uint32_t noise : 24 = 0;
 
   [[nodiscard]] PassId pass() const { return {batch, rank}; }
   [[nodiscard]] TensorId id() const { return {pass(), name, call}; }

@@ -26,19 +26,6 @@ TensorPrecision infer(DType type, const UsedBits& used, bool telling) {
 
 }  // namespace
 
-Precision precision_of(DType type) {
-  switch (component_of(type)) {
-    case DType::f32: return Precision::f32;
-    case DType::f16: return Precision::f16;
-    case DType::bf16: return Precision::bf16;
-    case DType::e4m3fn:
-    case DType::e4m3fnuz: return Precision::e4m3;
-    case DType::e5m2:
-    case DType::e5m2fnuz: return Precision::e5m2;
-    default: return Precision::f64;
-  }
-}
-
 TensorPrecision precision_of_values(DType type, const UsedBits& used, const UsedBits& facing,
                                     std::uint64_t count) {
   const int bits = bits_used(used);

@@ -11,14 +11,12 @@
 #include "src/base/text.hpp"
 #include "src/cluster/hosts.hpp"
 #include "src/diff/align/suggest.hpp"
-#include "src/diff/diagnosis/diagnose.hpp"
-#include "src/diff/first.hpp"
+#include "src/diff/findings.hpp"
 #include "src/diff/notes.hpp"
 #include "src/diff/precision.hpp"
-#include "src/diff/rule/rounding.hpp"
+#include "src/diff/rule/constants.hpp"
+#include "src/diff/rule/routing.hpp"
 #include "src/diff/rule/verdicts.hpp"
-#include "src/diff/shards/gather.hpp"
-#include "src/engine/summary_builder.hpp"
 
 namespace numcheck {
 namespace {
@@ -39,16 +37,20 @@ class Differ {
         jobs_(options),
         shards_(report, options, jobs_),
         pairing_(pair_and_assemble()),
-        judging_{pairing_.lead == Side::other ? report.other : report.ref, pairing_.lead,
-                 pairing_.matches, options.rule} {}
+        runs_{report.ref, report.other, pairing_, jobs_},
+        judging_{.rule = report.rule} {}
 
   void run() {
-    report_unpaired();
+    report_pairing();
     if (noise_run_) measure_noise();
+    if (report_.rule == Rule::measured) judging_.measured.emplace(runs_);
     compare_pairs();
-    name_first_divergence(report_, pairing_, pairs(), comparison_.errors);
-    if (report_.divergence) look_again(*report_.divergence);
+    if (judging_.measured) append(report_.errors, judging_.measured->faults(pairs()));
+    add_rule_notes(report_, judging_, pairs(), jobs_.mask());
+    keep_pairs([&](std::size_t i) { return pairing_.matches[i].selected; });
+    report_divergences(runs_, comparison_, judging_, shards_, options_.map_size, report_);
     hand_over_pairs();
+    allow_expected_unpaired();
     add_notes(report_, options_);
   }
 
@@ -58,11 +60,12 @@ class Differ {
   Pairing pair_and_assemble() {
     Pairing pairing = pair_runs(report_.ref, report_.other, options_);
     shards_.assemble(pairing, compute_);
+    jobs_.find_scales_and_padding(report_.ref, report_.other, pairing);
     release_freed_memory();
     return pairing;
   }
 
-  void report_unpaired() {
+  void report_pairing() {
     report_.hint = suggest_pairing(report_.ref, report_.other, pairing_, options_);
     report_.filtered = report_.filtered || pairing_.filtered;
     append(report_.errors, pairing_.errors);
@@ -76,19 +79,26 @@ class Differ {
     };
     add(report_.ref, pairing_.only_in_ref, report_.only_in_ref);
     add(report_.other, pairing_.only_in_new, report_.only_in_new);
-    const auto are_expected = [](const Run& run, const std::vector<std::size_t>& places) {
-      return std::ranges::all_of(places,
-                                 [&](std::size_t i) { return run.tensors[i].may_be_unpaired; });
-    };
-    report_.ignore_missing =
-        report_.ignore_missing || (are_expected(report_.ref, report_.only_in_ref) &&
-                                   are_expected(report_.other, report_.only_in_new));
-    if (pairing_.matches.empty() && report_.errors.empty()) {
+    if (std::ranges::none_of(pairing_.matches, &Match::selected) && report_.errors.empty()) {
       report_.errors.push_back(
           {.reason = report_.has_unpaired()
                          ? Message(Topic::nothing_paired)
                          : Message("nothing to compare: the filters match no tensor")});
     }
+  }
+
+  /// An expert that was given no token is not called.
+  void allow_expected_unpaired() {
+    const bool rerouted = std::ranges::any_of(
+        report_.pairs, [](const Pair& pair) { return pair.reason == Reason::amplified; });
+    const auto are_expected = [&](const Run& run, const std::vector<std::size_t>& places) {
+      return std::ranges::all_of(places, [&](std::size_t i) {
+        return run.tensors[i].may_be_unpaired || (rerouted && is_in_expert(run.tensors[i]));
+      });
+    };
+    report_.ignore_missing =
+        report_.ignore_missing || (are_expected(report_.ref, report_.only_in_ref) &&
+                                   are_expected(report_.other, report_.only_in_new));
   }
 
   void reject_noise(const Message& reason) {
@@ -97,26 +107,34 @@ class Differ {
 
   /// The second healthy run is named as REF is, so no map applies to it.
   void measure_noise() {
-    const DiffOptions plain{.include = options_.include, .exclude = options_.exclude};
-    compare_matches(report_.ref, *noise_run_, pair_runs(report_.ref, *noise_run_, plain).matches,
-                    JobMaker(plain), compute_, noise_);
-    for (const auto& [pair, error] : noise_.errors) report_.errors.push_back(error);
+    const DiffOptions plain{
+        .mask = options_.mask, .include = options_.include, .exclude = options_.exclude};
+    Pairing pairing = pair_runs(report_.ref, *noise_run_, plain);
+    JobMaker jobs(plain);
+    jobs.find_scales_and_padding(report_.ref, *noise_run_, pairing);
+    compare_matches(report_.ref, *noise_run_, pairing.matches, jobs, compute_, noise_);
+    for (const auto& [pair, error] : noise_.errors) {
+      if (pairing.matches[pair].selected) report_.errors.push_back(error);
+    }
     std::vector<const Pair*> by_ref(report_.ref.tensors.size());
     std::size_t unrelated = 0;
     for (const Pair& pair : noise_.pairs) {
       if (!pair.error) continue;
-      unrelated += pair.error->l2 > 0.7 && !is_gradient(pair.evidence.role) ? 1 : 0;
+      unrelated += pair.error->l2 > rule::kUnrelated && !is_gradient(pair.evidence.role) ? 1 : 0;
       if (pair.verdict != Verdict::diverged) by_ref[pair.ref] = &pair;
     }
-    for (const Match& match : pairing_.matches) noise_of_pair_.push_back(by_ref[match.ref]);
-    judging_.noise = noise_of_pair_;
+    std::size_t lacking = 0, selected = 0;
+    for (const Match& match : pairing_.matches) {
+      judging_.second_run.push_back(by_ref[match.ref]);
+      selected += match.selected ? 1 : 0;
+      lacking += match.selected && by_ref[match.ref] == nullptr ? 1 : 0;
+    }
     if (4 * unrelated > noise_.pairs.size()) {
       reject_noise(
           "that run is unrelated to REF, and would excuse anything; give one of the same model and "
           "inputs");
     }
-    const auto lacking = static_cast<std::size_t>(std::ranges::count(noise_of_pair_, nullptr));
-    if (lacking > 0 && lacking == noise_of_pair_.size()) {
+    if (lacking > 0 && lacking == selected) {
       reject_noise("none of its tensors pairs with those of REF; it must be named as REF is");
     } else if (lacking > 0) {
       report_.notes.push_back({Topic::partial_noise, {counted(lacking, "tensor")}});
@@ -134,7 +152,7 @@ class Differ {
          end < matches.size() &&
          ((bytes < kStepBytes && end < begin + 16) || end < begin + begin / 16);
          ++end) {
-      bytes += judging_.tensor_of(end).bytes();
+      bytes += runs_.tensor_of(end).bytes();
     }
     return end_of_frame(end);
   }
@@ -144,8 +162,7 @@ class Differ {
     const auto continues = [&](const Tensor& a, const Tensor& b) {
       return a.layer == b.layer && a.call == b.call && a.pass() == b.pass();
     };
-    while (end < matches.size() && continues(judging_.tensor_of(end - 1), judging_.tensor_of(end)))
-      ++end;
+    while (end < matches.size() && continues(runs_.tensor_of(end - 1), runs_.tensor_of(end))) ++end;
     return end;
   }
 
@@ -160,89 +177,98 @@ class Differ {
                       matches.subspan(begin, end_of_step(begin) - begin), jobs_, quiet,
                       comparison_);
       judge();
-      const auto bad = std::ranges::find(pairs(), Verdict::diverged, &Pair::verdict);
-      if (!options_.fail_fast || bad == pairs().end()) continue;
-      // The rest may show that the run is meant to compute as coarsely as this tensor.
-      if (options_.rule == Rule::automatic && judging_.inferred &&
-          pairs().size() < matches.size() &&
-          std::max(bad->evidence.ref.computed, bad->evidence.other.computed) > judging_.compute) {
-        continue;
-      }
-      const std::size_t kept = end_of_frame(static_cast<std::size_t>(bad - pairs().begin()) + 1);
-      report_.stopped_early = kept < matches.size();
-      pairs().resize(kept);
-      comparison_.errors.erase(comparison_.errors.lower_bound(kept), comparison_.errors.end());
-      break;
+      if (options_.fail_fast && stop_at_divergence()) break;
     }
+  }
+
+  /// Drops the pairs after the frame of the first that diverged, if its verdict is final.
+  bool stop_at_divergence() {
+    std::size_t bad = 0;
+    while (bad < pairs().size() &&
+           !(pairs()[bad].verdict == Verdict::diverged && pairing_.matches[bad].selected))
+      ++bad;
+    if (bad == pairs().size()) return false;
+    // The rest may show that the run is meant to be as coarse as this tensor.
+    const PairEvidence& evidence = pairs()[bad].evidence;
+    if (report_.rule == Rule::automatic && judging_.inferred &&
+        pairs().size() < pairing_.matches.size() &&
+        (std::max(evidence.ref.computed, evidence.other.computed) > judging_.usual.compute ||
+         side_on_grid(runs_, pairs(), bad, judging_.usual) != Side::none)) {
+      return false;
+    }
+    const std::size_t end = end_of_frame(bad + 1);
+    report_.stopped_early =
+        std::ranges::any_of(std::span(pairing_.matches).subspan(end), &Match::selected);
+    keep_pairs([&](std::size_t i) { return i < end; });
+    return true;
+  }
+
+  void choose_precision() {
+    report_.ref_precision = infer_precision(pairs(), &PairEvidence::ref);
+    report_.other_precision = infer_precision(pairs(), &PairEvidence::other);
+    // A second run leaves nothing to infer from NEW.
+    const SidePrecision other =
+        noise_run_ ? infer_precision(noise_.pairs, &PairEvidence::other) : report_.other_precision;
+    std::optional<Precision> given = options_.precision;
+    judging_.quantization.reset();
+    if (given && is_quantized(*given)) {
+      judging_.quantization = {.precision = *given, .error = rule::roundoff(*given)};
+      given.reset();
+    }
+    judging_.usual.compute = given.value_or(std::max(report_.ref_precision.compute, other.compute));
+    judging_.usual.weights = given.value_or(std::max(report_.ref_precision.weights, other.weights));
+    judging_.measured_for =
+        given.value_or(report_.ref.noise_precision.value_or(judging_.usual.compute));
+    judging_.inferred = !given && !noise_run_;
   }
 
   void judge() {
-    report_.ref_precision = infer_precision(pairs(), &PairEvidence::ref);
-    report_.other_precision = infer_precision(pairs(), &PairEvidence::other);
-    // Measured noise leaves nothing to infer from NEW.
-    const SidePrecision other =
-        noise_run_ ? infer_precision(noise_.pairs, &PairEvidence::other) : report_.other_precision;
-    judging_.compute =
-        options_.precision.value_or(std::max(report_.ref_precision.compute, other.compute));
-    judging_.weights =
-        options_.precision.value_or(std::max(report_.ref_precision.weights, other.weights));
-    judging_.inferred = !options_.precision && !noise_run_;
-    judge_pairs(pairs(), judging_);
+    choose_precision();
+    report_.sensitive = judge_pairs(runs_, pairs(), judging_);
+    if (judging_.quantization ||
+        (report_.rule != Rule::automatic && report_.rule != Rule::measured))
+      return;
+    judging_.quantization = infer_quantization(runs_, pairs(), judging_.usual);
+    if (!judging_.quantization) return;
+    report_.quantized = judging_.quantization->precision;
+    report_.sensitive = judge_pairs(runs_, pairs(), judging_);
   }
 
-  /// The error that came into a pair from those just before it.
-  [[nodiscard]] double error_before(std::size_t pair) const {
-    double largest = 0;
-    for (std::size_t i = pair - std::min<std::size_t>(pair, 8); i < pair; ++i) {
-      const Pair& earlier = comparison_.pairs[i];
-      if (earlier.error && earlier.reason == Reason::none)
-        largest = std::max(largest, earlier.error->l2);
+  /// Drops the other pairs with their matches, and renumbers all that refers to those that stay.
+  void keep_pairs(FunctionRef<bool(std::size_t)> stays) {
+    constexpr std::uint32_t kDropped = UINT32_MAX;
+    std::vector<std::uint32_t> places(pairs().size(), kDropped);
+    std::uint32_t kept = 0;
+    for (std::size_t i = 0; i < places.size(); ++i) {
+      if (!stays(i)) continue;
+      pairs()[kept] = pairs()[i];
+      pairing_.matches[kept] = pairing_.matches[i];
+      places[i] = kept++;
     }
-    return largest;
-  }
-
-  void look_again(Divergence& divergence) {
-    const Match& match = pairing_.matches[divergence.pair];
-    Pair& pair = pairs()[divergence.pair];
-    const Tensor& other = report_.other.tensors[pair.other];
-    try {
-      const CompareJob job = jobs_.make(report_.ref.tensors[pair.ref], other, match.rule);
-      const Precision stored = std::max(precision_of(job.ref.dtype), precision_of(job.other.dtype));
-      const double rounding =
-          pair.allowed ? pair.allowed->l2 : 8 * roundoff(std::max(judging_.compute, stored));
-      const double noise = std::max(3 * roundoff(std::max(judging_.compute, stored)),
-                                    2 * error_before(divergence.pair));
-      if (pair.reason == Reason::tolerance && !pair.by_statistics && !is_complex(job.ref.dtype)) {
-        if (const auto worst = find_worst_violation(job)) pair.worst = worst;
-      }
-      diagnose({job, pair, std::min(rounding, 0.3), noise, judging_.compute}, divergence);
-      if (options_.map_size && !pair.by_statistics && pair.reason != Reason::shape)
-        divergence.summary = summarize_difference(job, *options_.map_size);
-      divergence.wrong_ranks = shards_.blame(match, pair);
-    } catch (const std::exception&) {
-      report_.errors.push_back(error_of(other, current_failure()));
+    pairs().resize(kept);
+    pairing_.matches.resize(kept);
+    for (auto& [place, error] : std::exchange(comparison_.errors, {})) {
+      if (places[place] != kDropped) comparison_.errors.emplace(places[place], std::move(error));
     }
+    for (Divergence& divergence : report_.divergences) divergence.pair = places[divergence.pair];
+    for (Sensitivity& each : report_.sensitive) each.pair = places[each.pair];
+    std::erase_if(report_.sensitive,
+                  [&](const Sensitivity& each) { return each.pair == kDropped; });
   }
 
   /// Gives the report the pairs that could be read, and the errors of the others.
   void hand_over_pairs() {
-    std::size_t kept = 0;
+    for (const auto& [place, error] : comparison_.errors) report_.errors.push_back(error);
+    keep_pairs([&](std::size_t i) { return !comparison_.errors.contains(i); });
     for (std::size_t i = 0; i < pairs().size(); ++i) {
-      if (const auto error = comparison_.errors.find(i); error != comparison_.errors.end()) {
-        report_.errors.push_back(error->second);
-        continue;
-      }
       Pair& pair = pairs()[i];
       pair.assembled = shards_.assembled(pairing_.matches[i]);
       if (pair.evidence.within_tolerance || !pair.evidence.holds_floats ||
           options_.rule == Rule::exact)
         pair.allowed.reset();
-      if (report_.divergence && report_.divergence->pair == i) report_.divergence->pair = kept;
       if (!report_.first_different && pair.verdict != Verdict::identical)
-        report_.first_different = kept;
-      pairs()[kept++] = pair;
+        report_.first_different = i;
     }
-    pairs().resize(kept);
     report_.pairs = std::move(pairs());
   }
 
@@ -253,9 +279,9 @@ class Differ {
   JobMaker jobs_;
   Shards shards_;
   Pairing pairing_;
+  PairedRuns runs_;
   JudgeOptions judging_;
   Comparison comparison_, noise_;
-  std::vector<const Pair*> noise_of_pair_;
 };
 
 void take_diagnostics(Run& run, Side side, DiffReport& report) {
@@ -263,6 +289,24 @@ void take_diagnostics(Run& run, Side side, DiffReport& report) {
   append(report.skipped, std::exchange(run.skipped, {}));
   for (const Message& note : run.notes) report.notes.push_back(note.about(side));
   report.filtered = report.filtered || run.filtered;
+  for (const std::string& manifest : run.unfinished)
+    report.errors.push_back(
+        {.file = manifest,
+         .reason = Message("the recording is cut short; make it again").about(side)});
+}
+
+/// A pinned run shows no error that adds up, so only measured noise can judge it.
+void choose_rule(DiffReport& report) {
+  if (report.rule != Rule::automatic) return;
+  if (is_reference(report.ref)) {
+    report.rule = Rule::measured;
+  } else if (!report.given_precision && !is_reference(report.other) &&
+             std::ranges::any_of(report.other.tensors,
+                                 [](const Tensor& tensor) { return tensor.pinned; })) {
+    report.errors.push_back({.reason =
+                                 "NEW was pinned to a reference, but REF has no measured noise; "
+                                 "give the folder that numcheck.reference wrote as REF"});
+  }
 }
 
 }  // namespace
@@ -283,6 +327,7 @@ DiffReport diff(Run ref, Run other, std::optional<Run> noise, const DiffOptions&
   take_diagnostics(report.ref, Side::ref, report);
   take_diagnostics(report.other, Side::other, report);
   if (noise) take_diagnostics(*noise, Side::noise, report);
+  choose_rule(report);
   Differ(report, noise, options, compute).run();
   return report;
 }

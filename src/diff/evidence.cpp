@@ -12,12 +12,19 @@
 namespace numcheck {
 namespace {
 
-void read_differences(const CompareJob& job, const Differences& sums, Pair& pair) {
+void read_differences(const CompareJob& job, const Differences& found, Pair& pair) {
+  const Differences sums = without_left_out(found, job);
   take_evidence(sums, pair);
   PairEvidence& evidence = pair.evidence;
-  evidence.ref = precision_of_values(job.ref.dtype, sums.ref_bits, sums.other_bits, sums.compared);
-  evidence.other =
-      precision_of_values(job.other.dtype, sums.other_bits, sums.ref_bits, sums.compared);
+  // A weight that was given its scale is still as coarse as it was stored.
+  const auto precision = [&](const TensorPrecision& known, const View& view, const UsedBits& own,
+                             const UsedBits& facing) {
+    TensorPrecision shown = precision_of_values(view.dtype, own, facing, sums.compared);
+    shown.stored = std::max(shown.stored, known.stored);
+    return shown;
+  };
+  evidence.ref = precision(evidence.ref, job.ref, sums.ref_bits, sums.other_bits);
+  evidence.other = precision(evidence.other, job.other, sums.other_bits, sums.ref_bits);
   evidence.identical = sums.identical();
   if (job.options.tolerance) evidence.within_tolerance = !sums.violates_tolerance;
   pair.error = measures_of(sums);
@@ -28,6 +35,10 @@ void read_differences(const CompareJob& job, const Differences& sums, Pair& pair
   pair.verdict = sums.identical() ? Verdict::identical : Verdict::close;
   if (sums.mask_mismatches > 0) pair.reason = Reason::mask;
   if (sums.non_finite_mismatches > 0) pair.reason = Reason::non_finite;
+}
+
+Precision stored_precision(DType stored, DType compared) {
+  return stored == DType::i8 && compared != stored ? Precision::int8 : precision_of(stored);
 }
 
 /// Some pairs that are read together.
@@ -48,6 +59,11 @@ class Round {
     try {
       CompareJob job = maker_.make(a, b, match.rule);
       pair.shape = job.ref.shape;
+      if (a.has_values() && b.has_values()) {
+        pair.evidence.holds_floats = !is_integral(job.ref.dtype) && !is_integral(job.other.dtype);
+        pair.evidence.ref.stored = stored_precision(*a.dtype, job.ref.dtype);
+        pair.evidence.other.stored = stored_precision(*b.dtype, job.other.dtype);
+      }
       pair.by_statistics = a.recorded || b.recorded;
       const bool shapeless = (a.recorded && !a.shape_known) || (b.recorded && !b.shape_known);
       if (!shapeless && !can_be_compared(job)) {

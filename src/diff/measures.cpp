@@ -13,6 +13,12 @@ double ratio(Number part, Number whole) {
 
 }  // namespace
 
+Differences without_left_out(Differences sums, const CompareJob& job) {
+  for (std::uint64_t* count : {&sums.count, &sums.compared, &sums.ref_zeros})
+    *count -= std::min(*count, job.left_out * components_in(job.ref.dtype));
+  return sums;
+}
+
 Measures measures_of(const Differences& sums) {
   const Number typical =
       std::sqrt(sums.aa / std::max<std::uint64_t>(1, sums.compared - sums.ref_zeros));

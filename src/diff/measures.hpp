@@ -3,10 +3,12 @@
 // From the kernels' sums to what is kept of a pair.
 
 #include "numcheck/diff.hpp"
-#include "src/kernels/differences.hpp"
+#include "src/engine/compare.hpp"
 
 namespace numcheck {
 
+/// What was found in `job`, less the zeros that stand for its rows that are left out.
+Differences without_left_out(Differences sums, const CompareJob& job);
 Measures measures_of(const Differences& sums);
 /// Unknown if either side is all zeros.
 double cosine_of(const Differences& sums);

@@ -15,6 +15,8 @@ namespace numcheck {
 struct CompareJob {
   View ref, other;
   CompareOptions options;
+  /// How many elements both views show as zero, because they are not to be compared.
+  std::uint64_t left_out = 0;
 };
 
 /// Positions are those of elements in C order. A failure says which side it came from.

@@ -16,6 +16,12 @@ def changed(index, value):
     return bug
 
 
+def regrouped(*factors):
+    """With the last axis split into four, of which the middle two change places."""
+    return lambda y: y.reshape(2, 96, *factors).swapaxes(3, 4).reshape(y.shape)
+
+
+SHUFFLE = RNG.permutation(96)
 BUGS = {
     "NEW is 8.0x REF": ("scale", lambda y: y * 8),
     "NEW is -1.0x REF": ("scale", np.negative),
@@ -33,6 +39,17 @@ BUGS = {
     "only index 1 of axis 0, row 5, column 7": ("localized", changed((1, 5, 7), 30)),
     "only columns 80-95, where NEW is zero": ("localized", changed(np.s_[..., 80:], 0)),
     "all zeros": ("zeros", np.zeros_like),
+    "NEW is clipped at 1.5, and REF is not": ("clipped", lambda y: np.minimum(y, 1.5)),
+    "clipped to the range from -2 to 2": ("clipped", lambda y: y.clip(-2, 2)),
+    "axis 2: in each block of 16, NEW interleaves": ("permuted", regrouped(6, 2, 8, 1)),
+    "axis 2: in each block of 32, REF interleaves": ("permuted", regrouped(3, 16, 2, 1)),
+    "axis 2: 3 by 4 runs of 8 are transposed": ("permuted", regrouped(1, 3, 4, 8)),
+    "axis 2: the two halves are swapped": ("permuted", lambda y: np.roll(y, 48, 2)),
+    "axis 1: NEW has REF's slices in another order": ("permuted", lambda y: y[:, SHUFFLE]),
+    "channels of axis 1 packed by 4": (
+        "permuted",
+        lambda y: y.reshape(2, 24, 4, 96).swapaxes(2, 3).reshape(y.shape),
+    ),
     "in 1 of": ("non_finite", changed((0, 1, 2), np.nan)),
     "unrelated": ("unrelated", lambda y: np.random.default_rng(6).normal(size=y.shape)),
 }
@@ -119,7 +136,7 @@ def test_an_offset_far_from_zero_is_not_a_scale(tmp_path):
 @pytest.mark.parametrize(
     ("change", "kinds"),
     [
-        (np.flipud, []),
+        (np.flipud, ["permuted"]),
         (np.abs, []),
         (lambda x: x.transpose(0, 2, 3, 1).reshape(x.shape), ["transposed"]),
     ],
@@ -128,3 +145,17 @@ def test_rearranged_values_are_not_unrelated(tmp_path, change, kinds):
     x = RNG.normal(size=(4, 5, 6, 7))
     first = compare(tmp_path, x, change(x), status=1)["first_divergent"]
     assert [diagnosis["kind"] for diagnosis in first["diagnosis"]] == kinds
+
+
+def test_kv_heads_that_are_tiled_where_they_should_be_repeated(tmp_path):
+    heads = RNG.normal(size=(2, 2, 10, 16)).astype("f4")
+    found = compare(tmp_path, heads.repeat(4, 1), np.tile(heads, (1, 4, 1, 1)), status=1)
+    [diagnosis] = found["first_divergent"]["diagnosis"]
+    assert diagnosis["kind"] == "permuted"
+    assert "axis 1" in diagnosis["message"]
+
+
+def test_swapped_halves_of_a_weight_too_large_to_hold(tmp_path):
+    weight = RNG.normal(size=(3000, 1200)).astype("f4")
+    found = compare(tmp_path, weight, np.roll(weight, 1500, 0).astype(BF16), status=1)
+    assert "halves are swapped" in found["first_divergent"]["diagnosis"][0]["message"]

@@ -81,7 +81,15 @@ def test_precision_that_leaves_no_trace_must_be_given(tmp_path):
         return y * (1 + 3e-4 * np.random.default_rng(0).normal(size=y.shape))
 
     paths = pair_of(tmp_path, toy_run(), toy_run(bug=like_tf32))
-    assert "--precision tf32" in run("diff", *paths).stdout
+    # The same hint would hide a wrong GELU, whose error is as small.
+    assert (
+        "--precision"
+        not in run(
+            "diff",
+            *paths,
+        ).stdout
+    )
+    diff(*paths, status=1)
     assert diff(*paths, "--precision", "tf32")["precision"]["given"] == "tf32"
 
 

@@ -10,8 +10,9 @@ namespace {
 std::string pairs(const MarkedRun& ref, const MarkedRun& other, const DiffOptions& options = {}) {
   const Pairing pairing = pair_runs(ref.run, other.run, options);
   std::string text;
-  for (const Match& match : pairing.matches)
-    text += ref.name_of(match.ref) + "=" + other.name_of(match.other) + " ";
+  for (const Match& match : pairing.matches) {
+    if (match.selected) text += ref.name_of(match.ref) + "=" + other.name_of(match.other) + " ";
+  }
   for (const std::size_t i : pairing.only_in_ref) text += "-" + ref.name_of(i) + " ";
   for (const std::size_t i : pairing.only_in_new) text += "+" + other.name_of(i) + " ";
   return std::string(trim(text)) + (pairing.errors.empty() ? "" : " error");

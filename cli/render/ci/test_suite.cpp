@@ -84,6 +84,10 @@ void write_github(Output& out, const TestSuite& suite) {
   if (lead != lines.end()) std::rotate(lines.begin(), lead, lines.end());
   if (!lines.empty())
     annotate(out, failed ? "error" : "notice", suite, failed ? suite.cases[0].file : "", lines);
+  for (std::size_t i = 1; i < suite.findings; ++i) {
+    const TestCase& test = suite.cases[i];
+    annotate(out, "error", suite, test.file, {{test.name + ": " + test.failure}});
+  }
   for (std::size_t i = 0; i < std::min(suite.errors.size(), kMostErrors); ++i) {
     annotate(out, "error", suite, suite.errors[i].file, {{describe(suite.errors[i])}});
   }

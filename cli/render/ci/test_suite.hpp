@@ -21,6 +21,8 @@ struct TestSuite {
   std::vector<TestCase> cases;  ///< The failure that the answer is about comes first.
   std::vector<Diagnostic> errors;
   std::vector<Message> notes;
+  /// How many of the first cases are faults of their own, rather than what follows from one.
+  std::size_t findings = 1;
 };
 
 inline constexpr std::string_view kJunitStart =

@@ -82,7 +82,7 @@ function drawMap(map) {
 
 const KINDS = { batch: "count", rank: "count", name: "text" };
 Object.assign(KINDS, isDiff
-  ? { rel_l2: "real", allowed: "real", max_abs: "real", verdict: "text", reason: "text" }
+  ? { rel_l2: "real", allowed: "real", max_abs: "real", verdict: "text", reason: "text", finding: "text" }
   : { dtype: "text", shape: "text", min: "real", max: "real", abs_max: "real", std: "real", findings: "text" });
 
 drawAnswer();

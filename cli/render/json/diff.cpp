@@ -10,7 +10,7 @@ namespace {
 
 std::string_view status_name(const DiffReport& report) {
   if (!report.errors.empty()) return "error";
-  if (report.divergence) return "diverged";
+  if (!report.divergences.empty()) return "diverged";
   return status_of(report) == Status::ok ? "match" : "unpaired";
 }
 
@@ -34,8 +34,15 @@ class DiffJson {
     write_order(json_, report_.order, report_.order_certain, report_.order_doubt);
     json_.key("summary").object([&] { write_summary(seconds); });
     json_.key("first_divergent");
-    report_.divergence ? json_.object([&] { write_divergence(*report_.divergence); })
-                       : json_.null();
+    const Divergence* first = report_.first_divergent();
+    first != nullptr ? json_.object([&] { write_divergence(*first); }) : json_.null();
+    json_.key("divergences").records(report_.divergences, [&](const Divergence& each) {
+      write_divergence(each);
+    });
+    json_.key("sensitive").records(report_.sensitive, [&](const Sensitivity& each) {
+      write_pair(report_.pairs[each.pair]);
+      json_.field("message", each.message);
+    });
     json_.key("first_different");
     report_.first_different
         ? json_.object([&] { write_pair(report_.pairs[*report_.first_different]); })
@@ -58,6 +65,7 @@ class DiffJson {
     json_.key("new").text_or_null(known(report_.other_precision));
     json_.key("given").text_or_null(report_.given_precision ? name_of(*report_.given_precision)
                                                             : "");
+    if (report_.quantized) json_.field("quantized", name_of(*report_.quantized));
   }
 
   void write_summary(double seconds) {
@@ -138,6 +146,7 @@ class DiffJson {
   void write_divergence(const Divergence& divergence) {
     const Pair& pair = report_.pairs[divergence.pair];
     write_pair(pair);
+    json_.field("confidence", name_of(divergence.confidence));
     json_.field("file", report_.ref.tensors[pair.ref].file->path);
     json_.field("new_file", report_.other.tensors[pair.other].file->path);
     const Divergence::Values values =

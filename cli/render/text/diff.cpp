@@ -26,14 +26,14 @@ std::string bar(const Pair& pair) {
 class DiffTable {
  public:
   DiffTable(Table& table, const DiffReport& report)
-      : table_(table), report_(report), pairs_(report.pairs) {}
+      : table_(table), report_(report), pairs_(report.pairs), first_(report.first_divergent()) {}
 
   void write() {
     if (table_.all()) {
       write_rows("tensor", 0, pairs_.size(), 1);
     } else if (report_.first_different) {
       write_depth();
-      if (report_.divergence) write_lead_up(report_.divergence->pair);
+      if (first_ != nullptr) write_lead_up(first_->pair);
     }
     write_unpaired("REF", report_.ref, report_.only_in_ref);
     write_unpaired("NEW", report_.other, report_.only_in_new);
@@ -84,7 +84,7 @@ class DiffTable {
 
   /// The batch of the divergence, or else the last.
   void write_depth() {
-    std::size_t begin = report_.divergence ? report_.divergence->pair : pairs_.size() - 1;
+    std::size_t begin = first_ != nullptr ? first_->pair : pairs_.size() - 1;
     std::size_t end = begin;
     while (begin > 0 && ref_of(begin - 1).batch == ref_of(end).batch) --begin;
     while (end < pairs_.size() && ref_of(end).batch == ref_of(begin).batch) ++end;
@@ -129,6 +129,7 @@ class DiffTable {
   Table& table_;
   const DiffReport& report_;
   const std::vector<Pair>& pairs_;
+  const Divergence* first_;
   bool depth_shows_all_ = false;
 };
 

@@ -6,7 +6,7 @@
 namespace numcheck::cli {
 
 void write_diff_table(Table& table, const DiffReport& report);
-/// The last lines of the table: the first divergence or the match, and the totals.
+/// The last lines of the table: the divergences or the match, and the totals.
 void write_diff_answer(Table& table, const DiffReport& report);
 
 /// As in "4 shards along axis 1 (inferred)".
@@ -16,6 +16,8 @@ std::vector<std::string> flags_for(const PairingHint& hint);
 
 /// Why a pair diverged.
 std::string state_reason(const Pair& pair);
+/// That, with its confidence and its diagnosis, in one line.
+std::string summarize(const DiffReport& report, const Divergence& divergence);
 /// Calls `use` with each unpaired tensor, and "only in REF" or "only in NEW".
 void for_each_unpaired(const DiffReport& report, FunctionRef<void(const Tensor&, const char*)> use);
 

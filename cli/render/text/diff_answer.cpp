@@ -18,6 +18,11 @@ void write_rule(Table& table, const DiffReport& report) {
   if (report.rule == Rule::exact) return table.line("rule: exact");
   if (report.rule == Rule::noise)
     return table.line("rule: noise, as measured on a second healthy run");
+  if (report.rule == Rule::measured) {
+    const std::optional<Precision> precision = report.ref.noise_precision;
+    return table.line(fmt::format("rule: measured, by the noise {}that REF carries",
+                                  precision ? fmt::format("of {} ", name_of(*precision)) : ""));
+  }
   if (report.rule == Rule::tolerance) {
     return table.line(fmt::format("rule: tolerance, rtol {:g} and atol {:g}", report.tolerance.rtol,
                                   report.tolerance.atol));
@@ -40,6 +45,15 @@ std::string precise(Number value, Number other) {
          fmt::format("{:.{}g}", value, digits) == fmt::format("{:.{}g}", other, digits))
     ++digits;
   return fmt::format("{:.{}g}", value, digits);
+}
+
+/// A loss scaler multiplies by a large power of two. Any other factor is more likely a bug.
+bool looks_like_loss_scale(const Pair& pair, const Divergence& divergence) {
+  constexpr double kLeastExponent = 7;
+  const double exponent = std::log2(1 + pair.evidence.gain);
+  return is_gradient(pair.evidence.role) && !divergence.diagnosis.empty() &&
+         divergence.diagnosis.front().kind == Diagnosis::Kind::scale &&
+         std::round(exponent) >= kLeastExponent && std::abs(std::remainder(exponent, 1)) < 0.05;
 }
 
 std::string state_origin(const Tensor& tensor, const Divergence& divergence) {
@@ -84,14 +98,45 @@ void write_divergence(Table& table, const DiffReport& report, const Divergence& 
                     precise(values->ref, values->other), precise(values->other, values->ref)));
   }
   if (report.pairs.size() > 1) table.line(state_origin(tensor, divergence));
-  if (is_gradient(tensor.role) && !divergence.diagnosis.empty() &&
-      divergence.diagnosis.front().kind == Diagnosis::Kind::scale) {
+  if (looks_like_loss_scale(pair, divergence))
     table.line("if NEW's loss is scaled by that factor, give it as --loss-scale");
+  if (divergence.confidence == Confidence::certain) return table.line("confidence: certain");
+  table.line("confidence: possible; the model may only be amplifying rounding here", Tone::warning);
+  table.line(
+      "to make it certain, measure the rounding: numcheck.compare(ref, new, args) in Python, or "
+      "numcheck.reference to write REF");
+}
+
+/// Under a heading, the first few of `items` or all of them.
+template <class Item, class Describe>
+void write_list(Table& table, const DiffReport& report, const std::string& heading,
+                const std::vector<Item>& items, std::size_t most, Tone tone,
+                const Describe& describe) {
+  table.gap();
+  table.line(heading, Tone::heading);
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    if (i == most && !table.all())
+      return table.line(fmt::format("  and {} more; --all lists them", items.size() - i),
+                        Tone::faint);
+    const Tensor& tensor = report.ref.tensors[report.pairs[items[i].pair].ref];
+    table.line(
+        fmt::format("  {}{}: {}", display_name(tensor), batch_and_rank(tensor), describe(items[i])),
+        tone);
   }
-  if (divergence.passes_as) {
-    table.line(fmt::format("if this layer is meant to compute in {0}, give --precision {0}",
-                           name_of(*divergence.passes_as)));
+}
+
+void write_findings(Table& table, const DiffReport& report) {
+  constexpr std::size_t kSensitiveShown = 3, kDivergencesShown = 20;
+  if (!report.sensitive.empty()) {
+    write_list(table, report, "sensitive, and no finding: the model amplifies rounding in",
+               report.sensitive, kSensitiveShown, Tone::plain,
+               [](const Sensitivity& each) { return each.message; });
+    table.gap();
   }
+  if (report.divergences.size() < 2) return;
+  write_list(table, report, fmt::format("an error enters in {} places", report.divergences.size()),
+             report.divergences, kDivergencesShown, Tone::warning,
+             [&](const Divergence& each) { return summarize(report, each); });
 }
 
 void write_assembly(Table& table, const DiffReport& report) {
@@ -117,7 +162,7 @@ std::string state_totals(const DiffReport& report) {
   const std::size_t unpaired = report.only_in_ref.size() + report.only_in_new.size();
   std::string text = counted(report.pairs.size(), "pair");
   const bool by_statistics = std::ranges::any_of(report.pairs, &Pair::by_statistics);
-  if (report.divergence) {
+  if (!report.divergences.empty()) {
     text = fmt::format("{} of {} diverged", count(Verdict::diverged), text);
   } else if (!report.first_different) {
     text += ", all identical";
@@ -153,11 +198,19 @@ std::string state_reason(const Pair& pair) {
     case Reason::exact: return "the values differ";
     case Reason::tolerance: return "outside the tolerance";
     case Reason::zeros: return "only one side is zero";
+    case Reason::unwritten: return "NEW has a stretch of zeros where REF has values";
     case Reason::l1: return over("relative L1 error", &Measures::l1);
     case Reason::bias: return over("magnitudes off by", &Measures::bias);
     case Reason::peak: return over("worst element off by", &Measures::peak);
     default: return over("relative error", &Measures::l2);
   }
+}
+
+std::string summarize(const DiffReport& report, const Divergence& divergence) {
+  std::string text = fmt::format("{} ({})", state_reason(report.pairs[divergence.pair]),
+                                 name_of(divergence.confidence));
+  for (const Diagnosis& diagnosis : divergence.diagnosis) text += "; " + diagnosis.message;
+  return text;
 }
 
 std::string describe(const Assembled& assembled) {
@@ -174,8 +227,9 @@ std::string describe(const Assembled& assembled) {
 void write_diff_answer(Table& table, const DiffReport& report) {
   write_assembly(table, report);
   write_rule(table, report);
-  if (report.divergence) {
-    write_divergence(table, report, *report.divergence);
+  write_findings(table, report);
+  if (const Divergence* first = report.first_divergent()) {
+    write_divergence(table, report, *first);
     return table.line(state_totals(report));
   }
   if (status_of(report) == Status::ok)

@@ -50,6 +50,11 @@ std::string_view words_for(Topic topic) {
     case Topic::unshared_files:
       return "--mpi: the processes see different files; diff needs both runs on a shared file "
              "system";
+    case Topic::no_such_mask:
+      return "--mask '{0}' names no tensor of shape [batch, tokens] that marks real tokens with 1 "
+             "and padding with 0; numcheck ls shows the names and shapes";
+    case Topic::padding_left_out:
+      return "the rows that {0} marks as padding were left out; --mask none compares them too";
   }
   return "{0}";
 }

@@ -194,14 +194,16 @@ class Pairer {
     };
     const std::vector<Tensor>& a = ref_.tensors;
     const std::vector<Tensor>& b = other_.tensors;
+    for (Match& match : pairing_.matches)
+      match.selected = !leaves_out(a[match.ref], b[match.other]);
     pairing_.filtered =
-        std::erase_if(pairing_.matches,
-                      [&](const Match& m) { return leaves_out(a[m.ref], b[m.other]); }) +
-            std::erase_if(pairing_.only_in_ref,
-                          [&](std::size_t i) { return leaves_out(a[i], a[i]); }) +
-            std::erase_if(pairing_.only_in_new,
-                          [&](std::size_t i) { return leaves_out(b[i], b[i]); }) >
-        0;
+        std::erase_if(pairing_.only_in_ref, [&](std::size_t i) { return leaves_out(a[i], a[i]); }) +
+                std::erase_if(pairing_.only_in_new,
+                              [&](std::size_t i) { return leaves_out(b[i], b[i]); }) >
+            0 ||
+        !std::ranges::all_of(pairing_.matches, &Match::selected);
+    if (options_.rule == Rule::exact || options_.rule == Rule::tolerance)
+      std::erase_if(pairing_.matches, [](const Match& match) { return !match.selected; });
   }
 
   const Run& ref_;

@@ -11,6 +11,8 @@ struct Match {
   /// Positions in the two runs' tensors.
   std::uint32_t ref = 0, other = 0;
   const MapRule* rule = nullptr;
+  /// If not, it is compared only because the verdicts of the others depend on it.
+  bool selected = true;
 
   [[nodiscard]] std::size_t on(Side side) const { return side == Side::ref ? ref : other; }
 };

@@ -6,12 +6,13 @@
 #include <fmt/format.h>
 
 #include "src/base/text.hpp"
-#include "src/diff/rule/rounding.hpp"
+#include "src/diff/rule/constants.hpp"
 
 namespace numcheck {
 namespace {
 
 using Kind = Diagnosis::Kind;
+using rule::roundoff;
 
 /// Of a complex element, the part that differs more.
 Divergence::Values values_at(const CompareJob& job, const Shape& position) {
@@ -49,26 +50,15 @@ std::optional<Diagnosis> find_lost_precision(const DivergentPair& given) {
   if (ref == other || !evidence.holds_floats || given.pair.error->l2 > 3 * roundoff(coarser) ||
       given.pair.error->peak > 30 * roundoff(coarser) ||
       (coarser <= given.precision && given.pair.reason >= Reason::zeros)) {
-    return std::nullopt;
+    if (given.on_grid == Side::none || std::max(ref, other) > Precision::f32) return std::nullopt;
+    return Diagnosis{Kind::precision,
+                     fmt::format("{} is quantized here, unlike in other blocks",
+                                 given.on_grid == Side::ref ? "REF" : "NEW"),
+                     evidence.role == Role::weight};
   }
   return Diagnosis{Kind::precision,
                    fmt::format("{} holds only {} values here, and is off by about their rounding",
                                other > ref ? "NEW" : "REF", name_of(coarser))};
-}
-
-/// Rounding that leaves no trace in the values: tf32, or a narrow type inside a fused kernel.
-std::optional<Precision> precision_that_passes(const DivergentPair& given) {
-  const Measures& error = *given.pair.error;
-  if (given.pair.reason < Reason::l2 || error.bias > error.l1 / 4) return std::nullopt;
-  const std::optional<Precision> shown =
-      std::max(given.pair.evidence.ref.computed, given.pair.evidence.other.computed);
-  if (shown > given.precision && error.l2 <= 4 * roundoff(*shown)) return shown;
-  for (const Precision precision : {Precision::f32, Precision::tf32, Precision::bf16}) {
-    const double unit = roundoff(precision);
-    if (precision > given.precision && error.l2 <= 4 * unit && error.peak <= 30 * unit)
-      return precision;
-  }
-  return std::nullopt;
 }
 
 std::vector<Diagnosis> explain(const DivergentPair& given) {
@@ -80,9 +70,14 @@ std::vector<Diagnosis> explain(const DivergentPair& given) {
     return {{Kind::zeros,
              evidence.other_is_zero ? "NEW is all zeros" : "REF is all zeros, and NEW is not"}};
   if (given.pair.by_statistics || is_complex(given.job.ref.dtype)) return {};
-  if (std::optional<Diagnosis> region = find_region(given)) return {*region};
-  std::vector<Diagnosis> patterns = find_patterns(given);
-  if (!patterns.empty()) return patterns;
+  if (std::optional<Diagnosis> clipped = find_clipping(given)) return {*clipped};
+  const std::optional<Diagnosis> region = find_region(given);
+  std::vector<Diagnosis> found = region ? std::vector{*region} : find_patterns(given);
+  // Two rows that change places are a region too, and many of them look unrelated.
+  if (found.empty() || region || found.front().kind == Kind::unrelated) {
+    if (std::optional<Diagnosis> order = find_permutation(given)) return {*order};
+  }
+  if (!found.empty()) return found;
   if (std::optional<Diagnosis> lost = find_lost_precision(given)) return {*lost};
   return {};
 }
@@ -93,10 +88,6 @@ void diagnose(const DivergentPair& given, Divergence& divergence) {
   if (given.pair.worst)
     divergence.worst_values = values_at(given.job, unravel(*given.pair.worst, given.pair.shape));
   divergence.diagnosis = explain(given);
-  const bool unexplained =
-      divergence.diagnosis.empty() || divergence.diagnosis.front().kind == Kind::precision;
-  if (unexplained && given.pair.error && !given.pair.by_statistics)
-    divergence.passes_as = precision_that_passes(given);
 }
 
 }  // namespace numcheck

@@ -4,13 +4,12 @@
 #include <fmt/ranges.h>
 
 #include "src/diff/diagnosis/diagnose.hpp"
-#include "src/diff/diagnosis/window.hpp"
+#include "src/diff/window.hpp"
 
 namespace numcheck {
 namespace {
 
 using Kind = Diagnosis::Kind;
-using Rows = Eigen::Array<double, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
 
 /// With so few values, almost any pattern would fit.
 constexpr Eigen::Index kFewest = 4;
@@ -37,6 +36,35 @@ class Fitter {
     error_ = relative_error(ref_, other_);
   }
 
+  [[nodiscard]] std::optional<Diagnosis> fit_clipping() const {
+    for (const bool in_new : {true, false}) {
+      const Array& cut = in_new ? other_ : ref_;
+      const Array& free = in_new ? ref_ : other_;
+      const double low = cut.minCoeff(), high = cut.maxCoeff();
+      // A bound is where values pile up that are far apart on the other side.
+      const auto piles_up = [&](double bound, double sign) {
+        const auto beyond =
+            (cut == bound && sign * (free - bound) > given_.noise * std::abs(bound)).count();
+        return bound != 0 && beyond >= (bound == std::round(bound) ? 2 : kFewest);
+      };
+      const bool below = piles_up(low, -1), above = piles_up(high, 1);
+      if (low == high || !(below || above)) continue;
+      const double left =
+          relative_error(cut, free.max(below ? low : -INFINITY).min(above ? high : INFINITY));
+      // A few clipped values may be small beside the rounding of all the others.
+      if (!(left <= given_.rounding && left <= (left <= given_.noise ? 0.7 : 0.1) * error_))
+        continue;
+      return Diagnosis{
+          Kind::clipped,
+          fmt::format("{} is clipped {}, and {} is not", in_new ? "NEW" : "REF",
+                      below && above ? fmt::format("to the range from {:g} to {:g}", low, high)
+                      : above        ? fmt::format("at {:g}", high)
+                                     : fmt::format("below at {:g}", low),
+                      in_new ? "REF" : "NEW")};
+    }
+    return std::nullopt;
+  }
+
   std::vector<Diagnosis> run() {
     // A part speaks for the whole only if it is about as wrong.
     const double share =
@@ -56,17 +84,10 @@ class Fitter {
   }
 
  private:
-  [[nodiscard]] bool explains(double left) const {
-    return left <= given_.rounding && left <= (left <= given_.noise ? 0.4 : 0.1) * error_;
-  }
+  [[nodiscard]] bool explains(double left) const { return given_.is_explained(left, error_); }
 
-  /// One row for each index along `axis`.
   [[nodiscard]] Rows rows_of(const Array& values, std::size_t axis) const {
-    AxisOrder axes = c_order(box_.extent.size());
-    std::rotate(axes.begin(), axes.begin() + axis, axes.begin() + axis + 1);
-    const auto count = static_cast<Eigen::Index>(box_.extent[axis]);
-    return Eigen::Map<const Rows>(permuted(values, box_.extent, axes).data(), count,
-                                  values.size() / count);
+    return rows_along(values, box_.extent, axis);
   }
   static Array flat(const Rows& rows) { return Eigen::Map<const Array>(rows.data(), rows.size()); }
 
@@ -186,18 +207,11 @@ class Fitter {
     const double correlation = (a * b).sum() / std::sqrt(a.square().sum() * b.square().sum());
     // By signs too: a few huge values can hide that the rest agree.
     const double agreeing_signs = (a.sign() * b.sign()).mean();
-    Array sorted_ref = ref_;
-    Array sorted_other = other_;
-    std::sort(sorted_ref.begin(), sorted_ref.end());
-    std::sort(sorted_other.begin(), sorted_other.end());
-    // Independent draws agree too once sorted, but only to about 1 / sqrt(n).
-    const bool rearranged = relative_error(sorted_ref, sorted_other) <=
-                            std::min(given_.noise, 0.5 / std::sqrt(a.size()));
     const Array size_a = ref_.abs() - ref_.abs().mean();
     const Array size_b = other_.abs() - other_.abs().mean();
     const bool sizes_agree =
         (size_a * size_b).sum() > 0.5 * std::sqrt(size_a.square().sum() * size_b.square().sum());
-    if (a.size() < 64 || rearranged || sizes_agree || !(std::abs(correlation) < 0.2) ||
+    if (a.size() < 64 || sizes_agree || !(std::abs(correlation) < 0.2) ||
         !(std::abs(agreeing_signs) < 0.3))
       return std::nullopt;
     return Diagnosis{Kind::unrelated,
@@ -213,5 +227,9 @@ class Fitter {
 }  // namespace
 
 std::vector<Diagnosis> find_patterns(const DivergentPair& given) { return Fitter(given).run(); }
+
+std::optional<Diagnosis> find_clipping(const DivergentPair& given) {
+  return Fitter(given).fit_clipping();
+}
 
 }  // namespace numcheck

@@ -157,6 +157,9 @@ std::optional<Diagnosis> find_region(const DivergentPair& given) {
 
   std::vector<std::string> parts;
   std::uint64_t cells = 1;
+  // Amplified rounding ruins single elements and whole rows. A kernel's fault has edges in a row.
+  constexpr std::uint64_t kLeastEdge = 8;
+  bool has_edges = false;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     std::vector<std::string> list;
     std::uint64_t covered = 0;
@@ -166,13 +169,17 @@ std::optional<Diagnosis> find_region(const DivergentPair& given) {
     }
     if (covered >= shape[axis] - shape[axis] / 20) covered = shape[axis];
     cells *= covered;
+    has_edges = axis + 1 == shape.size() && list.size() == 1 && covered >= kLeastEdge &&
+                covered < shape[axis];
     if (covered < shape[axis])
       parts.push_back(axis_words(axis, shape.size(), covered == 1,
                                  fmt::format("{}", fmt::join(list, " and "))));
   }
   if (2 * cells > all.count || (4 * found.wrong < cells && found.wrong > 4)) return std::nullopt;
-  return Diagnosis{Diagnosis::Kind::localized, fmt::format("only {}{}", fmt::join(parts, ", "),
-                                                           all_zero ? ", where NEW is zero" : "")};
+  return Diagnosis{
+      Diagnosis::Kind::localized,
+      fmt::format("only {}{}", fmt::join(parts, ", "), all_zero ? ", where NEW is zero" : ""),
+      all_zero || has_edges};
 }
 
 }  // namespace numcheck

@@ -4,7 +4,7 @@
 #include <fmt/ranges.h>
 
 #include "src/diff/diagnosis/diagnose.hpp"
-#include "src/diff/diagnosis/window.hpp"
+#include "src/diff/window.hpp"
 
 namespace numcheck {
 namespace {
@@ -16,7 +16,7 @@ bool starts_agree(const DivergentPair& given, const View& ref, const View& other
          given.rounding;
 }
 
-std::optional<AxisOrder> find_permutation(const DivergentPair& given) {
+std::optional<AxisOrder> find_axis_order(const DivergentPair& given) {
   constexpr std::size_t kMostAxes = 6;
   constexpr int kMostTries = 24;
   const View& ref = given.job.ref;
@@ -71,7 +71,7 @@ std::vector<Diagnosis> explain_shapes(const DivergentPair& given) {
       element_count(ref.shape) < 4 || element_count(other.shape) < 4) {
     return found;
   }
-  if (const std::optional<AxisOrder> axes = find_permutation(given)) {
+  if (const std::optional<AxisOrder> axes = find_axis_order(given)) {
     AxisOrder last_two = c_order(axes->size());
     std::swap(last_two[axes->size() - 2], last_two.back());
     found.push_back({Diagnosis::Kind::transposed,

@@ -1,122 +1,177 @@
 #include "src/diff/rule/rounding.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
+
+#include "src/diff/rule/constants.hpp"
 
 namespace numcheck {
 namespace {
 
-/// How many times the expected error is still rounding.
-constexpr Measures kJump = {.l2 = 5.5, .l1 = 5, .bias = 3, .peak = 10};
-/// Below this count, an error is too much a matter of luck to tell the level.
-constexpr std::uint64_t kFewValues = 64;
+using namespace rule;
 
-Measures larger(const Measures& a, const Measures& b) {
-  return {std::max(a.l2, b.l2), std::max(a.l1, b.l1), 0, std::max(a.peak, b.peak)};
+/// An error that is spread evenly over the values.
+Measures scattered(double size) { return {size, size, 0, kPeakOverRms * size}; }
+
+double one_rounding(const Observation& seen, const History& history) {
+  if (history.batch.is_first) return seen.roundoff;
+  return std::max(seen.roundoff, std::min(kMostAfterStep, kRoundingsAfterStep * seen.roundoff));
 }
 
-Measures uniform(double size) { return {size, size, 0, 3 * size}; }
+double few_values_factor(const Observation& seen) {
+  return seen.count < kFewValues ? kFewValuesFactor : 1;
+}
 
-Measures times(const Measures& measures, double factor) {
-  return {measures.l2 * factor, measures.l1 * factor, 0, measures.peak * factor};
+/// How many roundings may have added up since the last tensor that was seen.
+double unseen_roundings(const Observation& seen, const History& history) {
+  const BatchContext& batch = history.batch;
+  double roundings = few_values_factor(seen);
+  if (seen.stream == Stream::weights) return roundings;
+  if (!batch.order_trusted || seen.by_statistics)
+    roundings = std::max(roundings, kWeakEvidenceFactor);
+  if (batch.has_second_run) return roundings;
+  const double missing = kFewActivations / std::max(static_cast<double>(batch.activations), 1.0);
+  return std::max(roundings, std::min(missing, kMostUnseen));
+}
+
+// The allowances. Each is the error that one cause leads us to expect.
+
+Measures arithmetic(const Observation& seen, const History& history) {
+  return scattered(one_rounding(seen, history) * unseen_roundings(seen, history));
+}
+
+/// A tensor is rounded to its type once, however many layers came before.
+Measures storage(const Observation& seen, const History& /*history*/) {
+  return scattered(seen.storage * few_values_factor(seen));
+}
+
+Measures quantization(const Observation& seen, const History& /*history*/) {
+  return scattered(seen.grid);
+}
+
+Measures inherited(const Observation& seen, const History& history) {
+  Measures level;
+  for (std::size_t i = 0; i <= static_cast<std::size_t>(seen.stream); ++i)
+    level = larger(level, history.levels.at(i));
+  if (seen.given) {
+    const Measures most = times(larger(*seen.given, arithmetic(seen, history)), kLayerGrowth);
+    level = {std::min(level.l2, most.l2), std::min(level.l1, most.l1), 0, level.peak};
+  }
+  return times(level, few_values_factor(seen));
+}
+
+Measures earlier_batch(const Observation& seen, const History& /*history*/) {
+  return times(seen.earlier, kShareOfEarlier);
+}
+
+Measures second_run(const Observation& seen, const History& /*history*/) { return seen.healthy; }
+
+Measures optimizer(const Observation& seen, const History& history) {
+  if (seen.stream != Stream::weights) return {};
+  return scattered(kStepsAstray * seen.drift * std::sqrt(one_rounding(seen, history)));
+}
+
+Measures amplification(const Observation& seen, const History& history) {
+  const double softmax = std::min(kSoftmaxShare * history.last_absolute_error,
+                                  kMostSoftmaxRoundings * one_rounding(seen, history));
+  return scattered(std::max(seen.amplified, seen.is_distribution ? softmax : 0));
+}
+
+constexpr std::array kAllowances = {arithmetic,    storage,    quantization, inherited,
+                                    earlier_batch, second_run, optimizer,    amplification};
+
+/// Apart from those above, since it changes single values wholly and never by a common factor.
+std::optional<Measures> gate_flips(const Observation& seen, const History& history) {
+  const BatchContext& batch = history.batch;
+  const bool blind =
+      seen.by_statistics || (batch.activations < kFewActivations &&
+                             batch.gradients >= kFewActivations && !batch.has_second_run);
+  if (!seen.is_backward() || !(history.saw_gates || blind)) return std::nullopt;
+  const double share = blind ? kUnseenGateRoundings * one_rounding(seen, history)
+                             : history.level(Stream::activations).l1;
+  const double size = kGateFlips * std::sqrt(share);
+  return Measures{size, size / 2, 0, INFINITY};
+}
+
+/// Rounding scatters; it does not move all values one way. A gradient does share the error of the
+/// loss that it comes from, which is `shared`.
+double allowed_bias(const Observation& seen, const History& history, const Measures& expected,
+                    double shared) {
+  if (seen.count < kTooFewToScatter) return kJump.l1 * expected.l1;
+  const double scatter = seen.by_statistics ? expected.l1 : std::min(expected.l1, seen.scatter);
+  const double own =
+      kJump.bias * std::max({one_rounding(seen, history), scatter, seen.healthy.bias});
+  return std::max(own, seen.is_backward() ? kJump.l1 * shared : 0);
+}
+
+/// Stops an error that grows by steps which are each too small to be a jump.
+double ceiling(const Observation& seen, const History& history, double expected, double widening) {
+  double unit = history.coarsest;
+  for (const auto allowance : {arithmetic, storage, quantization, amplification})
+    unit = std::max(unit, allowance(seen, history).l2);
+  const double roundings =
+      kCeilingRoundings + kCeilingPerLayer * static_cast<double>(history.depth);
+  return std::min(std::max(unit * roundings * widening, kJump.l2 * history.excused),
+                  std::max(kHighestLimit, kJumpAtHighest * expected));
 }
 
 }  // namespace
 
-Stream stream_of(Role role) {
-  if (role == Role::weight) return Stream::weights;
-  if (role == Role::grad) return Stream::parameter_gradients;
-  return is_gradient(role) ? Stream::gradients : Stream::activations;
-}
-
-double roundoff(Precision precision) {
-  // f32 and f64 also accumulate in themselves, over thousands of terms; narrower types do not.
-  constexpr std::array kRoundoffs = {0x1p-44, 0x1p-18, 0x1p-11, 0x1p-11, 0x1p-8, 0x1p-5, 0x1p-4};
-  return kRoundoffs.at(static_cast<std::size_t>(precision));
-}
-
-void RoundingRule::start_batch(const BatchContext& context) {
-  context_ = context;
-  last_batch_level_ = level(Stream::activations).l2;
-  levels_ = {};
-  depth_ = 0;
-}
-
-Measures RoundingRule::allowed(const Observation& seen) const {
-  const bool backward = seen.stream >= Stream::gradients;
-  // After an optimizer step, the two runs no longer have quite the same weights.
-  const double unit = context_.is_first
-                          ? seen.roundoff
-                          : std::max(seen.roundoff, std::min(5e-5, 16 * seen.roundoff));
-  double unseen = std::clamp(
-      8.0 / static_cast<double>(std::max<std::size_t>(context_.activations, 1)), 1.0, 6.0);
-  if (!context_.order_trusted || seen.by_statistics) unseen = std::max(unseen, 2.0);
-  if (seen.stream == Stream::weights) unseen = 1;
-
-  if (seen.count < kFewValues) unseen = std::max(unseen, 2.0);
-
-  Measures expected = larger(uniform(unit * unseen), times(seen.earlier, 0.5));
-  for (std::size_t i = 0; i <= static_cast<std::size_t>(seen.stream); ++i) {
-    expected = larger(expected, times(levels_[i], seen.count < kFewValues ? 2 : 1));
+Measures allowed_by_rounding(const Observation& seen, const History& history) {
+  Measures expected;
+  for (const auto allowance : kAllowances) expected = larger(expected, allowance(seen, history));
+  const double factor = seen.is_backward() ? kBackwardFactor : 1;
+  const double shared = factor * expected.l1;
+  if (const std::optional<Measures> flips = gate_flips(seen, history)) {
+    expected = larger(expected, *flips);
+    expected.l1 = std::max(expected.l1, expected.l2 / 2);
   }
-  // Adam takes a whole step whatever a gradient's size, so a few small ones go the other way.
-  if (seen.stream == Stream::weights)
-    expected = larger(expected, uniform(2 * seen.drift * std::sqrt(unit)));
-  // A softmax turns its scores' absolute error into a relative one.
-  const double amplified = seen.is_distribution ? std::min(last_absolute_error_ / 2, 32 * unit) : 0;
-  expected = larger(expected, uniform(amplified));
-  // A ReLU whose input is within rounding of zero passes a whole gradient in one run and none in
-  // the other. That happens to a share of the values, so it shows as that share's square root.
-  const bool blind = (context_.activations < 8 && context_.gradients >= 8) || seen.by_statistics;
-  const bool gated = backward && (saw_gates_ || blind);
-  if (gated) {
-    const double flips = 0.4 * std::sqrt(blind ? 8 * unit : level(Stream::activations).l1);
-    expected = larger(expected, {flips, std::max(flips, expected.l2) / 2});
-  }
-  if (backward) expected = times(expected, 1.5);
+  expected = times(expected, factor);
 
-  // Where a few outliers carry the tensor, their luck is its error.
-  const double outlier_factor = std::clamp(seen.spikiness / 2.5, 1.0, 3.0);
-  // Rounding scatters; it does not move all values one way.
-  const double scatter = seen.by_statistics ? expected.l1 : std::min(expected.l1, seen.scatter);
-  Measures limit = {
-      kJump.l2 * expected.l2 * std::min(outlier_factor, 1.5), kJump.l1 * expected.l1,
-      kJump.bias * std::max({unit, scatter, seen.earlier.bias}) * std::min(outlier_factor, 2.0),
-      // Once single elements are far off, some neurons fire in one run only.
-      kJump.peak * expected.peak * outlier_factor * (1 + 3 * expected.peak)};
-  if (gated) limit.peak = INFINITY;
-  if (backward || seen.count < 8) limit.bias = kJump.l1 * expected.l1;
-  if (seen.stream == Stream::activations && context_.has_ceiling) {
-    const double ceiling =
-        std::max({unit * unseen, coarsest_, amplified}) * (16 + 2 * static_cast<double>(depth_));
-    limit.l2 = std::min(
-        {limit.l2, std::max(ceiling * std::min(outlier_factor, 1.5), kJump.l2 * last_batch_level_),
-         0.9});
-  }
+  const auto widening = [&](double most) { return std::clamp(seen.spikiness / kSpiky, 1.0, most); };
+  // Once single elements are far off, some neurons fire in one run only.
+  const double peak = expected.peak * (1 + kPeakOverRms * expected.peak);
+  Measures limit = {kJump.l2 * expected.l2 * widening(kSpikyWidening.l2), kJump.l1 * expected.l1,
+                    allowed_bias(seen, history, expected, shared) *
+                        (seen.is_backward() ? 1 : widening(kSpikyWidening.bias)),
+                    kJump.peak * peak * widening(kSpikyWidening.peak)};
+  if (seen.stream != Stream::activations || history.batch.has_second_run) return limit;
+  limit.l2 = std::min(limit.l2, ceiling(seen, history, expected.l2, widening(kSpikyWidening.l2)));
+  if (seen.count >= kFewValues)
+    limit.bias = std::min(limit.bias, std::max(kHighestBias, kJumpAtHighest * expected.bias));
   return limit;
 }
 
-void RoundingRule::accept(const Observation& seen) {
-  saw_gates_ = saw_gates_ || (seen.has_many_zeros && seen.stream != Stream::weights);
+void History::start_batch(const BatchContext& context) {
+  batch = context;
+  excused = level(Stream::activations).l2;
+  levels = {};
+  depth = 0;
+}
+
+void History::accept(const Observation& seen) {
+  saw_gates = saw_gates || seen.is_gated;
   if (seen.stream == Stream::activations) {
-    ++depth_;
-    last_absolute_error_ = seen.error.l2 * seen.rms;
+    ++depth;
+    last_absolute_error = seen.error.l2 * seen.rms;
   }
   if (seen.count < kFewValues) return;
-  if (seen.error.l2 > 0)
-    coarsest_ = std::max(coarsest_, std::min(seen.roundoff, 4 * seen.error.l2));
-  // A bias that started at zero differs wildly while it hardly matters.
-  const double most = seen.stream == Stream::weights ? std::max(4 * seen.roundoff, 2e-4) : INFINITY;
-  Measures& known = levels_[static_cast<std::size_t>(seen.stream)];
+  const double rounding = std::max(seen.roundoff, seen.storage);
+  coarsest = std::max(coarsest, std::min(rounding, kRoundingsFromWeight * seen.error.l2));
+  const double most = seen.stream == Stream::weights
+                          ? std::max(kRoundingsFromWeight * rounding, kLeastFromWeight)
+                          : INFINITY;
+  Measures& known = levels.at(static_cast<std::size_t>(seen.stream));
   known = larger(known, times(seen.error, seen.error.l2 > most ? most / seen.error.l2 : 1));
 }
 
-Reason exceeded(const Measures& error, const Measures& allowed) {
-  if (error.l2 > allowed.l2) return Reason::l2;
-  if (error.l1 > allowed.l1) return Reason::l1;
-  if (error.bias > allowed.bias) return Reason::bias;
-  return error.peak > allowed.peak ? Reason::peak : Reason::none;
+void History::excuse(const Measures& error) {
+  excused = std::max(excused, error.l2);
+  Measures& forward = levels.at(static_cast<std::size_t>(Stream::activations));
+  forward = larger(forward, times(error, kSpreadOfFlips));
+  // Rows that were left out going forward are summed into the gradients.
+  Measures& backward = levels.at(static_cast<std::size_t>(Stream::gradients));
+  backward = larger(backward, error);
 }
 
 }  // namespace numcheck

@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "src/diff/diagnosis/window.hpp"
 #include "src/diff/shards/gather.hpp"
 #include "src/diff/shards/join.hpp"
+#include "src/diff/window.hpp"
 
 namespace numcheck {
 namespace {

@@ -237,7 +237,7 @@ void Shards::note_what_is_absent(const Pairing& pairing, std::vector<std::string
   // No fault, since each stage of a pipeline holds only its own layers.
   for (const Match& match : pairing.matches) {
     const std::vector<Tensor>& shards = sets_[match.on(side_)].shards;
-    if (!has_shard_rule(match) || shards.size() >= present.size()) continue;
+    if (!match.selected || !has_shard_rule(match) || shards.size() >= present.size()) continue;
     Ranks holders;
     for (const Tensor& shard : shards) holders.push_back(shard.rank.value_or(0));
     report_.notes.push_back(fmt::format(
@@ -274,7 +274,7 @@ void Shards::assemble(Pairing& pairing, const Compute& compute) {
       if (!assembler.failed(match)) return false;
       const std::vector<Tensor>& shards = sets_[match.on(side_)].shards;
       const Tensor& whole = facing(match);
-      if (named.insert(shards[0].name).second) {
+      if (match.selected && named.insert(shards[0].name).second) {
         faults.push_back(fmt::format(
             "no rule joins the {} of {}, such as {}, into {}{}", counted(shards.size(), "shard"),
             shards[0].name, to_string(shards[0].shape), to_string(whole.shape),

@@ -1,4 +1,4 @@
-#include "src/diff/diagnosis/window.hpp"
+#include "src/diff/window.hpp"
 
 #include <algorithm>
 
@@ -6,15 +6,15 @@
 
 namespace numcheck {
 
-Box window_around(const Shape& shape, const Shape& position) {
+Box window_around(const Shape& shape, const Shape& position, std::uint64_t most) {
   Box box{Shape(shape.size()), shape};
   for (std::size_t axis = 0; axis + 2 < shape.size(); ++axis) {
     const std::uint64_t rest = element_count(box.extent) / shape[axis];
-    box.extent[axis] = std::clamp<std::uint64_t>(kWindowValues / rest, 1, shape[axis]);
+    box.extent[axis] = std::clamp<std::uint64_t>(most / rest, 1, shape[axis]);
     box.offset[axis] = std::min(position[axis], shape[axis] - box.extent[axis]);
   }
-  for (std::uint64_t most = kWindowValues; element_count(box.extent) > kWindowValues; most /= 2) {
-    for (std::uint64_t& extent : box.extent) extent = std::min(extent, most);
+  for (std::uint64_t longest = most; element_count(box.extent) > most; longest /= 2) {
+    for (std::uint64_t& extent : box.extent) extent = std::min(extent, longest);
   }
   return box;
 }
@@ -38,6 +38,13 @@ Array permuted(const Array& values, const Shape& shape, const AxisOrder& axes) {
                reinterpret_cast<std::byte*>(result.data()),
                dense_strides(shape, axes, sizeof(double)), shape, sizeof(double));
   return result;
+}
+
+Rows rows_along(const Array& values, const Shape& shape, std::size_t axis) {
+  AxisOrder axes = c_order(shape.size());
+  std::rotate(axes.begin(), axes.begin() + axis, axes.begin() + axis + 1);
+  const auto count = static_cast<Eigen::Index>(shape[axis]);
+  return Eigen::Map<const Rows>(permuted(values, shape, axes).data(), count, values.size() / count);
 }
 
 double relative_error(const Array& ref, const Array& other) {
