@@ -1,6 +1,7 @@
 """Records tensors for the numcheck program, and runs it. All analysis is the program's."""
 
 from ._recording import Recording, record
+from ._reference import compare, reference
 from ._reports import Report, Trouble, assert_clean, assert_match, diff, scan
 from .sink.sink import Abort, NonFiniteError
 
@@ -12,7 +13,9 @@ __all__ = [
     "Trouble",
     "assert_clean",
     "assert_match",
+    "compare",
     "diff",
     "record",
+    "reference",
     "scan",
 ]

@@ -1,5 +1,6 @@
 """numcheck.record, which joins a framework's hooks to the sink."""
 
+import contextlib
 import os
 import sys
 import warnings
@@ -11,11 +12,12 @@ from typing import Any
 from ._rules import glob_matches
 from .capture.arrays import ArrayValue
 from .sink.frames import ROLES, Value
+from .sink.reader import Dump
 from .sink.sink import Abort, Mode, Settings, Sink
 from .sink.writer import Writer
 
 
-def _rank() -> int | None:
+def own_rank() -> int | None:
     distributed = sys.modules.get("torch.distributed")
     if distributed is not None and distributed.is_available() and distributed.is_initialized():
         return int(distributed.get_rank())
@@ -32,6 +34,9 @@ class Recording(Sink):
     In "ring" mode the last `max_frames_to_save` frames are kept, and written on the first NaN or
     Inf, on an exception, or on save(). "all" writes every frame, and "stats" a few figures for
     each tensor. The batches in `trace_batch_nums` are written whole in every mode.
+
+    `pin` is a folder that numcheck.reference wrote. Every frame is then written, and each module's
+    inputs and outputs are replaced by the reference's once they are recorded.
     """
 
     def __init__(
@@ -51,13 +56,19 @@ class Recording(Sink):
         allow_neg_inf: str | Iterable[str] = (),
         raise_on_non_finite: bool = True,
         overwrite: bool = False,
+        weights: bool = True,
+        pin: str | os.PathLike[str] | None = None,
     ) -> None:
+        if pin is not None and (model is None or mode == "stats"):
+            raise ValueError('pin needs a model, and values, which mode="stats" does not keep')
+        if pin is not None and Path(pin).resolve() == Path(path).resolve():
+            raise ValueError(f"{path} is the reference itself; record into another folder")
         if mode not in ("ring", "all", "stats") or max_frames_to_save < 1:
             raise ValueError(
                 'mode must be "ring", "all" or "stats", and max_frames_to_save at least 1'
             )
         settings = Settings(
-            mode=mode,
+            mode=mode if pin is None else "all",
             max_frames_to_save=max_frames_to_save,
             max_bytes=max_bytes,
             trace_batch_nums=set(trace_batch_nums),
@@ -70,22 +81,32 @@ class Recording(Sink):
         )
         super().__init__(Path(path), settings)
         self._model, self._enabled, self._gradients = model, enabled, gradients
+        self._weights, self._pin = weights, pin
         self._hooks: Any = None
+        self._pins: Any = None
+        self._modes = contextlib.ExitStack()
 
     def __enter__(self) -> "Recording":
         if not self._enabled:
             return self
         if self._writer is not None:
             raise RuntimeError("this recording has already begun")
+        choices = None if self._pin is None else self._read_pins(Path(self._pin))
         if self._model is not None:
             from .capture.torch.hooks import Hooks
 
-            self._watcher = self._hooks = Hooks(self, self._model, self._gradients)
+            self._watcher = self._hooks = Hooks(
+                self, self._model, self._gradients, self._weights, self._pins
+            )
             self._warn_of_idle_globs()
-        self._writer = Writer(self.path.absolute(), _rank(), self._settings.overwrite)
+        self._writer = Writer(
+            self.path.absolute(), own_rank(), self._settings.overwrite, self._pins is not None
+        )
         try:
             if self._hooks is not None:
                 self._hooks.attach()
+            if choices is not None and choices.known:
+                self._modes.enter_context(choices)
         except BaseException:
             self.__exit__(None, None, None)
             raise
@@ -99,6 +120,7 @@ class Recording(Sink):
     ) -> None:
         if self._writer is None:
             return
+        self._modes.close()
         if self._hooks is not None:
             self._hooks.detach()
         try:
@@ -110,7 +132,7 @@ class Recording(Sink):
                 self._save_despite(error)
         finally:
             writer, self._writer = self._writer, None
-            writer.close()
+            writer.close(finished=error is None)
 
     def tensor(self, name: str, array: Any, role: str | None = None) -> None:
         """Records one named array of any framework, as a frame of its own."""
@@ -129,10 +151,27 @@ class Recording(Sink):
             value = ArrayValue(array, self.keeps_values)
         self.add_alone(name, value, role)
 
+    def _read_pins(self, folder: Path) -> Any:
+        from .capture.torch.choices import Choices
+        from .capture.torch.pins import Pins
+
+        reference = Dump(folder, own_rank())
+        reference.require_noise()
+        self._pins = Pins(reference)
+        return Choices.read(reference)
+
     def _warn_of_idle_globs(self) -> None:
         for glob in self._settings.include:
             if not any(glob_matches(glob, layer) for layer in self._hooks.layers()):
                 warnings.warn(f"numcheck: include={glob!r} matches no module's name", stacklevel=3)
+
+
+class PinnedRecording(Recording):
+    """One of the runs of numcheck.reference and numcheck.compare, which make their own pins."""
+
+    def __init__(self, model: Any, path: Path, pins: Any, **settings: Any) -> None:
+        super().__init__(model, path, mode="all", raise_on_non_finite=False, **settings)
+        self._pins = pins
 
 
 # Called as a function, and with every setting in its signature for editors and type checkers.

@@ -1,5 +1,6 @@
 """Running the program."""
 
+import html
 import json
 import os
 import shutil
@@ -8,7 +9,27 @@ from pathlib import Path
 from typing import Any
 
 PathLike = str | os.PathLike[str]
-Report = dict[str, Any]
+
+
+class Report(dict[str, Any]):
+    """The program's JSON report."""
+
+
+class Comparison(Report):
+    """A report that prints as the program's table, and is true only if the runs match."""
+
+    def __init__(self, fields: Report, table: str) -> None:
+        super().__init__(fields)
+        self.table = table
+
+    def __bool__(self) -> bool:
+        return bool(self["ok"])
+
+    def __repr__(self) -> str:
+        return self.table
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(self.table)}</pre>"
 
 
 class Trouble(RuntimeError):
@@ -45,7 +66,7 @@ def _report(command: str, paths: tuple[PathLike, ...], options: dict[str, Any]) 
     text = result.stdout
     if options.get("output") and result.returncode in (0, 1):
         text = Path(options["output"]).read_text(encoding="utf-8")
-    report: Report = json.loads(text or "{}")
+    report = Report(json.loads(text or "{}"))
     if result.returncode not in (0, 1):
         raise Trouble(result.stderr.strip(), report)
     return report
@@ -65,6 +86,11 @@ def scan(*paths: PathLike, **options: Any) -> Report:
 def diff(ref: PathLike, new: PathLike, **options: Any) -> Report:
     """The JSON report of `numcheck diff`."""
     return _report("diff", (ref, new), options)
+
+
+def diff_with_table(ref: PathLike, new: PathLike, **options: Any) -> Comparison:
+    fields = diff(ref, new, **options)
+    return Comparison(fields, _run("diff", (ref, new), options).stdout.rstrip("\n"))
 
 
 def assert_clean(*paths: PathLike, **options: Any) -> None:

@@ -13,6 +13,8 @@ from collections.abc import Iterable
 # The lowest values of f16, of that rounded to bf16, and of bf16, f32 and f64.
 LOWEST = (-65504.0, -65536.0, -(2.0**128 - 2.0**120), -(2.0**128 - 2.0**104), -sys.float_info.max)
 LOWEST_E5M2 = -57344.0
+# No value above this hides a score.
+HIGHEST_MASK = -9900
 
 _fnmatch = ctypes.CDLL(None).fnmatch
 _ROLE_ENDING = re.compile(
@@ -47,7 +49,7 @@ def may_be_mask(name: str, layer: str, role: str | None, dtype: str, shape: list
 
 
 def _is_hand_made_mask(value: float) -> bool:
-    if value > -9900:
+    if value > HIGHEST_MASK:
         return False
     return abs(math.remainder(math.log10(-value), 1)) < 4e-3 or abs(value + 5e4) < 500
 

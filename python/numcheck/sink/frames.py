@@ -80,6 +80,8 @@ class Item:
     value: Value
     # Its bad values are expected, as in a step that a GradScaler skips.
     allowed: bool = False
+    # The reference's values were handed on in its place.
+    pinned: bool = False
 
 
 @dataclass
@@ -95,6 +97,8 @@ class Frame:
     after_gap: bool = False
     # It repeats what other frames show, unless it holds a bad value.
     only_if_bad: bool = False
+    # The reference's module of this name does another job, so the two are not compared.
+    left_out: bool = False
 
     @property
     def nbytes(self) -> int:
@@ -112,7 +116,7 @@ class Frame:
 
     def settle(self) -> None:
         self.items = [
-            Item(item.name, item.role, value, item.allowed)
+            replace(item, value=value)
             for item in self.items
             if (value := item.value.settled()) is not None
         ]

@@ -14,10 +14,20 @@ from typing import Any
 from .frames import Frame, Item
 
 QUEUED_GROUPS = 1
+# It has the form of a header, which programs that know of no end mark pass over.
+END_MARK = {"numcheck_manifest": 1, "end": True}
 
 
 def _stem(rank: int | None) -> str:
     return "numcheck" if rank is None else f"numcheck_rank{rank}"
+
+
+def manifest_name(rank: int | None) -> str:
+    return f"{_stem(rank)}.jsonl"
+
+
+def as_lines(lines: list[dict[str, Any]]) -> bytes:
+    return "".join(json.dumps(line) + "\n" for line in lines).encode()
 
 
 def _world_size() -> int | None:
@@ -48,20 +58,25 @@ def _require_writable(folder: Path) -> None:
         raise PermissionError(f"{existing} cannot be written; choose another place to record")
 
 
+def claim(folder: Path, rank: int | None, overwrite: bool) -> list[Path]:
+    """Makes sure that this rank may record into `folder`, and returns the files to delete first."""
+    _require_writable(folder)
+    earlier = _earlier_files(folder, rank)
+    if earlier and not overwrite:
+        raise FileExistsError(
+            f"{folder} holds a recording; choose another folder, or pass overwrite=True"
+        )
+    return earlier
+
+
 class Writer:
     """One rank's files: a safetensors file for each frame, and a manifest of them."""
 
-    def __init__(self, folder: Path, rank: int | None, overwrite: bool) -> None:
-        self._folder, self._rank = folder, rank
-        _require_writable(folder)
-        earlier = _earlier_files(folder, rank)
-        if earlier and not overwrite:
-            raise FileExistsError(
-                f"{folder} holds a recording; choose another folder, or pass overwrite=True"
-            )
-        for path in earlier:
+    def __init__(self, folder: Path, rank: int | None, overwrite: bool, marks_end: bool) -> None:
+        self._folder, self._rank, self._marks_end = folder, rank, marks_end
+        for path in claim(folder, rank, overwrite):
             path.unlink()
-        self._manifest = folder / f"{_stem(rank)}.jsonl"
+        self._manifest = folder / manifest_name(rank)
         self._marker = folder / _stem(rank) / "unfinished.safetensors"
         self._begun = self._has_failed = False
         self._files = 0
@@ -79,10 +94,12 @@ class Writer:
         self._queue.join()
         self._raise_failure()
 
-    def close(self) -> None:
+    def close(self, finished: bool) -> None:
         self._queue.put(None)
         self._thread.join()
         self._raise_failure()
+        if finished and self._marks_end and self._begun and not self._has_failed:
+            self._list([END_MARK])
 
     @contextlib.contextmanager
     def unfinished(self) -> Iterator[None]:
@@ -124,8 +141,9 @@ class Writer:
     def _write(self, frames: list[Frame]) -> None:
         if not self._begun:
             self._folder.mkdir(parents=True, exist_ok=True)
+            header = {"numcheck_manifest": 1, "world_size": _world_size()}
             # Exclusive, since another run may have begun in this folder meanwhile.
-            self._list([{"numcheck_manifest": 1, "world_size": _world_size()}], "xb")
+            self._list([header | ({"end_mark": True} if self._marks_end else {})], "xb")
             self._begun = True
         lines: list[dict[str, Any]] = []
         for frame in frames:
@@ -145,6 +163,8 @@ class Writer:
             line["after_gap"] = True
         if item.allowed:
             line["allow"] = True
+        if item.pinned:
+            line["pinned"] = True
         value = item.value
         if value.shard is not None:
             line["shard"] = value.shard
@@ -154,7 +174,7 @@ class Writer:
 
     def _list(self, lines: list[dict[str, Any]], mode: str = "ab") -> None:
         """After the values and in one write, so that after a kill all that is listed is there."""
-        text = "".join(json.dumps(line) + "\n" for line in lines).encode()
+        text = as_lines(lines)
         with open(self._manifest, mode, buffering=0) as manifest:
             start = manifest.tell()
             if manifest.write(text) != len(text):

@@ -1,5 +1,6 @@
 """The hooks that turn a model's calls into frames."""
 
+import contextlib
 import dataclasses
 import sys
 import threading
@@ -10,10 +11,14 @@ from typing import Any
 import torch
 from torch import nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
+from torch.utils._python_dispatch import _disable_current_modes, _get_current_dispatch_mode
 
 from ...sink.frames import Frame, Item, join
 from ...sink.sink import Sink
+from .choices import Choices
 from .gradients import Edges, Gradients, Named, backward_pass, edges_of
+from .pins import Pins
+from .rounding import Rounding
 from .scaler import ScalerWatch
 from .values import can_capture, capture
 from .weights import Weights, is_leaf, running_statistics, weights_of
@@ -48,17 +53,20 @@ def _tensors_in(name: str, value: Any, depth: int = 0) -> Iterator[tuple[str, to
 class Hook:
     """A copy of the model, such as a running average or a pickle, gets hooks that do nothing."""
 
-    def __init__(self, action: Callable[..., None] | None = None, *first: Any) -> None:
+    def __init__(self, action: Callable[..., Any] | None = None, *first: Any) -> None:
         self._action, self._first = action, first
 
-    def __call__(self, *arguments: Any) -> None:
+    def __call__(self, *arguments: Any) -> Any:
         if self._action is None:
-            return
+            return None
         if torch.compiler.is_compiling() or _compiler_callback():
             raise RuntimeError(COMPILED.format("torch.compile"))
         if torch._C._are_functorch_transforms_active():
             raise RuntimeError("torch.func hides a call's values; record the model without it")
-        self._action(*self._first, *arguments)
+        # What simulates rounding or pins choices must not act on the recorder's own operators.
+        hidden = isinstance(_get_current_dispatch_mode(), Choices | Rounding)
+        with _disable_current_modes() if hidden else contextlib.nullcontext():
+            return self._action(*self._first, *arguments)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Hook, ()
@@ -80,7 +88,9 @@ class _Running(threading.local):
 
 
 class Hooks:
-    def __init__(self, sink: Sink, model: nn.Module, gradients: bool) -> None:
+    def __init__(
+        self, sink: Sink, model: nn.Module, gradients: bool, weights: bool, pins: Pins | None
+    ) -> None:
         if not isinstance(model, nn.Module):
             raise TypeError(
                 f"the model must be a torch.nn.Module, not {type(model).__name__}; "
@@ -95,7 +105,7 @@ class Hooks:
                 raise ValueError("DataParallel mixes its devices' calls; use one device, or DDP")
         wrapped = isinstance(model, nn.parallel.DistributedDataParallel | nn.DataParallel)
         self._model: nn.Module = model.module if wrapped else model
-        self._sink = sink
+        self._sink, self._records_weights, self._pins = sink, weights, pins
         self._gradients = Gradients(sink) if gradients else None
         self._scaler: ScalerWatch | None = None
         self._handles: list[Any] = []
@@ -113,8 +123,10 @@ class Hooks:
         self._handles += [
             self._scaler,
             register_optimizer_step_pre_hook(self._before_optimizer_step),
-            self._model.register_forward_pre_hook(Hook(self._start_batch)),
+            self._model.register_forward_pre_hook(Hook(self._start_batch), with_kwargs=True),
         ]
+        if self._pins is not None:
+            self._pins.protect([vars(module) for module in self._model.modules()])
         for layer, module in self._model.named_modules():
             if self._sink.wants(layer):
                 self._attach_to(layer, module)
@@ -155,7 +167,9 @@ class Hooks:
         if self._gradients is not None:
             self._gradients.watch_parameters(layer, type(module).__name__, weights_of(module))
 
-    def _start_batch(self, _module: nn.Module, _args: Any) -> None:
+    def _start_batch(self, _module: nn.Module, args: Any, kwargs: Any) -> None:
+        if self._pins is not None:
+            self._pins.protect((args, kwargs))
         if self._batch_has_run and not self._running.model and backward_pass() == -1:
             self._sink.step()
         self._batch_has_run = self._running.model = True
@@ -175,7 +189,7 @@ class Hooks:
         if not (self._first_part or self._batch_has_run):
             self._first_part = layer, steps
 
-    def _before(self, layer: str, module: nn.Module, args: Any, kwargs: Any) -> None:
+    def _before(self, layer: str, module: nn.Module, args: Any, kwargs: Any) -> Any:
         """Inputs and running statistics are captured now, since the layer may change them."""
         sink, calls = self._sink, self._running.calls
         # Gradient checkpointing runs the forward pass again. Only its gradients are new.
@@ -187,17 +201,21 @@ class Hooks:
         inputs = [*_tensors_in("input", args), *_tensors_in("input", kwargs)]
         call = sink.next_call((layer, "again") if again else layer)
         frame = Frame(sink.batch, layer, type(module).__name__, call)
-        if not again:
-            frame.items = self._items(layer, "weight", running_statistics(module))
-            frame.items += self._items(layer, "input", inputs)
         edges = edges_of(inputs) if self._gradients is not None else {}
         calls.append(_OpenCall(frame, edges, sys.exc_info()[1]))
+        if again:
+            return None
+        if self._pins is not None:
+            self._pins.begin_call(frame)
+        if self._records_weights:
+            self._add(frame, "weight", running_statistics(module))
+        return self._add(frame, "input", inputs, (args, kwargs))
 
-    def _after(self, layer: str, module: nn.Module, _args: Any, output: Any) -> None:
+    def _after(self, layer: str, module: nn.Module, _args: Any, output: Any) -> Any:
         """Also runs when the call fails, so that its inputs are in the dump."""
         sink, calls = self._sink, self._running.calls
         if not calls or calls[-1].frame.layer != layer:
-            return
+            return None
         opened, outputs = calls.pop(), list(_tensors_in("output", output))
         frame = opened.frame
         if self._gradients is not None and is_leaf(module):
@@ -205,15 +223,26 @@ class Hooks:
                 layer, type(module).__name__, frame.call, opened.edges, outputs
             )
         if backward_pass() != -1:
-            return
-        frame.items[:0] = self.weights.items_of(layer, module)
-        frame.items += self._items(layer, "output", outputs)
+            return None
+        if self._records_weights:
+            frame.items[:0] = self.weights.items_of(layer, module)
+        if self._pins is not None:
+            # It may have made a table of its own in this call.
+            self._pins.protect(vars(module))
+        replacement = self._add(frame, "output", outputs, output)
         failed = sys.exc_info()[1] is not opened.handled
-        sink.add(frame, may_check=not failed)
+        if not frame.left_out:
+            sink.add(frame, may_check=not failed)
         # Where a script calls parts of the model, their weights may change before the next frame.
         if not (failed or calls or self._running.model):
             sink.check()
+        return replacement
 
-    def _items(self, layer: str, role: str, tensors: Named) -> list[Item]:
+    def _add(self, frame: Frame, role: str, tensors: Named, holder: Any = None) -> Any:
+        """Returns what the model is to use in the place of `holder`, which holds the tensors."""
         keep = self._sink.keeps_values
-        return [Item(join(layer, name), role, capture(x, keep)) for name, x in tensors]
+        items = [Item(join(frame.layer, name), role, capture(x, keep)) for name, x in tensors]
+        frame.items += items
+        if self._pins is None or holder is None:
+            return None
+        return self._pins.pin(frame, items, tensors, holder)
