@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from tests.accuracy.bugs import is_dense
+
 STEPS = {"outputs": 1, "frames": 1, "training": 3}
 PARAMETER_VALUES = 16384
 
@@ -22,6 +24,8 @@ class Way:
     threads: int = 2
     onnx: bool = False
     loss_scale: int = 1
+    # The dense layers' weights are rounded to integers of so many bits, in groups of 32.
+    weight_bits: int | None = None
 
 
 WAYS = {
@@ -34,7 +38,21 @@ WAYS = {
     "autocast bf16": Way(autocast=torch.bfloat16),
     "autocast f16": Way(autocast=torch.float16, loss_scale=256),
     "ONNX Runtime": Way(onnx=True),
+    "int8 weights": Way(weight_bits=8),
+    "int4 weights": Way(weight_bits=4),
 }
+
+
+def quantized(weight, bits):
+    groups = weight.reshape(-1, 32) if weight[0].numel() % 32 == 0 else weight.flatten(1)
+    step = groups.abs().amax(1, keepdim=True).clamp(min=1e-30) / (2 ** (bits - 1) - 1)
+    return ((groups / step).round() * step).view(weight.shape)
+
+
+def quantize(model, bits):
+    for module in model.modules():
+        if is_dense(module):
+            module.weight.data = quantized(module.weight.data, bits)
 
 
 def first_tensor(value):
@@ -123,6 +141,8 @@ def run_model(pristine, batches, style, way, plant=None, plant_at=0):
     model = copy.deepcopy(pristine).to(way.dtype)
     with contextlib.suppress(ValueError):
         model.set_attn_implementation(way.attention)
+    if way.weight_bits:
+        quantize(model, way.weight_bits)
     training = style == "training"
     # Embedding tables are most of the parameters, and most of the optimizer's time.
     for parameter in model.parameters():

@@ -11,7 +11,7 @@ from tests.accuracy.dumping import STEPS, WAYS, run_model, write_dump
 
 HEALTHY = {
     "outputs": ["f16", "bf16", "autocast bf16", "f32 one thread", "f32 eager", "ONNX Runtime"],
-    "frames": ["f16", "bf16", "autocast bf16", "f32 eager"],
+    "frames": ["f16", "bf16", "autocast bf16", "f32 eager", "int8 weights", "int4 weights"],
     "training": ["bf16", "autocast bf16", "autocast f16", "f32 eager"],
 }
 BUG_PAIRS = {"outputs": 16, "frames": 10, "training": 6}

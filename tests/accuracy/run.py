@@ -4,12 +4,12 @@ import argparse
 import shutil
 import statistics
 import sys
-from collections import Counter, defaultdict
+from collections import defaultdict
 from pathlib import Path
 
-from tests.accuracy import scoring
+from tests.accuracy import measured, scoring
 from tests.accuracy.bugs import scaled_by, with_noise
-from tests.accuracy.families import FAMILIES, USES
+from tests.accuracy.families import FAMILIES, TEST, USES
 from tests.accuracy.pairs import PairMaker, pairs_of
 
 SIZES = [step * 10.0**exponent for exponent in range(-6, 0) for step in (1, 2, 5)]
@@ -25,8 +25,32 @@ def score(pair, with_peers):
     found = scoring.diff(pair)
     answers = {"numcheck": scoring.answer(found), "baseline": scoring.from_baseline(pair)}
     answers |= scoring.peer_answers(pair) if with_peers else {}
-    thin = {} if "bug" in pair else scoring.thin_alarms(pair, found)
-    return pair | {"answers": answers, "thin": thin, "first": found["first_divergent"]}
+    thin = {} if "bug" in pair else scoring.thin_reports(pair, found)
+    return pair | {
+        "answers": answers,
+        "certain": scoring.is_certain(found),
+        "listed": scoring.truth(pair) in scoring.first_three(found),
+        "thin": {view: (scoring.answer(r), scoring.is_certain(r)) for view, r in thin.items()},
+    }
+
+
+def share(some, among):
+    return f"{len(some)} of {len(among)} ({len(some) / max(len(among), 1):.0%})"
+
+
+def confidence_row(title, pairs):
+    healthy = [pair for pair in pairs if "bug" not in pair]
+    bugs = [pair for pair in pairs if "bug" in pair]
+    alarms = [pair for pair in healthy if pair["answers"]["numcheck"]]
+    named = [pair for pair in bugs if pair["answers"]["numcheck"] == scoring.truth(pair)]
+    return [
+        title,
+        share([pair for pair in alarms if pair["certain"]], healthy),
+        share(alarms, healthy),
+        share(named, bugs),
+        share([pair for pair in named if pair["certain"]], bugs),
+        share([pair for pair in bugs if pair["listed"]], bugs),
+    ]
 
 
 def summary_row(title, pairs):
@@ -43,7 +67,21 @@ def summary_row(title, pairs):
 def print_scores(families, scored):
     groups = {family.name: [family.name] for family in families}
     groups |= {use: [family.name for family in families if family.use == use] for use in USES}
-    groups["All"] = [family.name for family in families]
+    print_table(
+        [
+            "Families",
+            "Healthy: certain",
+            "Healthy: any",
+            "Bugs: first",
+            "Bugs: first and certain",
+            "Bugs: first three",
+        ],
+        [
+            confidence_row(use, [p for p in scored if p["family"] in groups[use]])
+            for use in USES
+            if groups[use]
+        ],
+    )
     print("Each rule's false alarms, and the bug pairs in which it names the exact first tensor:\n")
     print_table(
         ["Family", "Healthy, bug pairs", *scored[0]["answers"]],
@@ -62,22 +100,27 @@ def print_scores(families, scored):
             for pair in wrong
         ],
     )
-    thin = [(pair, view, alarm) for pair in scored for view, alarm in pair["thin"].items()]
-    print(f"Thinner healthy dumps: {sum(bool(t[2]) for t in thin)} false alarms in {len(thin)}\n")
-    print_table(
-        ["Family", "Dump", "NEW", "", "View", "Alarm"],
-        [[*describe(p), v, a] for p, v, a in thin if a],
-    )
-    kinds = defaultdict(Counter)
-    for pair in scored:
-        if "bug" in pair and pair not in wrong:
-            kinds[pair["bug"]][
-                " and ".join(d["kind"] for d in pair["first"]["diagnosis"]) or "none"
-            ] += 1
-    print_table(
-        ["Bug", "Diagnoses"],
-        [[bug, ", ".join(f"{k} {n}" for k, n in c.most_common())] for bug, c in kinds.items()],
-    )
+    thin = [(pair, view, *found) for pair in scored for view, found in pair["thin"].items()]
+    alarms = [
+        [*describe(pair), view, alarm, certain] for pair, view, alarm, certain in thin if alarm
+    ]
+    print(f"Thinner healthy dumps with a false alarm: {share(alarms, thin)}\n")
+    print_table(["Family", "Dump", "NEW", "", "View", "Alarm", "Certain"], alarms)
+
+
+def print_measured(families):
+    print("numcheck.compare: layers blamed in a healthy port, and with two bugs planted\n")
+    rows = []
+    for family in families:
+        model, batch = family.load(), family.batch(0)
+        for precision in measured.TRIALS:
+            alarms, planted, named = measured.trial(
+                model, batch, precision, family.name + precision
+            )
+            rows.append(
+                [family.name, precision, len(alarms), len(named & planted), len(named - planted)]
+            )
+    print_table(["Family", "NEW", "False alarms", "Bugs named, of 2", "Others named"], rows)
 
 
 def smallest_seen(maker, way, bug_of):
@@ -122,7 +165,9 @@ def main():
         "--dumps", type=Path, default=Path("build/accuracy"), help="kept for the next run"
     )
     parser.add_argument(
-        "--quick", action="store_true", help="no peers and no search for the smallest error"
+        "--quick",
+        action="store_true",
+        help="no peers, no numcheck.compare and no search for the smallest error",
     )
     options = parser.parse_args()
     families = [family for family in FAMILIES if family.name in (options.families or [family.name])]
@@ -134,7 +179,9 @@ def main():
         ]
     print_scores(families, scored)
     if not options.quick:
-        print_sensitivity(families, options.dumps / "sensitivity")
+        print_measured(families)
+        held_out = [family for family in families if family.use == TEST]
+        print_sensitivity(held_out or families, options.dumps / "sensitivity")
 
 
 if __name__ == "__main__":

@@ -1,9 +1,13 @@
-"""What numcheck says about a pair, and what two common rules would."""
+"""What numcheck says about a pair, and what three common rules would."""
 
 import json
+import tempfile
+from fnmatch import fnmatch
 from pathlib import Path
 
 import numpy as np
+from polygraphy.comparator import CompareFunc, IterationResult
+from polygraphy.logger import G_LOGGER
 
 from tests.accuracy.dumping import WAYS
 from tests.support import run
@@ -11,7 +15,9 @@ from tests.support import run
 # torch.testing.assert_close's defaults.
 RTOL = {"f32": 1.3e-6, "f16": 1e-3, "bf16": 1.6e-2}
 ATOL = 1e-5
+PEERS = ("assert_close", "cosine", "Polygraphy")
 COSINE = 0.99
+G_LOGGER.module_severity = G_LOGGER.CRITICAL
 
 # Thinner dumps of the same healthy runs.
 VIEWS = {
@@ -43,6 +49,14 @@ def answer(found):
     return first and (first["batch"], first["name"])
 
 
+def is_certain(found):
+    return bool(found["first_divergent"]) and found["first_divergent"]["confidence"] == "certain"
+
+
+def first_three(found):
+    return [(each["batch"], each["name"]) for each in found["divergences"][:3]]
+
+
 def truth(pair):
     return (pair["truth"]["batch"], pair["truth"]["name"]) if "truth" in pair else None
 
@@ -54,17 +68,32 @@ def from_baseline(pair):
     return answer(diff(pair, ref=baseline))
 
 
-def thin_alarms(pair, found):
-    """For each thinner view of a healthy pair, numcheck's answer, which should be None."""
+def write_thinner(dump, globs, folder):
+    folder.mkdir()
+    for path in Path(dump).iterdir():
+        with np.load(path) as arrays:
+            keys = [k for k in arrays if any(fnmatch(k.split("_", 1)[1], g) for g in globs)]
+            np.savez(folder / path.name, **{key: arrays[key] for key in keys})
+    return folder if keys else None
+
+
+def thin_reports(pair, found):
+    """For each thinner dump of a healthy pair, numcheck's report, which should be a match."""
     views = dict(VIEWS.get(pair["style"], {}))
     # Autocast returns these in f32, which leaves nothing to infer its precision from.
     flags = ["--precision", precision_of(pair["way"])] if "autocast" in pair["way"] else []
     if pair["style"] == "outputs":
         views["last tensor only"] = [found["pairs"][-1]["name"]]
-    return {
-        name: answer(diff(pair, *flags, *(f"--include={glob}" for glob in globs)))
-        for name, globs in views.items()
-    }
+    reports = {}
+    for name, globs in views.items():
+        with tempfile.TemporaryDirectory() as folder:
+            thin = {
+                side: write_thinner(pair[side], globs, Path(folder, side))
+                for side in ("ref", "new")
+            }
+            if all(thin.values()):
+                reports[name] = diff(pair | thin, *flags)
+    return reports
 
 
 def arrays_of(pair):
@@ -88,9 +117,13 @@ def peer_answers(pair):
     for place, a, b in arrays_of(pair):
         if not np.allclose(b, a, rtol, ATOL, equal_nan=True):
             first.setdefault("assert_close", place)
+        if "Polygraphy" not in first and not all(
+            CompareFunc.simple()(IterationResult({"x": b}), IterationResult({"x": a})).values()
+        ):
+            first["Polygraphy"] = place
         a, b = a.astype(float), b.astype(float)
         if not a @ b >= COSINE * np.linalg.norm(a) * np.linalg.norm(b) or a.any() != b.any():
             first.setdefault("cosine", place)
-        if len(first) == 2:
+        if len(first) == len(PEERS):
             break
-    return {"assert_close": first.get("assert_close"), "cosine": first.get("cosine")}
+    return {peer: first.get(peer) for peer in PEERS}
