@@ -12,7 +12,7 @@ namespace numcheck {
 namespace {
 
 /// A diagnosis reads its pair again, and two unrelated checkpoints diverge in every tensor. So
-/// after the first, diagnoses end at  this many pairs or values.
+/// after the first, diagnoses end at this many pairs or values.
 constexpr std::size_t kMostDiagnosed = 32;
 constexpr std::uint64_t kMostDiagnosedValues = 1 << 22;
 /// While none is certain, they go on for so many pairs whatever their size.

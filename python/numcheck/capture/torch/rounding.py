@@ -32,53 +32,12 @@ PRECISIONS = {
 }
 # These only move or pick values. Views are known by their schemas.
 EXACT = frozenset(
-    [
-        "_to_copy",
-        "_unsafe_view",
-        "abs",
-        "amax",
-        "amin",
-        "cat",
-        "clamp",
-        "clamp_max",
-        "clamp_min",
-        "clone",
-        "constant_pad_nd",
-        "copy",
-        "embedding",
-        "empty_like",
-        "fill",
-        "flip",
-        "full_like",
-        "gather",
-        "hardtanh",
-        "index",
-        "index_copy",
-        "index_put",
-        "index_select",
-        "masked_fill",
-        "masked_scatter",
-        "max",
-        "max_pool2d_with_indices",
-        "maximum",
-        "min",
-        "minimum",
-        "neg",
-        "new_empty",
-        "new_full",
-        "relu",
-        "repeat",
-        "roll",
-        "scatter",
-        "select_scatter",
-        "slice_scatter",
-        "sort",
-        "stack",
-        "topk",
-        "tril",
-        "triu",
-        "where",
-    ]
+    """
+    _to_copy _unsafe_view abs amax amin cat clamp clamp_max clamp_min clone constant_pad_nd copy
+    embedding empty_like fill flip full_like gather hardtanh index index_copy index_put index_select
+    masked_fill masked_scatter max max_pool2d_with_indices maximum min minimum neg new_empty
+    new_full relu repeat roll scatter select_scatter slice_scatter sort stack topk tril triu where
+    """.split()  # noqa: SIM905
 )
 PRODUCTS = frozenset(("addbmm", "addmm", "baddbmm", "bmm", "convolution", "mm"))
 
