@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tests.accuracy import measured, scoring
 from tests.accuracy.bugs import scaled_by, with_noise
-from tests.accuracy.families import FAMILIES, TEST, USES
+from tests.accuracy.families import FAMILIES, USES
 from tests.accuracy.pairs import PairMaker, pairs_of
 
 SIZES = [step * 10.0**exponent for exponent in range(-6, 0) for step in (1, 2, 5)]
@@ -180,8 +180,10 @@ def main():
     print_scores(families, scored)
     if not options.quick:
         print_measured(families)
-        held_out = [family for family in families if family.use == TEST]
-        print_sensitivity(held_out or families, options.dumps / "sensitivity")
+        for use in USES:
+            if chosen := [family for family in families if family.use == use]:
+                print(f"{use} families:\n")
+                print_sensitivity(chosen, options.dumps / "sensitivity")
 
 
 if __name__ == "__main__":
