@@ -130,8 +130,8 @@ std::vector<Section> sections_of(const std::vector<Usage>& usages) {
       section->add(group, usage.name);
     }
   }
-  std::ranges::stable_partition(
-      sections, [](const Section& section) { return section.commands.size() == 1; });
+  std::stable_partition(sections.begin(), sections.end(),
+                        [](const Section& section) { return section.commands.size() == 1; });
   return sections;
 }
 

@@ -74,8 +74,9 @@ def isolated(
                     for name, value in own.items()
                     if name not in BOOKKEEPING and _may_be_state(value)
                 )
-        for weight, data in weights if on_weights else ():
-            weight.data = on_weights(data)
+        if on_weights:
+            for weight, data in weights:
+                weight.data = on_weights(data)
         devices = {weight.device for weight, _ in weights if weight.is_cuda}
         with torch.random.fork_rng(devices), torch.no_grad():
             yield copied
