@@ -1,4 +1,4 @@
-"""Checks that the code depends one way only, and that only cli/ spells flags."""
+"""Checks that the code depends one way, defines each type once, and spells flags only in cli/."""
 
 import ast
 import re
@@ -63,6 +63,7 @@ PLACES = {place for stack in STACKS for layer in stack for place in layer}
 STRING = re.compile(r'"(?:[^"\\\n]|\\.)*"')
 # The HDF5 helper's one argument is not for users.
 FLAG = re.compile(r"(?<![\w-])--(?!hdf5-helper)[a-z]|numcheck (scan|diff|ls|show|flight)\b")
+DEFINITION = re.compile(r"(?:struct|class|union|enum(?: class)?) (\w+)(?: final)?(?: : .*)? \{")
 
 
 def includes(path: Path, root: Path) -> Iterator[Path]:
@@ -133,9 +134,32 @@ def spelled_flags(graph: Graph, root: Path) -> Iterator[str]:
                     yield f"{file}: {text} is for cli/ to say; give the Message a Topic or a Remedy"
 
 
+def linked_types(text: str) -> Iterator[str]:
+    """The full names of the types outside unnamed namespaces, in clang-format's layout."""
+    scopes: list[str] = []
+    for line in text.splitlines():
+        if opened := re.fullmatch(r"namespace ?([\w:]*) \{", line):
+            scopes.append(opened[1])
+        elif line.startswith("}  // namespace"):
+            scopes.pop()
+        elif (defined := DEFINITION.match(line)) and all(scopes):
+            yield "::".join([*scopes, defined[1]])
+
+
+def defined_twice(graph: Graph, root: Path) -> Iterator[str]:
+    """The linker would silently use one type's templates for both."""
+    homes: dict[str, str] = {}
+    for file in graph:
+        if not file.endswith(".py"):
+            for name in linked_types((root / file).read_text()):
+                if homes.setdefault(name, file) != file:
+                    yield f"{file}: {name} is also defined in {homes[name]}; rename one"
+
+
 def main(root: Path) -> int:
     graph = read_graph(root)
     faults = [*wrong_ways(graph), *circles(graph), *spelled_flags(graph, root)]
+    faults += defined_twice(graph, root)
     for fault in faults:
         print(fault)
     return 1 if faults else 0

@@ -102,7 +102,8 @@ class PackedStatistics {
   PackedStatistics(const PackedStatistics& other) { *this = other; }
   PackedStatistics(PackedStatistics&&) noexcept = default;
   PackedStatistics& operator=(const PackedStatistics& other) {
-    return *this = other ? PackedStatistics(*other) : PackedStatistics();
+    if (this != &other) *this = other ? PackedStatistics(*other) : PackedStatistics();
+    return *this;
   }
   PackedStatistics& operator=(PackedStatistics&&) noexcept = default;
   ~PackedStatistics() = default;

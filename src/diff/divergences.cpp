@@ -114,7 +114,7 @@ class EntrySearch {
         lead_(trace_of(side, report, pairs, unread)),
         facing_(trace_of(side == Side::ref ? Side::other : Side::ref, report, pairs, unread)) {}
 
-  std::vector<Entry> run() {
+  std::vector<ErrorEntry> run() {
     for (std::size_t i = 0; i < pairs_.size(); ++i) {
       if (pairs_[i].verdict == Verdict::diverged) visit(i);
     }
@@ -192,7 +192,7 @@ class EntrySearch {
     Agreement inputs, weights;
     add_frame(lead_, on(side_, pairs_[pair]), inputs, weights);
     add_frame(facing_, side_ == Side::ref ? pairs_[pair].other : pairs_[pair].ref, inputs, weights);
-    Entry& entry = entries_.emplace_back(Entry{
+    ErrorEntry& entry = entries_.emplace_back(ErrorEntry{
         {.pair = pair, .inputs_agree = inputs.verdict(), .weights_agree = weights.verdict()}});
     if (pairs_[pair].allowed)
       entry.explained = larger(*pairs_[pair].allowed, carried.limit_for(pairs_[pair]));
@@ -204,14 +204,14 @@ class EntrySearch {
   Trace lead_, facing_;
   std::map<PassId, Carried> carried_;
   std::set<std::pair<std::uint32_t, Role>> listed_;
-  std::vector<Entry> entries_;
+  std::vector<ErrorEntry> entries_;
 };
 
 }  // namespace
 
-std::vector<Entry> find_entries(DiffReport& report, const Pairing& pairing,
-                                std::span<const Pair> pairs,
-                                const std::map<std::size_t, Diagnostic>& unread) {
+std::vector<ErrorEntry> find_entries(DiffReport& report, const Pairing& pairing,
+                                     std::span<const Pair> pairs,
+                                     const std::map<std::size_t, Diagnostic>& unread) {
   const Run& run = pairing.lead == Side::ref ? report.ref : report.other;
   report.order = run.order;
   report.order_certain = run.order_certain();

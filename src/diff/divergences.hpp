@@ -10,7 +10,8 @@
 
 namespace numcheck {
 
-struct Entry {
+/// A pair at which an error enters.
+struct ErrorEntry {
   Divergence divergence;
   /// What rounding and the errors before it would explain, if it has an error that was measured.
   std::optional<Measures> explained;
@@ -18,8 +19,8 @@ struct Entry {
 
 /// In order, with positions in `pairs`. It also tells the report how sure that order is. `pairs`
 /// are those of the first of the pairing's matches, or of all.
-std::vector<Entry> find_entries(DiffReport& report, const Pairing& pairing,
-                                std::span<const Pair> pairs,
-                                const std::map<std::size_t, Diagnostic>& unread);
+std::vector<ErrorEntry> find_entries(DiffReport& report, const Pairing& pairing,
+                                     std::span<const Pair> pairs,
+                                     const std::map<std::size_t, Diagnostic>& unread);
 
 }  // namespace numcheck

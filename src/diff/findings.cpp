@@ -30,7 +30,7 @@ double error_before(std::span<const Pair> pairs, std::size_t pair) {
 }
 
 void diagnose_entry(const PairedRuns& runs, std::span<Pair> pairs, const JudgeOptions& judging,
-                    Entry& entry) {
+                    ErrorEntry& entry) {
   const std::size_t place = entry.divergence.pair;
   Pair& pair = pairs[place];
   const CompareJob job = runs.job_of(place);
@@ -64,7 +64,7 @@ void report_divergences(const PairedRuns& runs, Comparison& comparison, const Ju
       std::ranges::any_of(pairs, [](const Pair& pair) { return is_gradient(pair.evidence.role); });
   std::uint64_t values = 0;
   const Tensor* first_certain = nullptr;
-  for (Entry& entry : find_entries(report, runs.pairing, pairs, comparison.errors)) {
+  for (ErrorEntry& entry : find_entries(report, runs.pairing, pairs, comparison.errors)) {
     Divergence& divergence = entry.divergence;
     const Tensor& tensor = runs.tensor_of(divergence.pair);
     // A wrong gradient or activation changes every weight in the next step.

@@ -24,6 +24,10 @@ FAULTS = {
         "python/numcheck/b.py": "def f():\n    from . import a",
     },
     "is for cli/ to say": {"formats/store/a.cpp": 'throw Error("use --exclude");'},
+    "numcheck::Entry is also defined": dict.fromkeys(
+        ["formats/store/a.hpp", "src/diff/b.hpp"],
+        "namespace numcheck {\nstruct Entry {\n};\n}  // namespace numcheck",
+    ),
     "in no layer": {"src/new/a.cpp": ""},
 }
 

@@ -23,7 +23,7 @@ std::string answer(std::string_view text, std::string_view more = "") {
          .other = i,
          .verdict = ref.marks[i] == Mark::flagged ? Verdict::diverged : Verdict::close});
   }
-  const std::vector<Entry> entries = find_entries(report, {}, pairs, unread);
+  const std::vector<ErrorEntry> entries = find_entries(report, {}, pairs, unread);
   if (entries.empty()) return "none";
   const Divergence& first = entries.front().divergence;
   const auto word = [](std::optional<bool> agree) {
@@ -52,7 +52,7 @@ std::string entries_of(std::string_view text, const std::vector<double>& errors,
                      .reason = diverged ? Reason::l2 : Reason::none});
   }
   std::string names;
-  for (const Entry& entry : find_entries(report, {}, pairs, {}))
+  for (const ErrorEntry& entry : find_entries(report, {}, pairs, {}))
     names += (names.empty() ? "" : " ") + run.name_of(entry.divergence.pair);
   return names;
 }

@@ -37,19 +37,19 @@ Before look_back(const PairedRuns& runs, std::span<const Pair> pairs, std::size_
   return before;
 }
 
-bool has_diagnosis(const Entry& entry, Diagnosis::Kind kind) {
+bool has_diagnosis(const ErrorEntry& entry, Diagnosis::Kind kind) {
   return std::ranges::count(entry.divergence.diagnosis, kind, &Diagnosis::kind) > 0;
 }
 
 /// Quantized weights that were not dumped, and tf32, leave no trace but scatter from the start.
-bool may_be_hidden_precision(const Entry& entry, const Pair& pair, const Before& before) {
+bool may_be_hidden_precision(const ErrorEntry& entry, const Pair& pair, const Before& before) {
   return before.activations < kFirstActivations && entry.divergence.weights_agree != true &&
          pair.error->l2 < kHiddenPrecision &&
          std::abs(pair.evidence.gain) <= kMostGain * pair.error->l2;
 }
 
 /// Whether the model may amplify rounding on the way to a tensor, by more than the dump shows.
-bool may_be_amplified(const Entry& entry, const PairedRuns& runs, std::span<const Pair> pairs,
+bool may_be_amplified(const ErrorEntry& entry, const PairedRuns& runs, std::span<const Pair> pairs,
                       const Before& before) {
   const Tensor& tensor = runs.tensor_of(entry.divergence.pair);
   const std::string_view layer = tensor.layer.empty() ? tensor.name : tensor.layer;
@@ -71,8 +71,8 @@ bool is_beyond_rounding(const Measures& error, const Measures& explained, double
 
 }  // namespace
 
-Confidence confidence_in(const Entry& entry, const PairedRuns& runs, std::span<const Pair> pairs,
-                         Rule rule) {
+Confidence confidence_in(const ErrorEntry& entry, const PairedRuns& runs,
+                         std::span<const Pair> pairs, Rule rule) {
   const std::size_t place = entry.divergence.pair;
   const Pair& pair = pairs[place];
   const Before before = look_back(runs, pairs, place);

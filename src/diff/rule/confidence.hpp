@@ -7,7 +7,7 @@ namespace numcheck {
 
 /// Certain if the user's rule says so, if the noise was measured, if a diagnosis explains the
 /// error, or if no rounding could. The entry must have its diagnosis.
-Confidence confidence_in(const Entry& entry, const PairedRuns& runs, std::span<const Pair> pairs,
-                         Rule rule);
+Confidence confidence_in(const ErrorEntry& entry, const PairedRuns& runs,
+                         std::span<const Pair> pairs, Rule rule);
 
 }  // namespace numcheck
