@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .frames import Frame, Item
+from .stored_weights import Place, StoredWeights
 
 QUEUED_GROUPS = 1
 # It has the form of a header, which programs that know of no end mark pass over.
@@ -80,6 +81,7 @@ class Writer:
         self._marker = folder / _stem(rank) / "unfinished.safetensors"
         self._begun = self._has_failed = False
         self._files = 0
+        self._weights = StoredWeights(folder)
         self._failure: BaseException | None = None
         self._queue: queue.Queue[list[Frame] | None] = queue.Queue(QUEUED_GROUPS)
         self._thread = threading.Thread(target=self._work, name="numcheck writer", daemon=True)
@@ -147,16 +149,27 @@ class Writer:
             self._begun = True
         lines: list[dict[str, Any]] = []
         for frame in frames:
-            file = f"{_stem(self._rank)}/{self._files:08}.safetensors"
-            lines += [self._line(frame, item, file) for item in frame.items]
-            if with_values := [item for item in frame.items if item.value.has_values]:
-                self._files += 1
-                _write_safetensors(self._folder / file, with_values)
+            places = {item.name: self._weights.find(item) for item in frame.items}
+            new = [i for i in frame.items if i.value.has_values and places[i.name] is None]
+            places |= self._store(new)
+            lines += [self._line(frame, item, places[item.name]) for item in frame.items]
+            if new:
                 self._list(lines)
                 lines = []
         self._list(lines)
 
-    def _line(self, frame: Frame, item: Item, file: str) -> dict[str, Any]:
+    def _store(self, items: list[Item]) -> dict[str, Place]:
+        if not items:
+            return {}
+        file = f"{_stem(self._rank)}/{self._files:08}.safetensors"
+        self._files += 1
+        places = {}
+        for item, offset in zip(items, _write_safetensors(self._folder / file, items), strict=True):
+            places[item.name] = Place(file, item.name, offset)
+            self._weights.note(item, places[item.name])
+        return places
+
+    def _line(self, frame: Frame, item: Item, place: Place | None) -> dict[str, Any]:
         line: dict[str, Any] = {"name": item.name, "layer": frame.layer, "class": frame.layer_class}
         line |= {"role": item.role, "batch": frame.batch, "rank": self._rank, "call": frame.call}
         if frame.after_gap and item is frame.items[0]:
@@ -168,8 +181,8 @@ class Writer:
         value = item.value
         if value.shard is not None:
             line["shard"] = value.shard
-        if value.has_values:
-            return line | {"file": file, "key": item.name}
+        if place is not None:
+            return line | {"file": place.file, "key": place.key}
         return line | {"dtype": value.dtype, "shape": value.shape, "stats": value.stats()}
 
     def _list(self, lines: list[dict[str, Any]], mode: str = "ab") -> None:
@@ -182,11 +195,12 @@ class Writer:
                 raise OSError(f"{self._manifest}: the disk is full")
 
 
-def _write_safetensors(path: Path, items: list[Item]) -> None:
-    """By hand, since the library would copy every tensor, and lacks some of the types."""
-    header, size = {}, 0
+def _write_safetensors(path: Path, items: list[Item]) -> list[int]:
+    """Returns where each item starts. The library would copy every tensor, and lacks some types."""
+    header, size, starts = {}, 0, []
     for item in items:
         value = item.value
+        starts.append(size)
         offsets = [size, size := size + value.nbytes]
         header[item.name] = {"dtype": value.dtype, "shape": value.shape, "data_offsets": offsets}
     text = json.dumps(header).encode()
@@ -200,3 +214,4 @@ def _write_safetensors(path: Path, items: list[Item]) -> None:
         file.seek(0)
         file.write(struct.pack("<Q", len(text)) + text)
     partial.replace(path)
+    return [8 + len(text) + start for start in starts]

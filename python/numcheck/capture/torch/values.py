@@ -89,7 +89,9 @@ class _Copy(_OnDevice):
         self.figures |= _mask_figures(_for_arithmetic(self._tensor))
 
     def bytes(self) -> memoryview:
-        return memoryview(self._tensor.cpu().reshape(-1).view(torch.uint8).numpy())
+        # The writer asks more than once for a weight's, and the device's copy is no longer needed.
+        self._tensor = self._tensor.cpu()
+        return memoryview(self._tensor.reshape(-1).view(torch.uint8).numpy())
 
 
 class _Figures(_OnDevice):
