@@ -7,6 +7,12 @@ endif
 install_subdir(
   'numcheck',
   install_dir: python.get_install_dir(),
-  exclude_directories: ['__pycache__', 'capture/__pycache__', 'capture/torch/__pycache__', 'sink/__pycache__'],
+  exclude_directories: [
+    '__pycache__',
+    'capture/__pycache__',
+    'capture/jax/__pycache__',
+    'capture/torch/__pycache__',
+    'sink/__pycache__',
+  ],
   install_tag: 'python-runtime',
 )

@@ -1,5 +1,6 @@
 """Records tensors for the numcheck program, and runs it. All analysis is the program's."""
 
+from ._engines import record_jax, record_onnx
 from ._recording import Recording, record
 from ._reference import compare, reference
 from ._reports import Report, Trouble, assert_clean, assert_match, diff, scan
@@ -16,6 +17,8 @@ __all__ = [
     "compare",
     "diff",
     "record",
+    "record_jax",
+    "record_onnx",
     "reference",
     "scan",
 ]

@@ -4,17 +4,20 @@ import contextlib
 import os
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from types import TracebackType
-from typing import Any
+from typing import Any, TypeVar
 
 from ._rules import glob_matches
 from .capture.arrays import ArrayValue
+from .capture.trees import is_tree, leaves
 from .sink.frames import ROLES, Value
 from .sink.reader import Dump
 from .sink.sink import Abort, Mode, Settings, Sink
 from .sink.writer import Writer
+
+Result = TypeVar("Result")
 
 
 def own_rank() -> int | None:
@@ -38,6 +41,8 @@ class Recording(Sink):
     `pin` is a folder that numcheck.reference wrote. Every frame is then written, and each module's
     inputs and outputs are replaced by the reference's once they are recorded.
     """
+
+    _marks_end = False
 
     def __init__(
         self,
@@ -84,6 +89,7 @@ class Recording(Sink):
         self._weights, self._pin = weights, pin
         self._hooks: Any = None
         self._pins: Any = None
+        self._taps: Any = None
         self._modes = contextlib.ExitStack()
 
     def __enter__(self) -> "Recording":
@@ -99,9 +105,11 @@ class Recording(Sink):
                 self, self._model, self._gradients, self._weights, self._pins
             )
             self._warn_of_idle_globs()
-        self._writer = Writer(
-            self.path.absolute(), own_rank(), self._settings.overwrite, self._pins is not None
-        )
+        elif jax := sys.modules.get("jax"):
+            # Code that was compiled earlier would pass the calls of tensor() in it by.
+            jax.clear_caches()
+        marks_end = self._marks_end or self._pins is not None
+        self._writer = Writer(self.path.absolute(), own_rank(), self._settings.overwrite, marks_end)
         try:
             if self._hooks is not None:
                 self._hooks.attach()
@@ -127,20 +135,45 @@ class Recording(Sink):
             if error is None:
                 if self._hooks is not None and not self._triggered:
                     self._hooks.weights.add_spoiled()
+                self._wait_for_values()
                 self.check()
             elif not isinstance(error, Abort):
                 self._save_despite(error)
         finally:
+            taps, self._taps = self._taps, None
+            if taps is not None:
+                taps.close()
             writer, self._writer = self._writer, None
             writer.close(finished=error is None)
 
     def tensor(self, name: str, array: Any, role: str | None = None) -> None:
-        """Records one named array of any framework, as a frame of its own."""
-        if not self.wants_alone(name):
+        """Records a named array of any framework, or each array in a pytree, as a frame of its own.
+
+        Inside `jax.jit`, the values are recorded each time that the compiled code runs.
+        """
+        if self._writer is None:
             return
         if role is not None and role not in ROLES:
             raise ValueError(f"role must be one of {', '.join(ROLES)}, not {role!r}")
-        torch = sys.modules.get("torch")
+        for part, leaf in leaves(name, array) if is_tree(array) else [(name, array)]:
+            if self.wants_alone(name, part):
+                self._add_array(part, leaf, role)
+
+    def call_jax(self, function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
+        """Calls it, and records the output of each Flax module, or else of each operator."""
+        if self._writer is None:
+            return function(*args, **kwargs)
+        from .capture.jax.calls import call_recorded
+
+        result: Result = call_recorded(self, self._jax_taps(), function, args, kwargs)
+        return result
+
+    def _add_array(self, name: str, array: Any, role: str | None) -> None:
+        jax, torch = sys.modules.get("jax"), sys.modules.get("torch")
+        if jax is not None and isinstance(array, jax.core.Tracer):
+            self._jax_taps().add(name, None, role, [(name, array)])
+            return
+        self._wait_for_values()
         if torch is not None and isinstance(array, torch.Tensor):
             from .capture.torch.values import can_capture, capture
 
@@ -150,6 +183,16 @@ class Recording(Sink):
         else:
             value = ArrayValue(array, self.keeps_values)
         self.add_alone(name, value, role)
+
+    def _jax_taps(self) -> Any:
+        from .capture.jax.taps import Taps
+
+        self._taps = self._taps or Taps(self)
+        return self._taps
+
+    def _wait_for_values(self) -> None:
+        if self._taps is not None:
+            self._taps.wait()
 
     def _read_pins(self, folder: Path) -> Any:
         from .capture.torch.choices import Choices

@@ -419,3 +419,43 @@ def test_the_gradients_of_a_part_that_is_never_called_appear_once(tmp_path):
         net(X, X, X)[0].sum().backward()
     grads = sorted(t["name"] for t in scan(tmp_path)["tensors"] if t["role"] == "grad")
     assert grads == sorted(f"{name}.grad" for name, _ in net.named_parameters())
+
+
+def stored_bytes(folder):
+    return sum(path.stat().st_size for path in folder.rglob("*.safetensors"))
+
+
+def test_twelve_steps_store_the_weights_once(tmp_path):
+    net = nn.Sequential(nn.Embedding(500, 200), nn.Linear(200, 200), nn.Linear(200, 500))
+    net[2].weight = net[0].weight
+    for weights in (True, False):
+        with numcheck.record(net, tmp_path / str(weights), mode="all", weights=weights):
+            for token in range(12):
+                net(torch.tensor([token]))
+    extra = stored_bytes(tmp_path / "True") - stored_bytes(tmp_path / "False")
+    assert extra == pytest.approx(sum(weight.nbytes for weight in net.parameters()), rel=0.01)
+    assert "weight" not in {t["role"] for t in scan(tmp_path / "False")["tensors"]}
+    last = by_name(scan(tmp_path / "True", "--batches", 11))
+    for name, weight in net.state_dict().items():
+        assert_figures(last[name], weight.numpy())
+
+
+def test_a_weight_that_changes_unseen_in_one_place_is_stored_again(tmp_path):
+    net, versions = nn.Linear(1000, 600, bias=False), []
+    with numcheck.record(net, tmp_path, mode="all"):
+        for change in (0, 0, 100, 0, 100):
+            net.weight.data[-1, -2] += change
+            versions.append(net.weight.numpy(force=True).copy())
+            net(torch.ones(1000))
+    stored = [t for t in scan(tmp_path)["tensors"] if t["name"] == "weight"]
+    for tensor, version in zip(stored, versions, strict=True):
+        assert_figures(tensor, version)
+    assert stored_bytes(tmp_path) // net.weight.nbytes == 3
+
+
+def test_a_dict_of_tensors_beside_a_model(tmp_path):
+    with numcheck.record(Net(), tmp_path, mode="all", include="z") as recording:
+        recording.tensor("state", {"x": X, "cache": (X.half(), None)})
+    tensors = by_name(scan(tmp_path))
+    assert list(tensors) == ["state.x", "state.cache[0]"]
+    assert_figures(tensors["state.cache[0]"], X.half().numpy())

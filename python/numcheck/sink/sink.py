@@ -1,5 +1,6 @@
 """Deciding which frames are kept, checked and written."""
 
+import contextlib
 import itertools
 import math
 import shlex
@@ -77,6 +78,7 @@ class Sink:
         """Ends the batch. Each call of the model after the first does this by itself."""
         if self._writer is None:
             return
+        self._wait_for_values()
         self.check()
         if self.batch == self._settings.abort_after_batch_num:
             self.save()
@@ -89,6 +91,7 @@ class Sink:
 
     def save(self) -> None:
         """Writes the frames that are in memory, and waits until all is on disk."""
+        self._wait_for_values()
         self._raise_for(self._save())
 
     @property
@@ -103,15 +106,14 @@ class Sink:
         included = not self._settings.include or matches_any(layer, self._settings.include)
         return included and not matches_any(layer, self._settings.exclude)
 
-    def wants_alone(self, name: str) -> bool:
-        """Of an array outside any module. With a model, `include` chooses among its modules."""
-        if self._writer is None:
-            return False
-        return (
-            self.wants(name)
-            if self._watcher is None
-            else not matches_any(name, self._settings.exclude)
-        )
+    def wants_alone(self, *names: str) -> bool:
+        """Of an array outside any module, by its own name and that of the pytree which holds it.
+
+        With a model, `include` chooses among its modules.
+        """
+        include = self._settings.include if self._watcher is None else []
+        included = not include or any(matches_any(name, include) for name in names)
+        return included and not any(matches_any(name, self._settings.exclude) for name in names)
 
     def add_alone(self, name: str, value: Value, role: str | None = None) -> None:
         self.add(Frame(self.batch, name, None, self.next_call(name), [Item(name, role, value)]))
@@ -138,6 +140,9 @@ class Sink:
         with self._lock:
             bad = self._keep_unchecked() if self._writer is not None else None
         self._raise_for(bad)
+
+    def _wait_for_values(self) -> None:
+        """Waits for the frames that compiled code has yet to add. The lock must not be held."""
 
     def _save(self) -> Item | None:
         with self._lock:
@@ -221,6 +226,8 @@ class Sink:
     def _save_despite(self, error: BaseException) -> None:
         """After a fault on the device nothing can be fetched. The user must still see the fault."""
         try:
+            with contextlib.suppress(NonFiniteError):
+                self._wait_for_values()
             for frame in self._open_frames():
                 self.add(frame, may_check=False)
             self._save()

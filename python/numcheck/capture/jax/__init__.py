@@ -1,0 +1,1 @@
+"""Turns what JAX and Flax compute into frames."""

@@ -1,0 +1,71 @@
+"""Finding and naming the arrays in nested containers, which JAX calls pytrees."""
+
+import dataclasses
+import numbers
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from ..sink.frames import DTYPES, join
+
+
+def _jax_parts(name: str, value: Any) -> list[tuple[str, Any]] | None:
+    """The children of a class that is registered with JAX."""
+    jax = sys.modules.get("jax")
+    if jax is None or jax.tree_util.all_leaves([value]):
+        return None
+    children, _ = jax.tree_util.tree_flatten_with_path(value, lambda node: node is not value)
+    # An attribute is written as ".name", and a child that has only a place as "[<flat index 0>]".
+    return [
+        (name + re.sub(r"<flat index |[>']", "", jax.tree_util.keystr(path)), child)
+        for path, child in children
+    ]
+
+
+def _parts(name: str, value: Any) -> list[tuple[str, Any]] | None:
+    """None for a leaf. Unlike JAX, this keeps a dict in its order."""
+    if isinstance(value, Mapping):
+        return [(join(name, str(key)), item) for key, item in value.items()]
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return [(join(name, field), getattr(value, field)) for field in value._fields]
+    if isinstance(value, list | tuple):
+        return [(f"{name}[{position}]", item) for position, item in enumerate(value)]
+    if dataclasses.is_dataclass(value) and not hasattr(value, "__array__"):
+        fields = dataclasses.fields(value)
+        return [(join(name, field.name), getattr(value, field.name, None)) for field in fields]
+    return None if value is None else _jax_parts(name, value)
+
+
+def _is_numeric(leaf: Any) -> bool:
+    """Not so a string, None or a random key."""
+    if isinstance(leaf, int | float | complex):
+        return True
+    dtype = getattr(leaf, "dtype", None)
+    return str(getattr(dtype, "name", dtype)).removeprefix("torch.") in DTYPES
+
+
+def leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """Each array or number in `value`, named as in "name.key[0]"."""
+    parts = _parts(name, value)
+    if parts is None and _is_numeric(value):
+        yield name, value
+    for part in parts or ():
+        yield from leaves(*part)
+
+
+def _shape_as_one_array(value: Any) -> tuple[int, ...] | None:
+    if isinstance(value, numbers.Number | np.generic | np.ndarray):
+        return np.shape(value)  # type: ignore[arg-type]
+    if not isinstance(value, list | tuple):
+        return None
+    shapes = {_shape_as_one_array(item) for item in value} or {()}
+    shape = shapes.pop()
+    return None if shapes or shape is None else (len(value), *shape)
+
+
+def is_tree(value: Any) -> bool:
+    """A list of numbers, or of NumPy arrays of one shape, is one array, as it is to NumPy."""
+    return _parts("", value) is not None and _shape_as_one_array(value) is None
