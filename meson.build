@@ -106,8 +106,11 @@ numcheck = executable(
 if get_option('wheel')
   # A wheel has no folder for manuals, but man looks in its folder for data.
   install_data('man/numcheck.1', install_dir: get_option('datadir') / 'man/man1')
+  # That folder is the environment's root, so the header lies where `meson install` puts it.
+  install_data('include/numcheck/dump.h', install_dir: get_option('datadir') / 'include/numcheck')
 else
   install_man('man/numcheck.1')
+  install_headers('include/numcheck/dump.h', subdir: 'numcheck')
 endif
 install_subdir('schemas', install_dir: get_option('datadir') / 'numcheck')
 

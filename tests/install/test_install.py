@@ -13,6 +13,7 @@ import pytest
 
 from tests.support import NAN, PROGRAM, ROOT
 
+HEADER = "include/numcheck/dump.h"
 USE = """
 import numcheck, numpy
 with numcheck.record(None, "dump", mode="all") as recording:
@@ -65,6 +66,7 @@ def test_pip_gives_the_command_and_the_package(work, wheels, source):
     assert call(python, "-c", USE, cwd=work) == "2 bad\n"
     assert command.read_bytes().startswith(b"\x7fELF")
     assert "first abnormal: bad" in call(command, "scan", "a.h5", status=1, cwd=work, env={})
+    assert (environment / HEADER).read_text() == call("git", "show", f"HEAD:{HEADER}", cwd=ROOT)
     if source == "wheel":
         [helper] = environment.glob("lib/*/site-packages/numcheck/bin/numcheck-hdf5")
         # libhdf5 may be linked in instead.
@@ -90,5 +92,6 @@ def test_meson_install(work):
         "zsh/site-functions/_numcheck",
     ):
         assert (share / name).stat().st_size
+    assert [path.name for path in (share.parent / "include/numcheck").iterdir()] == ["dump.h"]
     next(work.glob("root/**/numcheck-hdf5")).unlink()
     assert "install numcheck again" in call(command, "scan", work / "a.h5", status=2)
