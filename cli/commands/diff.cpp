@@ -42,6 +42,8 @@ class DiffCommand final : public Command {
   Status run(const std::vector<std::string>& paths) override {
     if (is_among(noise_, {paths[1]}))
       throw Error("--noise: that is NEW itself; give a second healthy run");
+    if (options_.pair_by_order && (options_.align || !saved_map_.empty()))
+      throw Error("--pair order goes with neither --align nor --save-map; leave it out");
     shared_.start_compute();
     if (shared_.wants_page() && is_reporting_process()) options_.map_size = kPageMap;
     OpenOptions open = shared_.open;
@@ -50,8 +52,8 @@ class DiffCommand final : public Command {
     open.selection.globs_spare_tensors = true;
     std::vector<Run> runs =
         open_runs(noise_.empty() ? paths : std::vector{paths[0], paths[1], noise_}, open);
-    for (const Run& run : runs) shared_.check_destination(run.inputs);
-    shared_.check_destination(map_files_);
+    for (const Run& run : runs) shared_.check_destination(run.inputs, saved_map_);
+    shared_.check_destination(map_files_, saved_map_);
     std::optional<Run> noise;
     if (!noise_.empty()) noise = std::move(runs[2]);
     const DiffReport report = diff(std::move(runs[0]), std::move(runs[1]), std::move(noise),
@@ -59,6 +61,7 @@ class DiffCommand final : public Command {
     if (!shared_.finish_compute()) return Status::ok;
     shared_.print_diagnostics(report.errors, report.skipped);
     shared_.present(renderers_for(report));
+    if (!saved_map_.empty()) save_map(report.mapping);
     return status_of(report);
   }
 
@@ -82,6 +85,12 @@ class DiffCommand final : public Command {
             [&](JsonWriter& json) { write_diff_json(json, report, shared_.seconds()); },
             [&] { return test_suite_of(report); },
             [&](JsonWriter& json) { write_diff_page(json, report); }};
+  }
+
+  void save_map(const Mapping& mapping) const {
+    Output output(saved_map_);
+    output.write(to_map_file(mapping));
+    output.commit();
   }
 
   void choose(Rule rule) {
@@ -153,11 +162,22 @@ class DiffCommand final : public Command {
   FlagGroup pairing_flags() {
     return {
         "Pairing",
-        {{"--map", "REGEX=TEXT",
+        {{"--align", "",
+          "Pair by value what the names leave over, in any layout\n"
+          "It accepts other shapes and axis orders, parts of fused tensors, decoding steps, a "
+          "prompt in a padded batch and the last token alone. It is implied if no name pairs.",
+          [this](Text) { options_.align = true; }},
+         {"--save-map", "FILE", "Write how the tensors were paired, for --map-file",
+          [this](Text v) {
+            if (v.empty() || v == "-") throw Error("it needs the name of a file");
+            saved_map_ = v;
+          }},
+         {"--map", "REGEX=TEXT",
           "Rename NEW's tensors; \\1 is a group\nEvery match is replaced. May be repeated.",
           [this](Text v) { options_.mapping.renames.push_back(parse_rename(v)); }},
          {"--map-file", "FILE",
-          "Rules that also permute, slice, scale and set a tolerance\nThe file holds rules in "
+          "Rules that also reshape, permute, slice, scale and set a tolerance\nThe file holds "
+          "rules in "
           "TOML, or one rename a line.",
           [this](Text v) {
             map_files_.push_back(v);
@@ -171,7 +191,7 @@ class DiffCommand final : public Command {
 
   SharedOptions shared_;
   DiffOptions options_;
-  std::string noise_;
+  std::string noise_, saved_map_;
   std::vector<std::string> map_files_;
 };
 

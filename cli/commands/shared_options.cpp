@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <map>
 
 #include "cli/mpi/mpi.hpp"
 #include "cli/render/html/page.hpp"
@@ -55,24 +56,28 @@ bool SharedOptions::finish_compute() const {
   return is_reporting_process();
 }
 
-void SharedOptions::check_destination(const std::vector<std::string>& inputs) const {
+void SharedOptions::check_destination(const std::vector<std::string>& inputs,
+                                      const std::string& saved_map) const {
   std::error_code ignored;
   const auto tidy = [&](const std::string& path) {
     return std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored), ignored);
   };
-  if (wants_page() && !destination_.empty() && tidy(page_) == tidy(destination_)) {
-    throw Error("-o and --html name the same file; choose another for one");
-  }
-  for (const std::string* path : {&destination_, &page_}) {
+  std::map<std::filesystem::path, std::string_view> flags;
+  for (const auto& [flag, path] :
+       {std::pair("-o", &destination_), {"--html", &page_}, {"--save-map", &saved_map}}) {
+    if (!path->empty()) {
+      if (const auto [same, is_new] = flags.emplace(tidy(*path), flag); !is_new)
+        throw Error("{} and {} name the same file; choose another for one", same->second, flag);
+    }
     if (is_among(*path, inputs) || is_among(*path, {config_})) {
       throw Error("{} {}: that is one of the inputs, which are never written; choose another name",
-                  path == &page_ ? "--html" : "-o", *path);
+                  flag, *path);
     }
     if (is_tensor_file(*path)) {
       throw Error(
           "{} {}: that file holds tensors, which are never written over; give the report a name of "
           "its own",
-          path == &page_ ? "--html" : "-o", *path);
+          flag, *path);
     }
     // Opening a FIFO just to try it would end its reader.
     if (is_reporting_process() && !std::filesystem::is_fifo(*path, ignored))

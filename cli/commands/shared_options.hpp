@@ -54,9 +54,10 @@ class SharedOptions {
   [[nodiscard]] bool finish_compute() const;
   [[nodiscard]] const Compute& compute() const { return compute_; }
 
-  /// Throws Error if the report would replace one of `inputs`, and WriteError if it cannot be
-  /// written. For before the work, which may be long.
-  void check_destination(const std::vector<std::string>& inputs) const;
+  /// Throws Error if the report or the map would replace one of `inputs`, and WriteError if it
+  /// cannot be written. For before the work, which may be long.
+  void check_destination(const std::vector<std::string>& inputs,
+                         const std::string& saved_map = "") const;
   [[nodiscard]] bool wants_page() const { return !page_.empty(); }
   [[nodiscard]] bool is_quiet() const { return quiet_; }
   [[nodiscard]] bool wants_progress() const;

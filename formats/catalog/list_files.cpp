@@ -110,7 +110,8 @@ class Lister {
       }
       if (std::ranges::none_of(listing.entries, is_link))
         add(i, tensors_of(file, std::exchange(listing.entries, {}), while_open));
-      if (!listing.entries.empty() || !listing.skipped.empty() || !listing.notes.empty()) {
+      if (!listing.entries.empty() || !listing.skipped.empty() || !listing.notes.empty() ||
+          listing.interleaved_head != 0) {
         listed_[i].rest = std::make_unique<Listing>(std::move(listing));
       }
     });
@@ -162,6 +163,7 @@ class Lister {
       dump_.tensors.back().destination = placed_++;
     }
     if (!rest) return;
+    dump_.run.interleaved_head = std::max(dump_.run.interleaved_head, rest->interleaved_head);
     for (SkippedKey& skipped : rest->skipped) {
       dump_.run.skipped.push_back({file.path->path, skipped.key, std::move(skipped.reason)});
     }

@@ -54,6 +54,8 @@ struct Listing {
   std::vector<Message> notes;
   /// Its values are listed by another file, as a checkpoint's are by its metadata.
   bool is_part = false;
+  /// As Run::interleaved_head.
+  std::uint64_t interleaved_head = 0;
   /// The keys of text that is wanted besides the tensors, and the text at those that it has.
   std::span<const std::string_view> wanted_texts;
   std::vector<std::pair<std::string_view, Name>> texts;

@@ -35,11 +35,7 @@ class Header {
     if (version != 2 && version != 3)
       throw Error("GGUF version {} is not read; convert the file to version 3", version);
     const auto tensors = number<U64>();
-    for (auto keys = number<U64>(); keys > 0; --keys) {
-      const bool is_alignment = text() == "general.alignment";
-      const auto type = number<U32>();
-      is_alignment&& type == 4 ? void(alignment_ = number<U32>()) : skip_values(type, 1, 0);
-    }
+    for (auto keys = number<U64>(); keys > 0; --keys) read_key();
     if (alignment_ == 0) throw_corrupt("the alignment is 0");
     while (records.size() < tensors) records.push_back(record());
     data_start = (cursor_.position() + alignment_ - 1) / alignment_ * alignment_;
@@ -48,8 +44,26 @@ class Header {
   bool big_endian;
   std::vector<Record> records;
   U64 data_start = 0;
+  std::string architecture;
+  U64 heads = 0;
 
  private:
+  static constexpr U32 kU32 = 4, kString = 8;
+
+  void read_key() {
+    const std::string key = text();
+    const auto type = number<U32>();
+    if (type == kU32 && key == "general.alignment") {
+      alignment_ = number<U32>();
+    } else if (type == kU32 && key.ends_with(".attention.head_count")) {
+      heads = number<U32>();
+    } else if (type == kString && key == "general.architecture") {
+      architecture = text();
+    } else {
+      skip_values(type, 1, 0);
+    }
+  }
+
   template <class T>
   T number() {
     T value = cursor_.number<T>();
@@ -65,7 +79,6 @@ class Header {
 
   void skip_values(U32 type, U64 count, int depth) {
     constexpr std::array<U64, 13> kSizes = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
-    constexpr U32 kString = 8;
     if (type >= kSizes.size() || depth > 16)
       throw_corrupt("a value's type is unknown, or arrays are nested over 16 deep");
     if (kSizes.at(type) > 0) return void(cursor_.skip(checked_product(count, kSizes.at(type))));
@@ -107,6 +120,22 @@ std::optional<DType> plain_type(U32 id) {
   return found == kPlain.end() ? std::nullopt : std::optional(found->second);
 }
 
+/// For these architectures llama.cpp rotates neighbouring channels, where transformers rotates the
+/// two halves of a head, so its converter interleaves the rows of q and k.
+U64 interleaved_head(const Header& header) {
+  constexpr std::array<std::string_view, 10> kInterleaved = {
+      "llama",      "arctic",  "baichuan", "deci",    "granite",
+      "granitemoe", "minicpm", "olmo",     "smollm3", "xverse"};
+  const auto query = std::ranges::find_if(header.records, [](const Record& record) {
+    return record.name.ends_with(".attn_q.weight") && record.shape.size() == 2;
+  });
+  if (header.heads == 0 || query == header.records.end() ||
+      query->shape[0] % (2 * header.heads) != 0 ||
+      std::ranges::count(kInterleaved, header.architecture) == 0)
+    return 0;
+  return query->shape[0] / header.heads;
+}
+
 bool recognises(const Probe& probe) {
   return probe.head.starts_with("GGUF") && probe.head.size() >= 8 && probe.head[5] == 0;
 }
@@ -114,6 +143,7 @@ bool recognises(const Probe& probe) {
 void list(const Probe& probe, Listing& listing) {
   Header header(probe);
   std::ranges::stable_sort(header.records, {}, &Record::offset);
+  listing.interleaved_head = interleaved_head(header);
   std::set<std::string_view> decoded;
   for (std::size_t i = 0; i < header.records.size(); ++i) {
     const Record& record = header.records[i];

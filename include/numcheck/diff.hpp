@@ -25,6 +25,8 @@ struct DiffOptions {
   std::optional<Precision> precision;
   Mapping mapping;
   bool pair_by_order = false;
+  /// Pair by value what the names leave over. It is implied if no name pairs.
+  bool align = false;
   double loss_scale = 1;
   bool ignore_missing = false;
   bool fail_fast = false;
@@ -111,6 +113,9 @@ struct Pair {
   std::optional<std::uint64_t> worst;
   PairEvidence evidence;
   std::optional<Assembled> assembled;
+  /// How a side was rearranged, in the words of a map file. Empty if neither was.
+  Name transform;
+  PairedBy paired_by = PairedBy::name;
   Verdict verdict = Verdict::identical;
   Reason reason = Reason::none;
   /// One side has no values, so `error` and `max_abs` are only lower bounds.
@@ -176,6 +181,17 @@ struct SidePrecision {
 struct PairingHint {
   std::vector<Rename> renames;
   bool by_order = false;
+  /// How many more tensors would pair, or fit their partner's shape, with DiffOptions::align.
+  std::size_t more_by_value = 0;
+};
+
+/// Some pairs that the values showed, with {n} for the numbers in which their names differ.
+struct NameTemplate {
+  std::string ref, other;
+  std::string transform;
+  std::size_t pairs = 0;
+  PairedBy basis = PairedBy::value;
+  Role role = Role::none;
 };
 
 struct DiffReport {
@@ -183,7 +199,8 @@ struct DiffReport {
   Run ref, other;
   Rule rule = Rule::automatic;
   Tolerance tolerance;
-  std::optional<Precision> given_precision;
+  /// By the options, and by the dumps themselves.
+  std::optional<Precision> given_precision, stated_precision;
   SidePrecision ref_precision, other_precision;
   /// A precision that every block uses for some of its tensors, and that is coarser than the rest.
   std::optional<Precision> quantized;
@@ -200,6 +217,9 @@ struct DiffReport {
   /// Whether those are no failure: by the option, or because their dumps say so.
   bool ignore_missing = false;
   PairingHint hint;
+  /// That of the options, and the rules that the values showed. It makes the same pairs again.
+  Mapping mapping;
+  std::vector<NameTemplate> templates;
   bool stopped_early = false;
   bool filtered = false;
   /// Those of both runs, and of the comparison.

@@ -40,6 +40,9 @@ enum class Topic : std::uint8_t {
   unshared_files,
   no_such_mask,      ///< The name.
   padding_left_out,  ///< The mask's name.
+  order_slipped,     ///< The tensor that one run has more, and that run.
+  result_unpaired,   ///< REF's last result, and its last tensor that has a partner.
+  mostly_unpaired,   ///< The share of REF's values without a partner, and the largest such tensor.
 };
 
 /// What the user can do about it, beyond what the sentence itself says.

@@ -48,6 +48,10 @@ struct Run {
   /// Of a reference: what Tensor::noise refers to, and the precision that it was measured for.
   std::vector<Noise> noise;
   std::optional<Precision> noise_precision;
+  /// The coarsest precision that its engine used, if the dump says.
+  std::optional<Precision> precision;
+  /// Of weights whose format keeps the rows of q and k interleaved: the size of a head. Else 0.
+  std::uint64_t interleaved_head = 0;
   /// The manifests that promise an end mark and lack it.
   std::vector<std::string> unfinished;
 

@@ -44,6 +44,18 @@ Slice parse_slice(std::string_view text) {
   return slice;
 }
 
+std::string to_string(const Slice& slice) {
+  const auto end = [](const std::optional<std::int64_t>& place) {
+    return place ? std::to_string(*place) : "";
+  };
+  std::string text;
+  const auto add = [&](const std::string& item) { text += (text.empty() ? "" : ", ") + item; };
+  for (const Slice::Range& range : slice.leading) add(end(range.start) + ":" + end(range.stop));
+  if (!slice.trailing.empty()) add("...");
+  for (const Slice::Range& range : slice.trailing) add(end(range.start) + ":" + end(range.stop));
+  return text;
+}
+
 Box Slice::within(const Shape& shape, bool clamps) const {
   if (leading.size() + trailing.size() > shape.size()) {
     throw Error("the slice has more axes than shape {}", to_string(shape));

@@ -10,9 +10,10 @@
 #include "src/base/memory.hpp"
 #include "src/base/text.hpp"
 #include "src/cluster/hosts.hpp"
-#include "src/diff/align/suggest.hpp"
+#include "src/diff/by_value/checks.hpp"
 #include "src/diff/findings.hpp"
 #include "src/diff/notes.hpp"
+#include "src/diff/pair_up.hpp"
 #include "src/diff/precision.hpp"
 #include "src/diff/rule/constants.hpp"
 #include "src/diff/rule/routing.hpp"
@@ -36,12 +37,16 @@ class Differ {
         compute_(compute),
         jobs_(options),
         shards_(report, options, jobs_),
+        finder_(report, options, compute.threads),
         pairing_(pair_and_assemble()),
         runs_{report.ref, report.other, pairing_, jobs_},
         judging_{.rule = report.rule} {}
 
   void run() {
     report_pairing();
+    const Message lack = report_.mapping.partial
+                             ? lack_of_coverage(report_.ref, pairing_, compute_.threads)
+                             : Message();
     if (noise_run_) measure_noise();
     if (report_.rule == Rule::measured) judging_.measured.emplace(runs_);
     compare_pairs();
@@ -51,6 +56,8 @@ class Differ {
     report_divergences(runs_, comparison_, judging_, shards_, options_.map_size, report_);
     hand_over_pairs();
     allow_expected_unpaired();
+    // A divergence is an answer, however little was compared.
+    if (!lack.empty() && report_.divergences.empty()) report_.errors.push_back({.reason = lack});
     add_notes(report_, options_);
   }
 
@@ -58,7 +65,7 @@ class Differ {
   std::vector<Pair>& pairs() { return comparison_.pairs; }
 
   Pairing pair_and_assemble() {
-    Pairing pairing = pair_runs(report_.ref, report_.other, options_);
+    Pairing pairing = finder_.run(!shards_.are_joined());
     shards_.assemble(pairing, compute_);
     jobs_.find_scales_and_padding(report_.ref, report_.other, pairing);
     release_freed_memory();
@@ -66,7 +73,6 @@ class Differ {
   }
 
   void report_pairing() {
-    report_.hint = suggest_pairing(report_.ref, report_.other, pairing_, options_);
     report_.filtered = report_.filtered || pairing_.filtered;
     append(report_.errors, pairing_.errors);
     append(report_.notes, pairing_.notes);
@@ -96,9 +102,9 @@ class Differ {
         return run.tensors[i].may_be_unpaired || (rerouted && is_in_expert(run.tensors[i]));
       });
     };
-    report_.ignore_missing =
-        report_.ignore_missing || (are_expected(report_.ref, report_.only_in_ref) &&
-                                   are_expected(report_.other, report_.only_in_new));
+    report_.ignore_missing = report_.ignore_missing || report_.mapping.partial ||
+                             (are_expected(report_.ref, report_.only_in_ref) &&
+                              are_expected(report_.other, report_.only_in_new));
   }
 
   void reject_noise(const Message& reason) {
@@ -109,7 +115,7 @@ class Differ {
   void measure_noise() {
     const DiffOptions plain{
         .mask = options_.mask, .include = options_.include, .exclude = options_.exclude};
-    Pairing pairing = pair_runs(report_.ref, *noise_run_, plain);
+    Pairing pairing = pair_runs(report_.ref, *noise_run_, plain, plain.mapping);
     JobMaker jobs(plain);
     jobs.find_scales_and_padding(report_.ref, *noise_run_, pairing);
     compare_matches(report_.ref, *noise_run_, pairing.matches, jobs, compute_, noise_);
@@ -210,6 +216,8 @@ class Differ {
     const SidePrecision other =
         noise_run_ ? infer_precision(noise_.pairs, &PairEvidence::other) : report_.other_precision;
     std::optional<Precision> given = options_.precision;
+    if (report_.stated_precision > std::max(report_.ref_precision.compute, other.compute))
+      given = report_.stated_precision;
     judging_.quantization.reset();
     if (given && is_quantized(*given)) {
       judging_.quantization = {.precision = *given, .error = rule::roundoff(*given)};
@@ -262,6 +270,7 @@ class Differ {
     keep_pairs([&](std::size_t i) { return !comparison_.errors.contains(i); });
     for (std::size_t i = 0; i < pairs().size(); ++i) {
       Pair& pair = pairs()[i];
+      finder_.describe(pairing_.matches[i], pair);
       pair.assembled = shards_.assembled(pairing_.matches[i]);
       if (pair.evidence.within_tolerance || !pair.evidence.holds_floats ||
           options_.rule == Rule::exact)
@@ -278,6 +287,7 @@ class Differ {
   const Compute& compute_;
   JobMaker jobs_;
   Shards shards_;
+  PairFinder finder_;
   Pairing pairing_;
   PairedRuns runs_;
   JudgeOptions judging_;
@@ -324,6 +334,8 @@ DiffReport diff(Run ref, Run other, std::optional<Run> noise, const DiffOptions&
                     .tolerance = options.tolerance,
                     .given_precision = options.precision,
                     .ignore_missing = options.ignore_missing};
+  if (!options.precision && !noise)
+    report.stated_precision = std::max(report.ref.precision, report.other.precision);
   take_diagnostics(report.ref, Side::ref, report);
   take_diagnostics(report.other, Side::other, report);
   if (noise) take_diagnostics(*noise, Side::noise, report);

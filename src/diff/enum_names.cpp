@@ -22,6 +22,8 @@ std::string_view name_of(Rule rule) {
   return pick(rule, "auto", "noise", "tolerance", "exact", "measured");
 }
 
+std::string_view name_of(PairedBy basis) { return pick(basis, "name", "map", "order", "value"); }
+
 std::string_view name_of(Confidence confidence) { return pick(confidence, "certain", "possible"); }
 
 std::string_view name_of(Verdict verdict) {

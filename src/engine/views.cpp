@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "src/base/buffer.hpp"
+#include "src/engine/spool.hpp"
 
 namespace numcheck {
 namespace {
@@ -63,6 +64,69 @@ class MappedAxes final : public Source {
   AxisMap axes_;
   Shape origin_;
   bool whole_;
+};
+
+/// An array seen as one row, in C order.
+class Flattened final : public Source {
+ public:
+  explicit Flattened(View array)
+      : array_(std::move(array)),
+        inner_(array_.source->storage()),
+        in_c_order_(std::ranges::is_sorted(inner_.order)) {}
+
+  [[nodiscard]] Storage storage() const override {
+    return {.order = {0}, .sequential = inner_.sequential};
+  }
+  [[nodiscard]] std::unique_ptr<Reader> open() const override {
+    return std::make_unique<Flattener>(*this);
+  }
+
+ private:
+  class Flattener final : public Reader {
+   public:
+    explicit Flattener(const Flattened& view)
+        : view_(view),
+          inner_(view.inner_.sequential && !view.in_c_order_ ? spool(view.array_)
+                                                             : view.array_.source->open()) {}
+
+    void read(const Box& stretch, UseBytes use) override {
+      const std::uint64_t count = stretch.extent[0];
+      const std::size_t size = size_of(view_.array_.dtype);
+      std::byte* values = nullptr;
+      for (std::uint64_t done = 0; done < count;) {
+        const Box box = largest_box(stretch.offset[0] + done, count - done);
+        if (view_.in_c_order_ && element_count(box.extent) == count) return inner_->read(box, use);
+        values = buffer_.reserve(count * size);
+        inner_->read(box, [&](const std::byte* part) {
+          copy_strided(part, dense_strides(box.extent, view_.inner_.order, size),
+                       values + done * size, c_strides(box.extent, size), box.extent, size);
+        });
+        done += element_count(box.extent);
+      }
+      use(values);
+    }
+    void finish() override { inner_->finish(); }
+
+   private:
+    /// Of those that hold the values from `start` on, without a gap and at most `most` of them.
+    [[nodiscard]] Box largest_box(std::uint64_t start, std::uint64_t most) const {
+      const Shape& shape = view_.array_.shape;
+      Box box{unravel(start, shape), Shape(shape.size(), 1)};
+      for (std::size_t axis = shape.size(); axis-- > 0; most /= shape[axis]) {
+        box.extent[axis] = std::min(most, shape[axis] - box.offset[axis]);
+        if (box.extent[axis] < shape[axis]) break;
+      }
+      return box;
+    }
+
+    const Flattened& view_;
+    std::unique_ptr<Reader> inner_;
+    Buffer buffer_;
+  };
+
+  View array_;
+  Storage inner_;
+  bool in_c_order_;
 };
 
 /// A row of values seen as an array in C order.
@@ -130,8 +194,10 @@ View View::sliced(const Box& box) const {
 
 View View::reshaped(const Shape& to) const {
   if (to == shape) return *this;
-  if (without_unit_axes(to) != without_unit_axes(shape))
-    return {std::make_shared<Folded>(*this, to), dtype, to};
+  if (without_unit_axes(to) != without_unit_axes(shape)) {
+    if (shape.size() == 1) return {std::make_shared<Folded>(*this, to), dtype, to};
+    return View{std::make_shared<Flattened>(*this), dtype, {element_count(shape)}}.reshaped(to);
+  }
   AxisMap axes;
   std::size_t next = 0;
   for (const std::uint64_t extent : to) {

@@ -14,7 +14,7 @@ struct View {
 
   [[nodiscard]] View permuted(const AxisOrder& axes) const;
   [[nodiscard]] View sliced(const Box& box) const;
-  /// `to` must differ from the shape only by axes of length 1, unless the shape has one axis.
+  /// As NumPy's, in C order. `to` must hold as many values.
   [[nodiscard]] View reshaped(const Shape& to) const;
 };
 

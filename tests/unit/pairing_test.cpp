@@ -8,7 +8,7 @@ namespace {
 
 /// As in "a=x b=y -c +z", for two pairs, one tensor only in REF and one only in NEW.
 std::string pairs(const MarkedRun& ref, const MarkedRun& other, const DiffOptions& options = {}) {
-  const Pairing pairing = pair_runs(ref.run, other.run, options);
+  const Pairing pairing = pair_runs(ref.run, other.run, options, options.mapping);
   std::string text;
   for (const Match& match : pairing.matches) {
     if (match.selected) text += ref.name_of(match.ref) + "=" + other.name_of(match.other) + " ";

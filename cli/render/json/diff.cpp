@@ -51,6 +51,12 @@ class DiffJson {
     write_unpaired("only_in_ref", report_.ref, report_.only_in_ref);
     write_unpaired("only_in_new", report_.other, report_.only_in_new);
     json_.field("suggested_flags", flags_for(report_.hint));
+    json_.key("templates").records(report_.templates, [&](const NameTemplate& each) {
+      json_.field("name", each.ref);
+      json_.field("new_name", each.other);
+      json_.field("pairs", each.pairs);
+      write_basis(each.basis, each.transform);
+    });
     json_.key("pairs").many_records(report_.pairs.size(), [&](JsonWriter& json, std::size_t i) {
       DiffJson(json, report_).write_pair(report_.pairs[i]);
     });
@@ -65,6 +71,7 @@ class DiffJson {
     json_.key("new").text_or_null(known(report_.other_precision));
     json_.key("given").text_or_null(report_.given_precision ? name_of(*report_.given_precision)
                                                             : "");
+    if (report_.stated_precision) json_.field("stated", name_of(*report_.stated_precision));
     if (report_.quantized) json_.field("quantized", name_of(*report_.quantized));
   }
 
@@ -114,10 +121,16 @@ class DiffJson {
     whole&& value == std::trunc(value) ? json_.whole_number(value) : json_.value(value);
   }
 
+  void write_basis(PairedBy basis, std::string_view transform) {
+    json_.field("paired_by", name_of(basis));
+    if (!transform.empty()) json_.field("transform", transform);
+  }
+
   void write_pair(const Pair& pair) {
     const Tensor& ref = report_.ref.tensors[pair.ref];
     write_place(ref);
     json_.field("new_name", report_.other.tensors[pair.other].name);
+    write_basis(pair.paired_by, pair.transform);
     json_.field("layer", ref.layer);
     json_.key("role").text_or_null(name_of(ref.role));
     json_.field("verdict", name_of(pair.verdict));

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "src/base/text.hpp"
+
 namespace numcheck::cli {
 namespace {
 
@@ -29,6 +31,7 @@ class DiffTable {
       : table_(table), report_(report), pairs_(report.pairs), first_(report.first_divergent()) {}
 
   void write() {
+    write_templates();
     if (table_.all()) {
       write_rows("tensor", 0, pairs_.size(), 1);
     } else if (report_.first_different) {
@@ -46,6 +49,28 @@ class DiffTable {
  private:
   [[nodiscard]] const Tensor& ref_of(std::size_t i) const {
     return report_.ref.tensors[pairs_[i].ref];
+  }
+
+  /// Inputs mostly repeat the outputs before them, so they are shown last.
+  void write_templates() {
+    constexpr std::size_t kTemplatesShown = 20;
+    std::vector<NameTemplate> templates = report_.templates;
+    if (templates.empty()) return;
+    if (!table_.all()) {
+      std::ranges::stable_sort(templates, {},
+                               [](const NameTemplate& each) { return is_incoming(each.role); });
+      templates.resize(std::min(templates.size(), kTemplatesShown));
+    }
+    Grid grid{"rlll", {"pairs", "paired by their values: REF", "NEW", ""}};
+    for (const NameTemplate& each : templates) {
+      grid.add({std::to_string(each.pairs), each.ref, each.other,
+                each.basis == PairedBy::order ? "by its place" : each.transform},
+               Tone::plain);
+    }
+    table_.gap();
+    table_.grid(grid);
+    if (const std::size_t more = report_.templates.size() - templates.size(); more > 0)
+      table_.line(fmt::format("  and {} more; --all lists them", more), Tone::faint);
   }
 
   /// Of each `step` pairs, the one with the largest error.
@@ -105,11 +130,13 @@ class DiffTable {
   void write_unpaired(std::string_view side, const Run& run,
                       const std::vector<std::size_t>& places) {
     if (places.empty()) return;
+    // A port has many tensors of its own.
+    const std::size_t shown = report_.mapping.partial ? 3 : kRowsShown;
     table_.gap();
     table_.line(fmt::format("only in {}: {}", side, places.size()),
                 report_.ignore_missing ? Tone::heading : Tone::warning);
     for (std::size_t i = 0; i < places.size(); ++i) {
-      if (i == kRowsShown && !table_.all())
+      if (i == shown && !table_.all())
         return table_.line(fmt::format("  and {} more; --all lists them", places.size() - i),
                            Tone::faint);
       table_.line("  " + display_name(run.tensors[places[i]]) +
@@ -119,11 +146,17 @@ class DiffTable {
 
   void write_suggestion() {
     const std::vector<std::string> flags = flags_for(report_.hint);
-    if (flags.empty()) return;
-    std::string text = "to pair them, try";
-    for (const std::string& argument : flags) text += " " + shell_quoted(argument);
+    if (flags.empty() || !report_.templates.empty()) return;
     table_.gap();
-    table_.line(text);
+    if (flags[0] != "--align") {
+      std::string text = "to pair them, try";
+      for (const std::string& argument : flags) text += " " + shell_quoted(argument);
+      table_.line(text);
+    }
+    if (const std::size_t more = report_.hint.more_by_value; more > 0) {
+      table_.line(fmt::format("--align finds {} under another name or in another shape",
+                              counted(more, "tensor")));
+    }
   }
 
   Table& table_;
@@ -143,6 +176,7 @@ std::vector<std::string> flags_for(const PairingHint& hint) {
   for (const Rename& rename : hint.renames) {
     flags.insert(flags.end(), {"--map", rename.regex + "=" + rename.replacement});
   }
+  if (flags.empty() && hint.more_by_value > 0) return {"--align"};
   return flags;
 }
 

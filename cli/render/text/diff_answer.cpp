@@ -29,6 +29,10 @@ void write_rule(Table& table, const DiffReport& report) {
   }
   if (report.given_precision)
     return table.line(fmt::format("rule: auto, for {} as given", name_of(*report.given_precision)));
+  if (report.stated_precision >
+      std::max(report.ref_precision.compute, report.other_precision.compute))
+    return table.line(
+        fmt::format("rule: auto, for {} as the dump states", name_of(*report.stated_precision)));
   if (!report.first_different ||
       std::ranges::none_of(report.pairs, [](const Pair& pair) { return pair.allowed.has_value(); }))
     return;
@@ -85,6 +89,7 @@ void write_divergence(Table& table, const DiffReport& report, const Divergence& 
              Tone::bad);
   for (const Diagnosis& diagnosis : divergence.diagnosis)
     table.line(diagnosis.message, Tone::heading);
+  if (!pair.transform.empty()) table.line(fmt::format("it was compared with {}", pair.transform));
   if (pair.assembled) {
     table.line(fmt::format("it is {}; {}", describe(*pair.assembled),
                            divergence.wrong_ranks.empty()

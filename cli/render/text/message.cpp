@@ -12,7 +12,9 @@ std::string_view words_for(Topic topic) {
     case Topic::nothing_selected:
       return "the filters match no tensor; numcheck ls without them shows the names";
     case Topic::nothing_paired:
-      return "nothing to compare: no tensor of NEW pairs with one of REF; numcheck ls shows the "
+      return "nothing to compare: no tensor of NEW pairs with one of REF, by name or by value; "
+             "dump each layer's output on both sides, from the same input and weights; numcheck ls "
+             "shows the "
              "names and batches, and --map or --pair order can pair them";
     case Topic::all_batches_cut_off:
       return "nothing to scan: every batch comes after --abort-after-batch-num; numcheck ls shows "
@@ -55,6 +57,16 @@ std::string_view words_for(Topic topic) {
              "and padding with 0; numcheck ls shows the names and shapes";
     case Topic::padding_left_out:
       return "the rows that {0} marks as padding were left out; --mask none compares them too";
+    case Topic::order_slipped:
+      return "--pair order slips by one at {0}, which only {1} has, so nothing from there on was "
+             "compared; give --align instead, which pairs by values";
+    case Topic::result_unpaired:
+      return "too little pairs to tell: nothing in NEW is like the last result of REF, {0}, and "
+             "the runs were compared only up to {1}; dump NEW's last result too, and the output of "
+             "each layer after that one, from the same input";
+    case Topic::mostly_unpaired:
+      return "too little pairs to tell: {0} of the values of REF have no partner in NEW, such as "
+             "{1}; dump those in NEW too, or leave them out with --exclude";
   }
   return "{0}";
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "src/base/text.hpp"
+#include "src/diff/align/rearrange.hpp"
 #include "src/diff/window.hpp"
 
 namespace numcheck {
@@ -10,17 +11,7 @@ namespace {
 
 void apply_rule(const MapRule& rule, CompareJob& job) {
   try {
-    if ((!rule.slice.empty() && !job.other.source) ||
-        (!rule.ref_slice.empty() && !job.ref.source)) {
-      throw Error("figures without values cannot be sliced");
-    }
-    if (!rule.permute.empty() && rule.permute.size() != job.other.shape.size()) {
-      throw Error("permute has {} axes, but the shape is {}", rule.permute.size(),
-                  to_string(job.other.shape));
-    }
-    if (!rule.permute.empty()) job.other = job.other.permuted(rule.permute);
-    if (!rule.slice.empty()) job.other = job.other.sliced(rule.slice.within(job.other.shape));
-    if (!rule.ref_slice.empty()) job.ref = job.ref.sliced(rule.ref_slice.within(job.ref.shape));
+    rearrange(rule.form, job.ref, job.other);
   } catch (const Error& failure) {
     throw Error("{}: {}; correct the rule", rule.origin, failure.what());
   }
@@ -73,11 +64,11 @@ CompareJob JobMaker::make(const Tensor& ref, const Tensor& other, const MapRule*
     return element_count(job.ref.shape) == element_count(job.other.shape);
   };
   // A raw file that is to be permuted holds REF's axes in another order.
-  if (rule != nullptr && !other.shape_known && same_count() &&
-      rule->permute.size() == ref.shape.size()) {
+  if (rule != nullptr && !other.shape_known && same_count() && rule->form.reshape.empty() &&
+      rule->form.permute.size() == ref.shape.size()) {
     Shape stored = ref.shape;
     for (std::size_t axis = 0; axis < stored.size(); ++axis)
-      stored[rule->permute[axis]] = ref.shape[axis];
+      stored[rule->form.permute[axis]] = ref.shape[axis];
     job.other = job.other.reshaped(stored);
   }
   if (rule != nullptr) apply_rule(*rule, job);

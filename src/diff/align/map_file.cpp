@@ -7,6 +7,7 @@
 #include "numcheck/mapping.hpp"
 #include "src/base/text.hpp"
 #include "src/base/text_file.hpp"
+#include "src/diff/align/map_text.hpp"
 
 namespace numcheck {
 namespace {
@@ -36,15 +37,66 @@ AxisOrder to_permutation(const toml::node& node) {
   return axes;
 }
 
+std::int64_t to_whole(const toml::node& node, std::int64_t least) {
+  const std::optional<std::int64_t> number = node.value_exact<std::int64_t>();
+  if (!number || *number < least || *number > INT32_MAX)
+    throw Error("it takes a whole number from {} to {}", least, INT32_MAX);
+  return *number;
+}
+
+std::int64_t to_axis(const toml::node& node) { return to_whole(node, -std::int64_t{kMaxRank}); }
+
+bool to_switch(const toml::node& node) {
+  if (!node.is_boolean()) throw Error("it takes true or false");
+  return node.as_boolean()->get();
+}
+
+std::vector<std::int64_t> to_extents(const toml::node& node) {
+  std::vector<std::int64_t> extents;
+  if (const toml::array* items = node.as_array()) {
+    for (const toml::node& item : *items)
+      extents.push_back(item.value_exact<std::int64_t>().value_or(-2));
+  }
+  if (extents.empty() || extents.size() > kMaxRank || std::ranges::min(extents) < -1 ||
+      std::ranges::count(extents, -1) > 1) {
+    throw Error("it takes extents, with 0 to keep one and -1 for the rest, as in [0, 0, -1, 64]");
+  }
+  return extents;
+}
+
+/// False if `key` is none of a rearrangement's.
+bool set_key(Rearrangement& form, std::string_view key, const toml::node& value) {
+  if (key == "reshape") {
+    form.reshape = to_extents(value);
+  } else if (key == "permute") {
+    form.permute = to_permutation(value);
+  } else if (key == "slice" || key == "ref_slice") {
+    (key == "slice" ? form.slice : form.ref_slice) = parse_slice(to_text(value));
+  } else if (key == "any_shape") {
+    form.any_shape = to_switch(value);
+  } else if (key == "interleave" || key == "ref_interleave") {
+    const std::int64_t head = to_whole(value, 2);
+    if (head % 2 != 0) throw Error("it takes the size of a head, which is even");
+    (key == "interleave" ? form.interleave : form.ref_interleave) = head;
+  } else if (key == "interleave_axis") {
+    form.interleave_axis = to_axis(value);
+  } else {
+    return false;
+  }
+  return true;
+}
+
 void set_key(MapRule& rule, std::string_view key, const toml::node& value) {
   if (key == "new") {
     rule.regex = to_text(value);
   } else if (key == "ref") {
     rule.ref_name = to_text(value);
-  } else if (key == "permute") {
-    rule.permute = to_permutation(value);
-  } else if (key == "slice" || key == "ref_slice") {
-    (key == "slice" ? rule.slice : rule.ref_slice) = parse_slice(to_text(value));
+  } else if (key == "call" || key == "ref_call") {
+    (key == "call" ? rule.call : rule.ref_call) = to_whole(value, 0);
+  } else if (key == "skip") {
+    rule.skip = to_switch(value);
+  } else if (key == "join") {
+    rule.join = to_axis(value);
   } else if (key == "shard") {
     const auto axis = value.value_exact<std::int64_t>();
     const Sharding given =
@@ -59,10 +111,11 @@ void set_key(MapRule& rule, std::string_view key, const toml::node& value) {
   } else if (key == "rtol" || key == "atol") {
     if (!rule.tolerance) rule.tolerance.emplace();
     (key == "rtol" ? rule.tolerance->rtol : rule.tolerance->atol) = to_number(value, false);
-  } else {
+  } else if (!set_key(rule.form, key, value)) {
     throw Error(
-        "it is not one of new, ref, shard, shard_parts, permute, slice, ref_slice, scale, rtol and "
-        "atol");
+        "it is not one of new, ref, call, ref_call, skip, shard, shard_parts, join, reshape, "
+        "permute, slice, ref_slice, any_shape, interleave, ref_interleave, interleave_axis, scale, "
+        "rtol and atol");
   }
 }
 
@@ -91,6 +144,17 @@ MapRule read_rule(const toml::table& table, const std::string& path) {
   return rule;
 }
 
+Rename read_rename(const toml::table& table) {
+  Rename rename;
+  at_line(table.source().begin.line, "", [&] {
+    if (table.size() != 2 || !table.contains("from") || !table.contains("to"))
+      throw Error("a rename has the keys from and to, and no other");
+    rename = {to_text(table.at("from")), to_text(table.at("to"))};
+    check_regex(rename.regex, rename.replacement);
+  });
+  return rename;
+}
+
 void read_rules(const std::string& text, const std::string& path, Mapping& mapping) {
   require_shallow_keys(text);
   toml::table root;
@@ -100,12 +164,22 @@ void read_rules(const std::string& text, const std::string& path, Mapping& mappi
     throw Error("line {}: {}; put regular expressions in single quotes",
                 failure.source().begin.line, failure.description());
   }
-  for (const auto& [key, value] : root) {
-    if (key != "map" || !value.is_array_of_tables()) {
-      throw Error("line {}: every key must follow a line [[map]]", value.source().begin.line);
+  for (const auto& entry : root) {
+    const std::string_view key = entry.first.str();
+    const toml::node& value = entry.second;
+    const std::size_t line = value.source().begin.line;
+    if (key == "partial" || key == "join") {
+      bool& on = key == "partial" ? mapping.partial : mapping.joins_steps;
+      at_line(line, key, [&] { on = to_switch(value) || on; });
+    } else if (key == "rename" && value.is_array_of_tables()) {
+      for (const toml::node& rename : *value.as_array())
+        mapping.renames.push_back(read_rename(*rename.as_table()));
+    } else if (key == "map" && value.is_array_of_tables()) {
+      for (const toml::node& rule : *value.as_array())
+        mapping.rules.push_back(read_rule(*rule.as_table(), path));
+    } else {
+      throw Error("line {}: every key must follow a line [[map]], except partial and join", line);
     }
-    for (const toml::node& rule : *value.as_array())
-      mapping.rules.push_back(read_rule(*rule.as_table(), path));
   }
 }
 
@@ -116,7 +190,8 @@ void read_map_file(const std::string& path, Mapping& mapping) {
     const std::string text = read_text_file(path);
     const std::vector<std::string_view> lines = split(text, '\n');
     const auto is_heading = [](std::string_view line) {
-      return trim(line).starts_with("[[") && !trim(line).starts_with("[[:");
+      return (trim(line).starts_with("[[") && !trim(line).starts_with("[[:")) ||
+             line.starts_with(kMapFileTitle);
     };
     if (path.ends_with(".toml") || std::ranges::any_of(lines, is_heading))
       return read_rules(text, path, mapping);

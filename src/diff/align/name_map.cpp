@@ -46,10 +46,11 @@ std::string NameMap::renamed(std::string name) {
   }
 }
 
-std::vector<NameMap::Target> NameMap::targets_of(Name name) {
-  if (!renames_.empty()) name = renamed(name.str());
+std::vector<NameMap::Target> NameMap::targets_of(const Tensor& tensor) {
+  const Name name = renames_.empty() ? tensor.name : renamed(tensor.name.str());
   std::vector<Target> targets;
   for (const int i : rule_set_.matching(name)) {
+    if (mapping_.rules[i].call.value_or(tensor.call) != tensor.call) continue;
     if (const std::optional<std::string> wanted = rules_[i].replace_whole(name.str())) {
       targets.push_back({*wanted, &mapping_.rules[i]});
       rule_used_[i] = true;

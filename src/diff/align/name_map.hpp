@@ -20,7 +20,7 @@ class NameMap {
   /// `name` after the renames alone.
   std::string renamed(std::string name);
   /// One for each rule that matches, or else one without a rule.
-  std::vector<Target> targets_of(Name name);
+  std::vector<Target> targets_of(const Tensor& tensor);
 
   /// Those that have matched no name so far.
   [[nodiscard]] std::vector<const Rename*> idle_renames() const;

@@ -13,11 +13,6 @@
 namespace numcheck {
 namespace {
 
-bool has_one(const Run& run, Label Tensor::*label) {
-  return std::ranges::all_of(
-      run.tensors, [&](const Tensor& t) { return t.*label == run.tensors.front().*label; });
-}
-
 bool is_one_file_of_one_tensor(const Run& run) {
   return run.tensors.size() == 1 && run.names_one_file && !run.filtered;
 }
@@ -27,6 +22,7 @@ struct MappedName {
   std::uint32_t other;
   Name name;
   const MapRule* rule;
+  std::uint32_t call;
 };
 
 /// A TensorId in whose name "/" and "." are alike.
@@ -41,10 +37,11 @@ struct LooseId {
 
 class Pairer {
  public:
-  Pairer(const Run& ref, const Run& other, const DiffOptions& options)
+  Pairer(const Run& ref, const Run& other, const DiffOptions& options, const Mapping& mapping)
       : ref_(ref),
         other_(other),
         options_(options),
+        mapping_(mapping),
         any_batch_(has_one(ref, &Tensor::batch) && has_one(other, &Tensor::batch)),
         any_rank_(has_one(ref, &Tensor::rank) && has_one(other, &Tensor::rank)),
         taken_by_(ref.tensors.size()) {}
@@ -61,16 +58,18 @@ class Pairer {
       pair_by_name(mapped_names);
       pair_without_hints(mapped_names);
     }
-    for (const MappedName& mapped : mapped_names) {
-      if (pairing_.only_in_new.empty() || pairing_.only_in_new.back() != mapped.other)
-        pairing_.only_in_new.push_back(mapped.other);
-    }
+    std::vector<std::size_t>& left = pairing_.only_in_new;
+    for (const MappedName& mapped : mapped_names) left.push_back(mapped.other);
+    std::ranges::sort(left);
+    left.erase(std::unique(left.begin(), left.end()), left.end());
     for (std::size_t i = 0; i < taken_by_.size(); ++i) {
       if (!taken_by_[i]) pairing_.only_in_ref.push_back(i);
     }
     apply_filters();
     const auto weakness = [](const Run& run) { return std::pair(!run.order_trusted, run.order); };
-    pairing_.lead = weakness(other_) < weakness(ref_) ? Side::other : Side::ref;
+    // A port's extra and repeated tensors say little of the model's order.
+    const bool ref_leads = mapping_.partial && ref_.order_trusted;
+    pairing_.lead = !ref_leads && weakness(other_) < weakness(ref_) ? Side::other : Side::ref;
     std::ranges::stable_sort(pairing_.matches, {},
                              [&](const Match& match) { return match.on(pairing_.lead); });
     return std::move(pairing_);
@@ -78,12 +77,20 @@ class Pairer {
 
  private:
   std::vector<MappedName> map_names() {
-    NameMap map(options_.mapping);
+    NameMap map(mapping_);
     std::vector<MappedName> mapped_names;
     mapped_names.reserve(other_.tensors.size());
     for (std::uint32_t i = 0; i < other_.tensors.size(); ++i) {
-      for (const auto [name, rule] : map.targets_of(other_.tensors[i].name))
-        mapped_names.push_back({i, name, rule});
+      const Tensor& tensor = other_.tensors[i];
+      for (const auto [name, rule] : map.targets_of(tensor)) {
+        if (rule == nullptr) {
+          mapped_names.push_back({i, name, rule, tensor.call});
+        } else if (rule->skip) {
+          pairing_.only_in_new.push_back(i);
+        } else {
+          mapped_names.push_back({i, name, rule, rule->ref_call.value_or(tensor.call)});
+        }
+      }
     }
     if (!other_.tensors.empty()) note_idle_rules(map);
     return mapped_names;
@@ -108,20 +115,17 @@ class Pairer {
     return {any_batch_ ? Label() : tensor.batch, any_rank_ ? Label() : tensor.rank};
   }
 
-  [[nodiscard]] TensorId id_of(const Tensor& tensor, Name name) const {
-    return {pass_of(tensor), name, tensor.call};
-  }
-
-  [[nodiscard]] LooseId loose_id_of(const Tensor& tensor, std::string_view name,
+  [[nodiscard]] LooseId loose_id_of(const Tensor& tensor, std::string_view name, std::uint32_t call,
                                     bool without_hints) const {
     const std::string_view hints = tensor.name.view().substr(tensor.name.size() - tensor.hint_size);
     if (without_hints && name.ends_with(hints)) name.remove_suffix(hints.size());
-    return {pass_of(tensor), canonical(std::string(name)), tensor.call};
+    return {pass_of(tensor), canonical(std::string(name)), call};
   }
 
   [[nodiscard]] KeyIndex<LooseId> loose_index(bool without_hints) const {
     KeyIndex<LooseId> index([this, without_hints](std::size_t i) {
-      return loose_id_of(ref_.tensors[i], ref_.tensors[i].name, without_hints);
+      return loose_id_of(ref_.tensors[i], ref_.tensors[i].name, ref_.tensors[i].call,
+                         without_hints);
     });
     for (std::size_t i = 0; i < ref_.tensors.size(); ++i) {
       if (!without_hints || !taken_by_[i]) index.add(i);
@@ -131,15 +135,16 @@ class Pairer {
 
   /// These leave in `mapped_names` those that found no tensor.
   void pair_by_name(std::vector<MappedName>& mapped_names) {
-    KeyIndex<TensorId> exact(
-        [this](std::size_t i) { return id_of(ref_.tensors[i], ref_.tensors[i].name); });
+    KeyIndex<TensorId> exact([this](std::size_t i) {
+      return TensorId{pass_of(ref_.tensors[i]), ref_.tensors[i].name, ref_.tensors[i].call};
+    });
     for (std::size_t i = 0; i < ref_.tensors.size(); ++i) exact.add(i);
     std::optional<KeyIndex<LooseId>> loose;
     std::erase_if(mapped_names, [&](const MappedName& mapped) {
       const Tensor& tensor = other_.tensors[mapped.other];
-      std::optional<std::size_t> place = exact.find(id_of(tensor, mapped.name));
+      std::optional<std::size_t> place = exact.find({pass_of(tensor), mapped.name, mapped.call});
       if (!place && !loose) loose = loose_index(false);
-      if (!place) place = loose->find(loose_id_of(tensor, mapped.name, false));
+      if (!place) place = loose->find(loose_id_of(tensor, mapped.name, mapped.call, false));
       if (place) take(*place, mapped);
       return place.has_value();
     });
@@ -150,7 +155,8 @@ class Pairer {
     if (mapped_names.empty()) return;
     const KeyIndex<LooseId> index = loose_index(true);
     std::erase_if(mapped_names, [&](const MappedName& mapped) {
-      const auto place = index.find(loose_id_of(other_.tensors[mapped.other], mapped.name, true));
+      const auto place =
+          index.find(loose_id_of(other_.tensors[mapped.other], mapped.name, mapped.call, true));
       if (place) take(*place, mapped);
       return place.has_value();
     });
@@ -173,7 +179,7 @@ class Pairer {
   }
 
   void take(std::size_t ref, const MappedName& mapped) {
-    const bool shares = mapped.rule != nullptr && !mapped.rule->ref_slice.empty();
+    const bool shares = mapped.rule != nullptr && !mapped.rule->form.ref_slice.empty();
     if (taken_by_[ref] && *taken_by_[ref] != mapped.other && !shares) {
       const Tensor& tensor = other_.tensors[mapped.other];
       pairing_.errors.push_back(
@@ -209,6 +215,7 @@ class Pairer {
   const Run& ref_;
   const Run& other_;
   const DiffOptions& options_;
+  const Mapping& mapping_;
   bool any_batch_;
   bool any_rank_;
   std::vector<std::optional<std::uint32_t>> taken_by_;
@@ -217,13 +224,19 @@ class Pairer {
 
 }  // namespace
 
+bool has_one(const Run& run, Label Tensor::*label) {
+  return std::ranges::all_of(
+      run.tensors, [&](const Tensor& t) { return t.*label == run.tensors.front().*label; });
+}
+
 std::string canonical(std::string name) {
   std::ranges::replace(name, '/', '.');
   return name;
 }
 
-Pairing pair_runs(const Run& ref, const Run& other, const DiffOptions& options) {
-  return Pairer(ref, other, options).run();
+Pairing pair_runs(const Run& ref, const Run& other, const DiffOptions& options,
+                  const Mapping& mapping) {
+  return Pairer(ref, other, options, mapping).run();
 }
 
 }  // namespace numcheck

@@ -29,7 +29,12 @@ struct Pairing {
   std::vector<Message> notes;
 };
 
-Pairing pair_runs(const Run& ref, const Run& other, const DiffOptions& options);
+/// `mapping` takes the place of the one in `options`. The matches point into it.
+Pairing pair_runs(const Run& ref, const Run& other, const DiffOptions& options,
+                  const Mapping& mapping);
+
+/// Whether all its tensors are of one batch, or of one rank.
+bool has_one(const Run& run, Label Tensor::*label);
 
 /// A name with "/" and "." alike.
 std::string canonical(std::string name);

@@ -17,6 +17,10 @@ Rewriter::Rewriter(const std::string& regex, const std::string& replacement) {
   if (!regex_->ok()) throw Error("'{}' is not a regular expression ({})", regex, regex_->error());
   for (std::size_t i = 0; i < replacement.size(); ++i) {
     const char next = i + 1 < replacement.size() ? replacement[i + 1] : '\0';
+    if (replacement[i] == '\\' && (next == '\\' || next == '$')) {
+      replacement_ += replacement[++i] == '$' ? "$" : "\\\\";
+      continue;
+    }
     // "\." on this side is a slip of the hand, and means a dot.
     if (replacement[i] == '\\' && contains(".[]=-", {&next, 1})) continue;
     replacement_ += replacement[i] == '$' && is_digit(next) ? '\\' : replacement[i];
@@ -39,6 +43,15 @@ std::optional<std::string> Rewriter::replace_whole(const std::string& text) cons
     return std::nullopt;
   }
   return result;
+}
+
+std::string literal_replacement(std::string_view text) {
+  std::string quoted;
+  for (const char c : text) {
+    if (c == '\\' || c == '$') quoted += '\\';
+    quoted += c;
+  }
+  return quoted;
 }
 
 void check_regex(const std::string& regex, const std::string& replacement) {

@@ -26,4 +26,7 @@ class Rewriter {
   std::string replacement_;
 };
 
+/// The replacement that gives `text` itself.
+std::string literal_replacement(std::string_view text);
+
 }  // namespace numcheck

@@ -8,6 +8,7 @@
 
 #include "src/base/text.hpp"
 #include "src/diff/align/name_map.hpp"
+#include "src/diff/align/name_parts.hpp"
 
 namespace numcheck {
 namespace {
@@ -18,7 +19,6 @@ constexpr std::size_t kMostRounds = 12;
 
 /// Distinct names in order, each with its element count.
 using Names = std::vector<std::pair<std::string, std::uint64_t>>;
-using Words = std::vector<std::string_view>;
 
 Names names_of(const Run& run, const std::vector<std::size_t>& places,
                const std::vector<Rename>& renames) {
@@ -33,29 +33,6 @@ Names names_of(const Run& run, const std::vector<std::size_t>& places,
       names.emplace_back(name, element_count(tensor.shape));
   }
   return names;
-}
-
-/// The stretches of a name around its numbers, and the numbers.
-std::pair<Words, Words> split_at_numbers(std::string_view name) {
-  Words stretches;
-  Words numbers;
-  for (std::size_t at = 0; (at = name.find_first_of("0123456789")) != std::string_view::npos;) {
-    const std::size_t end = skip_digits(name, at);
-    stretches.push_back(name.substr(0, at));
-    numbers.push_back(name.substr(at, end - at));
-    name.remove_prefix(end);
-  }
-  stretches.push_back(name);
-  return {stretches, numbers};
-}
-
-std::string quote(std::string_view text) {
-  std::string quoted;
-  for (const char c : text) {
-    if (contains(R"(\.[]()*+?{}|^$=)", {&c, 1})) quoted += '\\';
-    quoted += c;
-  }
-  return quoted;
 }
 
 /// Turns `from` into `to` by replacing only the words in which they differ.
@@ -90,7 +67,7 @@ void add_difference(std::string_view from, std::string_view to, bool first, bool
                                  at_start  ? "^"
                                  : bounded ? "\\b"
                                            : "",
-                                 quote(old_words), at_end ? "$" : ""),
+                                 literal_regex(old_words), at_end ? "$" : ""),
                      std::string(new_words)});
 }
 

@@ -47,10 +47,13 @@ std::vector<Differences> Shards::compare_by_shard(const Match& match, const Set&
   View turned = view_of(whole);
   Slice slice;
   if (const MapRule* rule = match.rule) {
-    slice = side_ == Side::other ? rule->slice : rule->ref_slice;
-    if (side_ == Side::other && !rule->permute.empty()) {
-      axis = std::ranges::find(rule->permute, axis) - rule->permute.begin();
-      turned = turned.permuted(rule->permute);
+    const Rearrangement& form = rule->form;
+    // These scatter a shard's values over the whole.
+    if (!form.reshape.empty() || form.interleave != 0 || form.ref_interleave != 0) return {};
+    slice = side_ == Side::other ? form.slice : form.ref_slice;
+    if (side_ == Side::other && !form.permute.empty()) {
+      axis = std::ranges::find(form.permute, axis) - form.permute.begin();
+      turned = turned.permuted(form.permute);
     }
   }
   const Box kept = slice.within(turned.shape);

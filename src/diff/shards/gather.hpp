@@ -13,6 +13,8 @@ class Shards {
   /// Leaves one tensor for each name in that run, so that it can be paired.
   Shards(DiffReport& report, const DiffOptions& options, const JobMaker& jobs);
 
+  [[nodiscard]] bool are_joined() const { return many_ != nullptr; }
+
   /// Puts the whole in the place of each paired tensor. Drops the pairs for which it cannot.
   void assemble(Pairing& pairing, const Compute& compute);
 

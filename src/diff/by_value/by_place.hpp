@@ -1,0 +1,17 @@
+#pragma once
+
+// Pairs for tensors that a bug has ruined, and that no template reaches.
+
+#include "src/diff/by_value/templates.hpp"
+
+namespace numcheck::by_value {
+
+/// Where the error leaps and never returns, the first unpaired result of REF in that stretch gets
+/// the tensor of its size that NEW has there. `links` are measured and in REF's order.
+std::optional<Link> link_at_break(Sides& sides, const std::vector<Link>& links,
+                                  const Banned& banned);
+
+/// Weights that are each the only unpaired one of their size and block.
+std::vector<Link> link_remaining_weights(Sides& sides, const std::vector<Link>& links);
+
+}  // namespace numcheck::by_value

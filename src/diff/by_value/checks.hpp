@@ -1,0 +1,20 @@
+#pragma once
+
+// What samples say of pairs that were made in some other way.
+
+#include "src/diff/align/pairing.hpp"
+
+namespace numcheck {
+
+/// Whether no tensor of these matches is plainly another tensor's partner, and some are alike.
+/// Matches without values cannot tell, and pass.
+bool values_bear_out(const Run& ref, const Run& other, std::span<const Match> matches,
+                     const Pairing& before, const Mapping& mapping, int threads);
+
+/// Cuts pairs that were made by order where one run has a tensor more, and adds an error there.
+void stop_at_slip(const Run& ref, const Run& other, Pairing& pairing, int threads);
+
+/// Why a partial pairing does not show that the runs agree; empty if it does.
+Message lack_of_coverage(const Run& ref, const Pairing& pairing, int threads);
+
+}  // namespace numcheck
