@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from ._rules import glob_matches
 from .capture.arrays import ArrayValue
-from .capture.trees import is_tree, leaves
+from .capture.trees import arrays_in
 from .sink.frames import ROLES, Value
 from .sink.reader import Dump
 from .sink.sink import Abort, Mode, Settings, Sink
@@ -155,7 +155,7 @@ class Recording(Sink):
             return
         if role is not None and role not in ROLES:
             raise ValueError(f"role must be one of {', '.join(ROLES)}, not {role!r}")
-        for part, leaf in leaves(name, array) if is_tree(array) else [(name, array)]:
+        for part, leaf in arrays_in(name, array):
             if self.wants_alone(name, part):
                 self._add_array(part, leaf, role)
 

@@ -20,14 +20,17 @@ class PairFinder {
 
  private:
   [[nodiscard]] Pairing pair_by(const Mapping& mapping) const;
-  [[nodiscard]] PairingHint checked_hint(const Pairing& by_name) const;
-  [[nodiscard]] bool is_worth_a_search(const Pairing& by_name) const;
+  /// The pairs that are `known` need no check.
+  [[nodiscard]] PairingHint checked_hint(const Pairing& by_name, const Pairing& known) const;
   [[nodiscard]] std::size_t more_by_value(const Pairing& by_name) const;
-  void join_batches();
+  /// False if there were none to join.
+  bool join_batches();
+  Pairing align(Pairing by_name);
 
   DiffReport& report_;
   const DiffOptions& options_;
   int threads_;
+  bool can_search_ = false;
   JoinedSteps steps_;
 };
 

@@ -85,7 +85,7 @@ PairPlan plan_pair(const View& ref, const View& other) {
 }
 
 void PairReader::SideReader::open(const View& view, bool spooled) {
-  reader = spooled ? spool(view) : view.source->open();
+  reader = spooled ? spool(*view.source, view.shape, size_of(view.dtype)) : view.source->open();
   order = view.source->storage().order;
   size = size_of(view.dtype);
 }

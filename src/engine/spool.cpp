@@ -32,10 +32,10 @@ std::string temporary_folder() {
 /// Keeps the source's own boxes one after another, each at the start of a page.
 class Spool final : public Reader {
  public:
-  explicit Spool(const View& view)
-      : size_(size_of(view.dtype)),
-        plan_(plan_reading(view.shape, view.source->storage(), size_)),
-        shape_(view.shape),
+  Spool(const Source& source, const Shape& shape, std::size_t size)
+      : size_(size),
+        plan_(plan_reading(shape, source.storage(), size_)),
+        shape_(shape),
         tile_(plan_.boxes[0].extent) {
     const auto page = static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
     slot_ = (element_count(tile_) * size_ + page - 1) / page * page;
@@ -43,7 +43,7 @@ class Spool final : public Reader {
     file_ = Descriptor(mkstemp(path.data()));
     if (!file_) throw_no_room();
     unlink(path.c_str());
-    const std::unique_ptr<Reader> reader = view.source->open();
+    const std::unique_ptr<Reader> reader = source.open();
     for (std::uint64_t i = 0; i < plan_.boxes.size(); ++i) {
       const Box box = plan_.boxes[i];
       reader->read(box, [&](const std::byte* values) {
@@ -114,6 +114,8 @@ class Spool final : public Reader {
 
 }  // namespace
 
-std::unique_ptr<Reader> spool(const View& view) { return std::make_unique<Spool>(view); }
+std::unique_ptr<Reader> spool(const Source& source, const Shape& shape, std::size_t size) {
+  return std::make_unique<Spool>(source, shape, size);
+}
 
 }  // namespace numcheck

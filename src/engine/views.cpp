@@ -86,8 +86,9 @@ class Flattened final : public Source {
    public:
     explicit Flattener(const Flattened& view)
         : view_(view),
-          inner_(view.inner_.sequential && !view.in_c_order_ ? spool(view.array_)
-                                                             : view.array_.source->open()) {}
+          inner_(view.inner_.sequential && !view.in_c_order_
+                     ? spool(*view.array_.source, view.array_.shape, size_of(view.array_.dtype))
+                     : view.array_.source->open()) {}
 
     void read(const Box& stretch, UseBytes use) override {
       const std::uint64_t count = stretch.extent[0];

@@ -102,6 +102,25 @@ def two_runs(container, new_dtype, **options):
     return make
 
 
+def port(count, size, in_blocks=True):
+    """Runs that share no name. Without blocks, no template can pair one tensor for another."""
+
+    def make(folder):
+        random = np.random.default_rng(0)
+        pool = random.standard_normal(size // 4 + count * 64, np.float32)
+        for side in ("ref", "new"):
+            (folder / side).mkdir()
+        for i, other in enumerate(random.permutation(count)):
+            array = pool[64 * i :][: size // 4].reshape(-1, 1024)
+            block, part = i // 10, "abcdefghij"[i % 10]
+            new_name = f"blk{block}_{part}" if in_blocks else f"node{other}"
+            np.save(folder / "ref" / f"{i:06}_layers.{block}.{part}.npy", array)
+            np.save(folder / "new" / f"{i:06}_{new_name}.npy", np.nextafter(array, 9))
+        return folder / "ref", folder / "new"
+
+    return make
+
+
 def crosswise(folder):
     """The worst layouts for each other: two deflate streams, one of them in Fortran order."""
     [(_, array)] = activations(np.float32, files=1, total=GIB // 2)

@@ -57,6 +57,8 @@ def measure(case, folder, options):
     threads, program = str(options.threads), options.build / "numcheck"
     ours = [program, case.command, *paths, "--json", "--threads", threads]
     commands = {"widest": ours}
+    if case.by_hand:
+        commands["by hand"] = [*ours, *case.by_hand]
     if case.has_floor:
         ways = ("mmap", "pread", "direct") if case.cold else ("mmap", "pread")
         commands |= {way: [options.build / "tests/floor", way, threads, *paths] for way in ways}
@@ -68,6 +70,8 @@ def measure(case, folder, options):
     ][1:]
     medians = {name: statistics.median(each[name] for each in rounds) for name in commands}
     seconds, avx2 = medians.pop("widest"), medians.pop("avx2", None)
+    peers = [f"with a map {times(medians.pop('by hand') / seconds)}"] if case.by_hand else []
+    peers += [] if options.no_peers else time_peers(case, paths, seconds)
     cells = [
         f"{seconds * 1000:.0f} ms",
         *(
@@ -75,7 +79,7 @@ def measure(case, folder, options):
             for own in (seconds, avx2)
         ),
         f"{peak_mib(ours):.0f} MiB" if seconds > 0.03 else "",
-        "" if options.no_peers else ", ".join(time_peers(case, paths, seconds)),
+        ", ".join(peers),
     ]
     print("|", " | ".join([case.name, *cells]), "|", flush=True)
 

@@ -146,10 +146,10 @@ class DiffTable {
 
   void write_suggestion() {
     const std::vector<std::string> flags = flags_for(report_.hint);
-    if (flags.empty() || !report_.templates.empty()) return;
+    if (flags.empty()) return;
     table_.gap();
     if (flags[0] != "--align") {
-      std::string text = "to pair them, try";
+      std::string text = report_.templates.empty() ? "to pair them, try" : "to pair by name, try";
       for (const std::string& argument : flags) text += " " + shell_quoted(argument);
       table_.line(text);
     }

@@ -61,11 +61,11 @@ std::string_view words_for(Topic topic) {
       return "--pair order slips by one at {0}, which only {1} has, so nothing from there on was "
              "compared; give --align instead, which pairs by values";
     case Topic::result_unpaired:
-      return "too little pairs to tell: nothing in NEW is like the last result of REF, {0}, and "
+      return "too few pairs to tell: nothing in NEW is like the last result of REF, {0}, and "
              "the runs were compared only up to {1}; dump NEW's last result too, and the output of "
              "each layer after that one, from the same input";
     case Topic::mostly_unpaired:
-      return "too little pairs to tell: {0} of the values of REF have no partner in NEW, such as "
+      return "too few pairs to tell: {0} of the values of REF have no partner in NEW, such as "
              "{1}; dump those in NEW too, or leave them out with --exclude";
   }
   return "{0}";

@@ -4,7 +4,7 @@ import dataclasses
 import numbers
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -57,8 +57,8 @@ def leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _shape_as_one_array(value: Any) -> tuple[int, ...] | None:
-    if isinstance(value, numbers.Number | np.generic | np.ndarray):
-        return np.shape(value)  # type: ignore[arg-type]
+    if isinstance(value, numbers.Number) or _is_numeric(value):
+        return tuple(np.shape(value))  # type: ignore[arg-type]
     if not isinstance(value, list | tuple):
         return None
     shapes = {_shape_as_one_array(item) for item in value} or {()}
@@ -66,6 +66,18 @@ def _shape_as_one_array(value: Any) -> tuple[int, ...] | None:
     return None if shapes or shape is None else (len(value), *shape)
 
 
-def is_tree(value: Any) -> bool:
-    """A list of numbers, or of NumPy arrays of one shape, is one array, as it is to NumPy."""
-    return _parts("", value) is not None and _shape_as_one_array(value) is None
+def _stacked(items: list[Any] | tuple[Any, ...]) -> Any:
+    """NumPy can take neither traced values nor every tensor, so their own framework joins them."""
+    jax, torch = sys.modules.get("jax"), sys.modules.get("torch")
+    if jax and any(isinstance(leaf, jax.core.Tracer) for _, leaf in leaves("", items)):
+        return jax.numpy.asarray(items)
+    if torch and items and all(isinstance(item, torch.Tensor) for item in items):
+        return torch.stack(items)
+    return items
+
+
+def arrays_in(name: str, value: Any) -> Iterable[tuple[str, Any]]:
+    """A list of numbers, or of arrays of one shape, is one array, as it is to NumPy."""
+    if isinstance(value, list | tuple) and _shape_as_one_array(value) is not None:
+        return [(name, _stacked(value))]
+    return [(name, value)] if _parts("", value) is None else leaves(name, value)

@@ -24,8 +24,8 @@ std::set<std::string> words_of(std::string_view name) {
 
 }  // namespace
 
-NameParts split_at_numbers(std::string_view name) {
-  NameParts parts;
+SplitName split_at_numbers(std::string_view name) {
+  SplitName parts;
   for (std::size_t at = 0; (at = name.find_first_of("0123456789")) != std::string_view::npos;) {
     const std::size_t end = skip_digits(name, at);
     parts.stretches.push_back(name.substr(0, at));
@@ -45,12 +45,10 @@ std::string literal_regex(std::string_view text) {
   return quoted;
 }
 
-double shared_words(std::string_view a, std::string_view b) {
-  const std::set<std::string> in_a = words_of(a), in_b = words_of(b);
-  const auto shared = static_cast<std::size_t>(
-      std::ranges::count_if(in_a, [&](const std::string& word) { return in_b.contains(word); }));
-  return static_cast<double>(shared) /
-         static_cast<double>(std::max<std::size_t>(1, in_a.size() + in_b.size() - shared));
+std::size_t shared_words(std::string_view a, std::string_view b) {
+  const std::set<std::string> in_b = words_of(b);
+  return std::ranges::count_if(words_of(a),
+                               [&](const std::string& word) { return in_b.contains(word); });
 }
 
 }  // namespace numcheck

@@ -1,8 +1,9 @@
 #include "src/diff/align/suggest.hpp"
 
 #include <algorithm>
-#include <map>
 #include <set>
+#include <unordered_map>
+#include <unordered_set>
 
 #include <fmt/format.h>
 
@@ -96,7 +97,9 @@ std::size_t likeness(std::string_view a, std::string_view b) {
 class Suggester {
  public:
   Suggester(Names wanted, Names offered, Names paired)
-      : wanted_(std::move(wanted)), offered_(std::move(offered)), paired_(std::move(paired)) {}
+      : wanted_(std::move(wanted)), offered_(std::move(offered)), paired_(std::move(paired)) {
+    for (const auto& [name, count] : wanted_) counts_[canonical(name)] = count;
+  }
 
   std::vector<Rename> run() {
     std::vector<Rename> chosen;
@@ -114,6 +117,7 @@ class Suggester {
   [[nodiscard]] std::vector<Rename> best_candidate() const {
     std::vector<Rename> best;
     std::size_t best_score = 0;
+    std::unordered_map<std::string, std::size_t> scores;
     for (std::size_t i = 0; i < offered_.size() && !wanted_.empty();
          i += 1 + offered_.size() / kExamples) {
       const auto& example = offered_[i];
@@ -122,7 +126,11 @@ class Suggester {
       });
       for (const auto& target : {*alike, wanted_[std::min(i, wanted_.size() - 1)]}) {
         const std::vector<Rename> candidate = renames_between(example.first, target.first);
-        const std::size_t found = target.second == example.second ? score(candidate) : 0;
+        if (target.second != example.second) continue;
+        std::string text;
+        for (const Rename& each : candidate) text += each.regex + '=' + each.replacement + '\n';
+        const auto [known, is_new] = scores.try_emplace(text);
+        const std::size_t found = is_new ? known->second = score(candidate) : known->second;
         // One pair is evidence only if the names are much alike.
         const bool credible = found > 1 ||
                               2 * likeness(example.first, target.first) >=
@@ -148,29 +156,27 @@ class Suggester {
   /// How many more names would pair; 0 if any that do now would not.
   [[nodiscard]] std::size_t score(const std::vector<Rename>& renames) const {
     if (renamed(paired_, renames) != paired_) return 0;
-    std::map<std::string, std::uint64_t> counts;
-    for (const auto& [name, count] : wanted_) counts[canonical(name)] = count;
-    std::size_t found = 0;
-    for (const auto& [name, count] : renamed(offered_, renames)) {
-      const auto place = counts.find(canonical(name));
-      if (place == counts.end() || place->second != count) continue;
-      counts.erase(place);
-      ++found;
+    std::unordered_set<const void*> found;
+    for (auto& [name, count] : renamed(offered_, renames)) {
+      const auto place = counts_.find(canonical(std::move(name)));
+      if (place != counts_.end() && place->second == count) found.insert(&*place);
     }
-    return found;
+    return found.size();
   }
 
   void apply(const std::vector<Rename>& renames) {
     offered_ = renamed(offered_, renames);
     std::erase_if(offered_, [&](const auto& offer) {
-      const bool pairs = std::erase_if(wanted_, [&](const auto& name) {
-                           return canonical(name.first) == canonical(offer.first);
-                         }) > 0;
+      const bool pairs = counts_.erase(canonical(offer.first)) > 0;
       if (pairs) paired_.push_back(offer);
       return pairs;
     });
+    std::erase_if(wanted_,
+                  [&](const auto& name) { return !counts_.contains(canonical(name.first)); });
   }
 
+  /// Of the wanted names, in their canonical form.
+  std::unordered_map<std::string, std::uint64_t> counts_;
   Names wanted_, offered_, paired_;
 };
 

@@ -5,6 +5,7 @@
 #include "src/base/text.hpp"
 #include "src/diff/by_value/by_place.hpp"
 #include "src/diff/by_value/choose_forms.hpp"
+#include "src/diff/by_value/constants.hpp"
 #include "src/diff/by_value/likenesses.hpp"
 #include "src/diff/by_value/look_alikes.hpp"
 #include "src/diff/by_value/rules.hpp"
@@ -24,7 +25,9 @@ class Aligner {
 
   Alignment run() {
     link_and_veto();
-    if (const std::optional<Link> link = link_at_break(sides_, links_, banned_)) {
+    result_.related = std::ranges::count_if(
+        links_, [](const Link& link) { return !link.is_given && link.distance <= kRelated; });
+    if (const std::optional<Link> link = link_at_break(sides_, links_, likenesses_, banned_)) {
       links_.push_back(*link);
       result_.notes.emplace_back(fmt::format(
           "nothing in NEW is like {}, and the runs differ from there on, so it was paired by its "

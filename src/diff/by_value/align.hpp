@@ -9,6 +9,8 @@ struct Alignment {
   std::vector<MapRule> rules;
   std::vector<NameTemplate> templates;
   std::vector<Message> notes;
+  /// How many of the pairs that were found are alike.
+  std::size_t related = 0;
 };
 
 /// Pairs by their values the tensors that `by_name` leaves over, and finds the form of those whose

@@ -1,7 +1,9 @@
 #include "src/diff/by_value/by_place.hpp"
 
 #include <algorithm>
+#include <deque>
 #include <map>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "src/diff/align/name_parts.hpp"
@@ -22,83 +24,123 @@ Items unlinked(const Offer& offer, const std::vector<Link>& links, std::uint32_t
   return items;
 }
 
-/// The last link that agrees, and the first after it, where there are such.
 struct Break {
-  const Link *before = nullptr, *after = nullptr;
+  /// The last links that agree, which may lie on a branch beside the bug. Null is the run's start.
+  std::deque<const Link*> before = {nullptr};
+  const Link* after = nullptr;
+  /// The inputs of that one agree, so the error arose in it.
+  bool is_placed = false;
 };
 
 Break find_break(const Sides& sides, const std::vector<Link>& links) {
   Break found;
   std::unordered_set<std::size_t> seen;
+  std::optional<FrameId> agreeing_input;
   for (const Link& link : links) {
-    if (link.form == nullptr || std::isnan(link.distance) ||
-        !is_activation(sides.ref.tensor(link.ref)))
-      continue;
+    const Tensor& tensor = sides.ref.tensor(link.ref);
+    if (link.form == nullptr || std::isnan(link.distance) || !is_activation(tensor)) continue;
+    if (tensor.role == Role::input && link.distance <= kRuined) agreeing_input = tensor.frame();
     const Sample& sample = sides.ref.sample(link.ref, link.form->ref);
-    if (!sample.tells_apart() || !seen.insert(sample.hash).second) continue;
-    if (link.distance <= kClose) {
-      found = {&link, nullptr};
+    if (!seen.insert(sample.hash).second) continue;
+    if (link.distance <= kRuined) {
+      if (!sample.tells_apart || tensor.shape.empty()) continue;
+      found.before.push_back(&link);
+      if (found.before.size() > kMostBeside + 1) found.before.pop_front();
+      found.after = nullptr;
     } else if (found.after == nullptr) {
       found.after = &link;
+      found.is_placed = agreeing_input == tensor.frame();
     }
   }
   return found;
 }
 
-/// With no pair after it, a break is one only if NEW did not simply end there.
-bool both_go_on_to_a_result(Sides& sides, const Items& ref, const Items& other) {
-  const auto last = [](const Offer& offer, const Items& items) -> const Tensor* {
-    const std::optional<std::size_t> result = last_result(offer.run);
+/// The first few results among `items` that lie between two links,
+/// either of which may be null.
+Items between(const Offer& offer, const Items& items, const Link* from, const Link* to,
+              std::uint32_t Link::*side) {
+  Items found;
+  for (auto item = std::ranges::lower_bound(items, from != nullptr ? from->*side : 0);
+       item != items.end() && (to == nullptr || *item < to->*side) && found.size() < kTensorsTried;
+       ++item) {
+    if (is_activation(offer.tensor(*item)) && offer.tensor(*item).role != Role::input)
+      found.push_back(*item);
+  }
+  return found;
+}
+
+/// The one of `partners` whose name is most like the item's. `cut` shows which tokens NEW keeps.
+std::optional<Link> best_partner(Sides& sides, std::uint32_t item, const Items& partners,
+                                 const Form* cut, const Banned& banned) {
+  std::optional<Link> best;
+  std::size_t most_shared = 0;
+  for (const std::uint32_t partner : partners) {
+    const auto& forms = sides.forms.between(sides.ref.shape(item), sides.other.shape(partner));
+    const bool are_last = sides.ref.items[item].tensor == last_result(sides.ref.run) &&
+                          sides.other.items[partner].tensor == last_listed_result(sides.other.run);
+    const auto form = std::ranges::find_if(forms, [&](const Form* each) {
+      return each->text.empty() || (cut != nullptr && each->text == cut->text) ||
+             (are_last && !each->splits_ref);
+    });
+    const std::size_t shared =
+        shared_words(sides.ref.items[item].name, sides.other.items[partner].name);
+    if (form == forms.end() || banned.contains({item, partner}) || (best && shared <= most_shared))
+      continue;
+    best = Link{item, partner, *form, NAN, PairedBy::order};
+    most_shared = shared;
+  }
+  return best;
+}
+
+/// With no pair after it, a break is one only if NEW did not simply end there: it must go on for
+/// about as long as REF, to an unpaired result of the same kind.
+bool both_go_on(Sides& sides, const Link& last, const Items& ref, const Items& other) {
+  const auto result_of = [](const Offer& offer, const Items& items) -> const Tensor* {
+    const std::optional<std::size_t> result = last_listed_result(offer.run);
     const bool is_unlinked = std::ranges::any_of(
         items, [&](std::uint32_t item) { return offer.items[item].tensor == result; });
     return is_unlinked ? &offer.run.tensors[*result] : nullptr;
   };
-  const Tensor *a = last(sides.ref, ref), *b = last(sides.other, other);
+  const auto share_after = [](const Offer& offer, std::uint32_t item) {
+    return 1 - (item + 1.0) / static_cast<double>(offer.items.size());
+  };
+  const Tensor *a = result_of(sides.ref, ref), *b = result_of(sides.other, other);
   return a != nullptr && b != nullptr && a->shape.get().back() == b->shape.get().back() &&
-         !sides.forms.between(a->shape, b->shape).empty();
+         !sides.forms.between(a->shape, b->shape).empty() &&
+         (a->shape.get().back() != sides.ref.shape(last.ref).back() ||
+          2 * share_after(sides.other, last.other) >= share_after(sides.ref, last.ref));
 }
 
 }  // namespace
 
 std::optional<Link> link_at_break(Sides& sides, const std::vector<Link>& links,
-                                  const Banned& banned) {
-  const auto [before, after] = find_break(sides, links);
-  if (!last_result(sides.ref.run) || (before == nullptr && after == nullptr)) return std::nullopt;
-  Items ref = unlinked(sides.ref, links, &Link::ref);
-  Items other = unlinked(sides.other, links, &Link::other);
-  if (after == nullptr && !both_go_on_to_a_result(sides, ref, other)) return std::nullopt;
-  const auto keep_stretch = [from = before, to = after](Items& items, const Offer& offer,
-                                                        std::uint32_t Link::*side) {
-    std::erase_if(items, [&](std::uint32_t item) {
-      return !is_activation(offer.tensor(item)) || (from != nullptr && item < from->*side) ||
-             (to != nullptr && item > to->*side);
-    });
-  };
-  keep_stretch(ref, sides.ref, &Link::ref);
-  keep_stretch(other, sides.other, &Link::other);
-  // The last pair that agrees shows which tokens NEW keeps there.
-  const auto form_of = [&, cut = before != nullptr ? before->form : nullptr](
-                           std::uint32_t a, std::uint32_t b) -> const Form* {
-    const Shape &one = sides.ref.shape(a), &two = sides.other.shape(b);
-    for (const Form* form : sides.forms.between(one, two)) {
-      if (form->text.empty() || (cut != nullptr && form->text == cut->text)) return form;
+                                  const std::vector<Link>& likenesses, const Banned& banned) {
+  const Break found = find_break(sides, links);
+  if (!last_result(sides.ref.run) ||
+      (found.after != nullptr ? found.is_placed : found.before.size() == 1))
+    return std::nullopt;
+  std::vector<Link> known = links;
+  known.insert(known.end(), likenesses.begin(), likenesses.end());
+  const Items ref = unlinked(sides.ref, known, &Link::ref);
+  Items other = unlinked(sides.other, known, &Link::other);
+  if (found.after == nullptr && !both_go_on(sides, *found.before.back(), ref, other))
+    return std::nullopt;
+  // What is like any tensor of REF was not ruined.
+  std::erase_if(other,
+                [&](std::uint32_t item) { return std::isfinite(sides.other.items[item].nearest); });
+  // A kind that was unpaired while the runs still agreed is one that NEW does not dump.
+  std::unordered_map<std::uint32_t, std::uint32_t> first_unpaired;
+  for (const std::uint32_t item : ref) first_unpaired.try_emplace(sides.ref.items[item].kind, item);
+  for (std::size_t i = 0; i < found.before.size(); ++i) {
+    const Link* from = found.before[i];
+    const Link* to = i + 1 < found.before.size() ? found.before[i + 1] : found.after;
+    const Items partners = between(sides.other, other, from, to, &Link::other);
+    for (const std::uint32_t item : between(sides.ref, ref, from, to, &Link::ref)) {
+      if (first_unpaired.at(sides.ref.items[item].kind) != item) continue;
+      if (auto link =
+              best_partner(sides, item, partners, from != nullptr ? from->form : nullptr, banned))
+        return link;
     }
-    return nullptr;
-  };
-  for (const std::uint32_t item : std::span(ref).first(std::min(ref.size(), kTensorsTried))) {
-    if (sides.ref.tensor(item).role == Role::input) continue;
-    std::optional<Link> best;
-    double most_shared = -1;
-    for (const std::uint32_t partner :
-         std::span(other).first(std::min(other.size(), kTensorsTried))) {
-      const Form* form = banned.contains({item, partner}) ? nullptr : form_of(item, partner);
-      const double shared =
-          shared_words(sides.ref.items[item].name, sides.other.items[partner].name);
-      if (form == nullptr || shared <= most_shared) continue;
-      best = Link{item, partner, form, NAN, PairedBy::order};
-      most_shared = shared;
-    }
-    if (best) return best;
   }
   return std::nullopt;
 }

@@ -6,10 +6,10 @@
 
 namespace numcheck::by_value {
 
-/// Where the error leaps and never returns, the first unpaired result of REF in that stretch gets
-/// the tensor of its size that NEW has there. `links` are measured and in REF's order.
+/// Where the error leaps and never returns, the first unpaired result of REF around there gets the
+/// tensor of its size that NEW has in the same place. `links` are measured and in REF's order.
 std::optional<Link> link_at_break(Sides& sides, const std::vector<Link>& links,
-                                  const Banned& banned);
+                                  const std::vector<Link>& likenesses, const Banned& banned);
 
 /// Weights that are each the only unpaired one of their size and block.
 std::vector<Link> link_remaining_weights(Sides& sides, const std::vector<Link>& links);

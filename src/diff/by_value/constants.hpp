@@ -22,7 +22,9 @@ constexpr double related_within(std::size_t values) {
   return values >= 16 ? 0.25 : 0.02;
 }
 /// Up to this, a tensor has found its partner, and is not tried in other forms.
-inline constexpr double kClose = 0.1;
+inline constexpr double kSettled = 0.003;
+/// Beyond this, a bug has ruined a pair, and may have left others without a likeness.
+inline constexpr double kRuined = 0.1;
 
 // ---- The search ----
 
@@ -45,6 +47,8 @@ inline constexpr double kCalm = 4;
 inline constexpr double kMostCalmRoundings = 16;
 /// A pair stands out from a calm level above the geometric mean of that level and this.
 inline constexpr double kLookAlike = 0.05;
+/// So many tensors may be computed beside one, from the same input, as k and v are beside q.
+inline constexpr std::size_t kMostBeside = 2;
 /// No model damps a real error by this factor.
 inline constexpr double kBeyondDamping = 1000;
 

@@ -29,11 +29,12 @@ struct Shelf {
   }
 };
 
-/// The free items that are further than kClose from any other, the commonest shapes first.
-std::vector<Shelf> shelves_of(const Offer& offer, const std::vector<double>& nearest) {
+/// The free items that are further than kSettled from any other, the commonest shapes first.
+std::vector<Shelf> shelves_of(const Offer& offer) {
   std::map<Shape, std::vector<std::uint32_t>> by_shape;
   for (std::uint32_t i = 0; i < offer.items.size(); ++i) {
-    if (offer.items[i].is_free && nearest[i] > kClose) by_shape[offer.shape(i)].push_back(i);
+    if (offer.items[i].is_free && offer.items[i].nearest > kSettled)
+      by_shape[offer.shape(i)].push_back(i);
   }
   std::vector<Shelf> shelves;
   shelves.reserve(by_shape.size());
@@ -59,18 +60,14 @@ std::vector<Variant> variants_of(const std::vector<Shelf>& shelves, std::size_t 
 
 class Search {
  public:
-  explicit Search(Sides& sides)
-      : sides_(sides),
-        ref_nearest_(sides.ref.items.size(), INFINITY),
-        other_nearest_(sides.other.items.size(), INFINITY) {}
+  explicit Search(Sides& sides) : sides_(sides) {}
 
   std::vector<Link> run() {
     match(as_they_are(sides_.ref, sides_.other), as_they_are(sides_.other, sides_.ref));
     // Every form is tried on a few tensors of each shape, and those that fit some on all.
-    const std::size_t plain_links = links_.size();
     match_rearranged(kTensorsTried, [](const Form*) { return true; });
     std::set<const Form*> proven;
-    for (const Link& link : std::span(links_).subspan(plain_links)) {
+    for (const Link& link : mutual_nearest()) {
       if (!link.form->text.empty()) proven.insert(link.form);
     }
     if (!proven.empty())
@@ -94,8 +91,8 @@ class Search {
   }
 
   void match_rearranged(std::size_t at_each_end, FunctionRef<bool(const Form*)> is_tried) {
-    std::vector<Shelf> ref = shelves_of(sides_.ref, ref_nearest_);
-    std::vector<Shelf> other = shelves_of(sides_.other, other_nearest_);
+    std::vector<Shelf> ref = shelves_of(sides_.ref);
+    std::vector<Shelf> other = shelves_of(sides_.other);
     for (Shelf& a : ref) {
       for (Shelf& b : other) {
         for (const Form* form : sides_.forms.between(a.shape, b.shape)) {
@@ -116,7 +113,7 @@ class Search {
     offer.samples.read(sides_.threads);
     std::map<std::uint64_t, std::vector<Variant>> by_count;
     for (const Variant& each : variants) {
-      if (offer.sample(each.item, each.places).tells_apart())
+      if (offer.sample(each.item, each.places).tells_apart)
         by_count[each.places->count].push_back(each);
     }
     return by_count;
@@ -168,9 +165,11 @@ class Search {
     if (form == nullptr) return;
     links_.push_back({ref.item, other.item, form, apart});
     // The other parts of a fused tensor are still to be found.
-    if (!form->splits_ref) ref_nearest_[ref.item] = std::min(ref_nearest_[ref.item], apart);
+    if (!form->splits_ref)
+      sides_.ref.items[ref.item].nearest = std::min(sides_.ref.items[ref.item].nearest, apart);
     if (form->steps.slice.empty())
-      other_nearest_[other.item] = std::min(other_nearest_[other.item], apart);
+      sides_.other.items[other.item].nearest =
+          std::min(sides_.other.items[other.item].nearest, apart);
   }
 
   [[nodiscard]] std::vector<Link> mutual_nearest() const {
@@ -190,8 +189,8 @@ class Search {
       const double for_ref = ref_best.try_emplace(ref_part(link), link.distance).first->second;
       const double for_other =
           other_best.try_emplace(other_part(link), link.distance).first->second;
-      const double best =
-          std::min({for_ref, for_other, ref_nearest_[link.ref], other_nearest_[link.other]});
+      const double best = std::min({for_ref, for_other, sides_.ref.items[link.ref].nearest,
+                                    sides_.other.items[link.other].nearest});
       if (link.distance <= best && seen.emplace(link.ref, link.other).second) kept.push_back(link);
     }
     std::ranges::sort(kept, {}, [](const Link& link) { return std::pair(link.ref, link.other); });
@@ -199,8 +198,6 @@ class Search {
   }
 
   Sides& sides_;
-  /// For each item, its least distance so far as a whole.
-  std::vector<double> ref_nearest_, other_nearest_;
   std::vector<Link> links_;
 };
 

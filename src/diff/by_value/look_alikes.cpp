@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <unordered_set>
+#include <utility>
 
 #include "src/diff/by_value/constants.hpp"
 #include "src/diff/rule/constants.hpp"
@@ -10,11 +11,10 @@
 namespace numcheck::by_value {
 namespace {
 
-double median(std::span<const double> some) {
+double nth(std::span<const double> some, std::size_t place) {
   std::vector<double> values(some.begin(), some.end());
-  const auto middle = values.begin() + std::ssize(values) / 2;
-  std::ranges::nth_element(values, middle);
-  return *middle;
+  std::ranges::nth_element(values, values.begin() + static_cast<std::ptrdiff_t>(place));
+  return values[place];
 }
 
 /// The given links matter only around the others, and at the end.
@@ -47,7 +47,7 @@ class Levels {
         const Sample& sample = sides.ref.sample(link.ref, link.form->ref);
         if (sides.ref.items[link.ref].tensor == result) at_result_ = link.distance;
         // An input that repeats an earlier output is no new evidence.
-        if (sample.tells_apart() && seen.insert(sample.hash).second) {
+        if (sample.tells_apart && seen.insert(sample.hash).second) {
           distances_.push_back(link.distance);
           shown.push_back(std::max(sample.precision,
                                    sides.other.sample(link.other, link.form->other).precision));
@@ -61,17 +61,25 @@ class Levels {
         std::max({known, Precision::f32, shown.empty() ? known : shown[shown.size() / 5]}));
   }
 
+  struct Calm {
+    double level;
+    /// Only the next few pairs are that calm, and they may lie on a branch beside the link.
+    bool is_brief;
+  };
+
   /// The error after a link, if that is no more than rounding.
-  [[nodiscard]] std::optional<double> calm_after(std::size_t link) const {
+  [[nodiscard]] std::optional<Calm> calm_after(std::size_t link) const {
     const std::size_t end = ends_[link], begin = link == 0 ? 0 : ends_[link - 1];
     const auto before = std::span(distances_).first(begin).last(std::min(begin, kWindow));
     const auto after =
         std::span(distances_).subspan(end, std::min(distances_.size() - end, kWindow));
-    const double usual =
-        std::clamp(before.empty() ? 0 : median(before), roundoff_, kMostCalmRoundings * roundoff_);
-    const double level = after.empty() ? at_result_ : std::min(median(after), at_result_);
-    if (level > kCalm * usual) return std::nullopt;
-    return std::max(level, roundoff_);
+    const double highest = kCalm * std::clamp(before.empty() ? 0 : nth(before, before.size() / 2),
+                                              roundoff_, kMostCalmRoundings * roundoff_);
+    const double lasting =
+        after.empty() ? at_result_ : std::min(nth(after, after.size() / 2), at_result_);
+    const double brief = after.size() > kMostBeside ? nth(after, kMostBeside) : INFINITY;
+    if (std::min(lasting, brief) > highest) return std::nullopt;
+    return Calm{std::max(lasting <= highest ? lasting : brief, roundoff_), lasting > highest};
   }
 
  private:
@@ -82,6 +90,50 @@ class Levels {
   double roundoff_ = 0;
 };
 
+/// A template may name a tensor that is not the one with the same values. That is a bug if two
+/// tensors have changed places, and otherwise a template that does not hold in this block.
+std::vector<bool> find_misled(const std::vector<Link>& links, const std::vector<Link>& likenesses) {
+  using Part = std::pair<std::uint32_t, const Places*>;
+  const auto part_of = [](const Link& link) {
+    return Part(link.other, link.form->steps.slice.empty() ? nullptr : link.form->other);
+  };
+  // For each tensor of NEW, the distance of the link that fits it best.
+  std::map<Part, double> best;
+  for (const Link& link : links) {
+    if (link.form == nullptr || link.is_given) continue;
+    double& known = best.try_emplace(part_of(link), link.distance).first->second;
+    known = std::min(known, link.distance);
+  }
+  const auto is_misled = [&](const Link& link) {
+    if (link.form == nullptr || link.is_given) return false;
+    if (kCalm * best.at(part_of(link)) < link.distance) return true;
+    const auto own = std::ranges::lower_bound(likenesses, link.ref, {}, &Link::ref);
+    if (own == likenesses.end() || own->ref != link.ref || own->form->splits_ref ||
+        own->other == link.other || kCalm * own->distance >= link.distance)
+      return false;
+    const auto holder = best.find(part_of(*own));
+    return holder == best.end() || holder->second <= kCalm * own->distance;
+  };
+  std::vector<bool> misled;
+  std::ranges::transform(links, std::back_inserter(misled), is_misled);
+  return misled;
+}
+
+/// What the links of one template show where the error is calm.
+struct Tally {
+  std::vector<double> agreeing;
+  std::size_t standing_out = 0;
+  double least_out = INFINITY;
+
+  /// Look-alikes are about as far apart in every block, though a high level may hide that.
+  [[nodiscard]] bool speaks_for_it(double distance) const { return kCalm * distance < least_out; }
+  [[nodiscard]] bool is_vetoed() const {
+    return std::cmp_greater(standing_out, std::ranges::count_if(agreeing, [&](double each) {
+                              return speaks_for_it(each);
+                            }));
+  }
+};
+
 }  // namespace
 
 std::vector<Link> find_look_alikes(Sides& sides, std::vector<Link>& links,
@@ -89,38 +141,39 @@ std::vector<Link> find_look_alikes(Sides& sides, std::vector<Link>& links,
   measure_what_matters(sides, links);
   if (!last_result(sides.ref.run)) return {};
   const Levels levels(sides, links, precision);
-  const auto has_better = [&](const Link& link) {
-    const auto own = std::ranges::lower_bound(likenesses, link.ref, {}, &Link::ref);
-    return own != likenesses.end() && own->ref == link.ref && kCalm * own->distance < link.distance;
-  };
-  enum class Finding : std::uint8_t { unknown, agrees, stands_out, is_wrong };
-  std::vector<Finding> findings(links.size());
-  struct Tally {
-    std::size_t agree = 0, stand_out = 0;
-  };
+  const std::vector<bool> misled = find_misled(links, likenesses);
+  std::vector<bool> is_wrong(links.size()), agrees(links.size());
   std::map<std::uint32_t, Tally> tallies;
   for (std::size_t i = 0; i < links.size(); ++i) {
     const Link& link = links[i];
     const Role role = sides.ref.tensor(link.ref).role;
     if (link.is_given || role == Role::weight || is_gradient(role)) continue;
-    const std::optional<double> level = levels.calm_after(i);
-    if (!level) continue;
-    if (link.distance <= std::max(kCalm * *level, std::sqrt(kLookAlike * *level))) {
-      findings[i] = Finding::agrees;
-      ++tallies[link.group].agree;
-    } else {
-      const bool is_wrong = link.distance > kBeyondDamping * *level || has_better(link);
-      findings[i] = is_wrong ? Finding::is_wrong : Finding::stands_out;
-      ++tallies[link.group].stand_out;
+    is_wrong[i] = misled[i];
+    const std::optional<Levels::Calm> calm = levels.calm_after(i);
+    if (!calm) continue;
+    Tally& tally = tallies[link.group];
+    agrees[i] = link.distance <= std::max(kCalm * calm->level, std::sqrt(kLookAlike * calm->level));
+    if (agrees[i]) {
+      tally.agreeing.push_back(link.distance);
+      continue;
     }
+    // A norm hides a wrong factor from the layers behind it, but not from the residual stream.
+    if (calm->is_brief && link.form != nullptr &&
+        differ_by_factor(sides.ref.sample(link.ref, link.form->ref),
+                         sides.other.sample(link.other, link.form->other)))
+      continue;
+    ++tally.standing_out;
+    tally.least_out = std::min(tally.least_out, link.distance);
+    if (!calm->is_brief && link.distance > std::max(kRelated, kBeyondDamping * calm->level))
+      is_wrong[i] = true;
   }
   // A template of look-alikes is one after a bug too, where the level can no longer tell.
+  std::erase_if(tallies, [](const auto& entry) { return !entry.second.is_vetoed(); });
   std::vector<Link> look_alikes;
   for (std::size_t i = 0; i < links.size(); ++i) {
-    const Tally& tally = tallies[links[i].group];
-    const bool is_vetoed = tally.stand_out > 0 && tally.stand_out >= tally.agree;
-    if (findings[i] == Finding::is_wrong ||
-        (is_vetoed && findings[i] != Finding::agrees && !links[i].is_given))
+    const auto vetoed = tallies.find(links[i].group);
+    if (is_wrong[i] || (vetoed != tallies.end() && !links[i].is_given &&
+                        !(agrees[i] && vetoed->second.speaks_for_it(links[i].distance))))
       look_alikes.push_back(links[i]);
   }
   return look_alikes;

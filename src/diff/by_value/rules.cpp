@@ -17,7 +17,7 @@ using Column = std::vector<std::int64_t>;
 /// One side's names of some links that share a template.
 struct Names {
   /// Of the last, since an exporter leaves the first of a kind without a number.
-  NameParts parts;
+  SplitName parts;
   /// Each of the numbers through all the links, and then the call.
   std::vector<Column> columns;
 

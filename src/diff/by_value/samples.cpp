@@ -22,7 +22,9 @@ using Request = std::pair<std::uint64_t, double*>;
 /// Reads forwards only, as a compressed stream needs, and values that lie near each other at once.
 void gather(const View& row, std::vector<Request>& requests) {
   constexpr std::uint64_t kLongestGap = 256, kLongestRead = 1 << 16;
-  std::ranges::sort(requests, {}, &Request::first);
+  if (!std::ranges::is_sorted(requests, {}, &Request::first))
+    std::ranges::sort(requests, {}, &Request::first);
+  std::vector<double> stretch;
   const std::unique_ptr<Reader> reader = row.source->open();
   for (std::size_t begin = 0, end = 0; begin < requests.size(); begin = end) {
     const std::uint64_t start = requests[begin].first;
@@ -30,10 +32,12 @@ void gather(const View& row, std::vector<Request>& requests) {
       const std::uint64_t gap = requests[end].first - requests[end - 1].first;
       if (gap > kLongestGap || (gap > 0 && requests[end].first - start > kLongestRead)) break;
     }
-    reader->read({{start}, {requests[end - 1].first - start + 1}}, [&](const std::byte* values) {
-      for (const auto& [position, into] : std::span(requests).subspan(begin, end - begin))
-        *into = static_cast<double>(load_value(row.dtype, values, position - start));
+    stretch.resize(requests[end - 1].first - start + 1);
+    reader->read({{start}, {stretch.size()}}, [&](const std::byte* values) {
+      widen({row.dtype, values}, stretch.size(), stretch.data());
     });
+    for (const auto& [position, into] : std::span(requests).subspan(begin, end - begin))
+      *into = stretch[position - start];
   }
 }
 
@@ -64,6 +68,7 @@ Sample summarize(std::span<const double> values, DType type) {
   double sum = 0;
   for (const float value : finite) sum += std::abs(double{value} - sample.centre);
   sample.spread = finite.empty() ? 0 : static_cast<float>(sum / static_cast<double>(finite.size()));
+  sample.tells_apart = sample.spread > 0 && (finite.size() >= kFewestCentred || used.has_fractions);
   return sample;
 }
 
@@ -108,6 +113,19 @@ double distance(const Sample& ref, const Sample& other) {
   const double spreads = sum == 0 ? 0 : sum / std::max(ref.spread, other.spread);
   return (spreads + 2.0 * static_cast<double>(one_sided)) /
          static_cast<double>(std::max<std::size_t>(compared + one_sided, 1));
+}
+
+bool differ_by_factor(const Sample& ref, const Sample& other) {
+  constexpr double kMostLeft = 0.1;
+  double aa = 0, ad = 0, dd = 0;
+  for (std::size_t i = 0; i < std::min(ref.values.size(), other.values.size()); ++i) {
+    const double a = ref.values[i], d = other.values[i] - a;
+    if (std::isnan(d)) continue;
+    aa += a * a;
+    ad += a * d;
+    dd += d * d;
+  }
+  return ad * ad > (1 - kMostLeft) * aa * dd;
 }
 
 bool can_be_sampled(const Tensor& tensor) {

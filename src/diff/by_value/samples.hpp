@@ -17,13 +17,15 @@ struct Sample {
   /// The narrowest type that holds them all.
   Precision precision = Precision::f64;
   std::size_t hash = 0;
-
-  /// A constant is like any other tensor of that constant.
-  [[nodiscard]] bool tells_apart() const { return spread > 0; }
+  /// A constant, or a few whole numbers, are like many other tensors by chance.
+  bool tells_apart = false;
 };
 
 /// Infinite unless both were read.
 double distance(const Sample& ref, const Sample& other);
+
+/// Whether one factor explains most of their difference.
+bool differ_by_factor(const Sample& ref, const Sample& other);
 
 /// Whether a tensor has values to take samples of.
 bool can_be_sampled(const Tensor& tensor);

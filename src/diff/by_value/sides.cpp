@@ -51,7 +51,7 @@ void number_items(Offer& offer) {
   for (Item& item : offer.items) {
     // Exporters count "linear", "linear_1", "linear_2".
     const std::string name = item.name.str() + (names.contains(item.name.str() + "_1") ? "_0" : "");
-    const NameParts parts = split_at_numbers(name);
+    const SplitName parts = split_at_numbers(name);
     std::string kind = fmt::to_string(fmt::join(parts.stretches, "0"));
     for (const std::string_view digits : parts.numbers) {
       item.numbers.push_back(digits.size() <= kLongestNumber ? *parse_natural(digits) : 0);
@@ -130,7 +130,10 @@ bool is_activation(const Tensor& tensor) {
 }
 
 std::optional<std::size_t> last_result(const Run& run) {
-  if (!run.order_trusted) return std::nullopt;
+  return run.order_trusted ? last_listed_result(run) : std::nullopt;
+}
+
+std::optional<std::size_t> last_listed_result(const Run& run) {
   std::optional<std::size_t> last;
   for (std::size_t i = run.tensors.size(); i-- > 0;) {
     const Tensor& tensor = run.tensors[i];

@@ -22,6 +22,8 @@ struct Item {
   std::vector<std::int64_t> numbers;
   /// It has no partner by name or by a rule.
   bool is_free = true;
+  /// Its least distance as a whole from a related item of the other run, once that is known.
+  double nearest = INFINITY;
 };
 
 /// One run's items, in its order.
@@ -78,5 +80,7 @@ bool is_activation(const Tensor& tensor);
 /// The position of what a run computes in the end: the first output of its last layer that is more
 /// than a single number. Absent if its order is unknown, or it has no activations.
 std::optional<std::size_t> last_result(const Run& run);
+/// The same, whatever its order rests on.
+std::optional<std::size_t> last_listed_result(const Run& run);
 
 }  // namespace numcheck::by_value

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "src/base/text.hpp"
 #include "src/diff/align/name_parts.hpp"
 #include "src/diff/by_value/constants.hpp"
 
@@ -60,10 +61,37 @@ std::vector<Kind> kinds_of(const Offer& offer) {
   return kinds;
 }
 
+/// The 1 of "norm1" seldom counts blocks, as that of "layers.1" does.
+bool frees_part_of_word(const Template& scheme, std::string_view name) {
+  const SplitName parts = split_at_numbers(name);
+  for (std::size_t k = 0; k < parts.numbers.size(); ++k) {
+    const std::string_view before = parts.stretches[k];
+    if (scheme.ref_numbers[k] == kAny && !before.empty() && is_letter(before.back())) return true;
+  }
+  return false;
+}
+
 /// One exact likeness outweighs many vague ones.
 double weight_of(const Link& link) {
   constexpr double kExact = 1e-5;
   return std::pow(std::log10(std::max(link.distance, kExact)), 2);
+}
+
+/// A module and the one around it often return the same values. For each likeness, this is how far
+/// its two tensors are from being the same one in their runs' lists of such repeats.
+std::vector<std::int64_t> turns_apart(const Sides& sides, const std::vector<Link>& likenesses) {
+  constexpr std::int64_t kOtherRole = 1000;
+  std::map<std::pair<std::uint32_t, bool>, std::int64_t> with_ref, with_other;
+  std::vector<std::int64_t> apart;
+  for (const Link& link : likenesses) {
+    const bool ref_comes_in = is_incoming(sides.ref.tensor(link.ref).role);
+    const bool other_comes_in = is_incoming(sides.other.tensor(link.other).role);
+    const std::int64_t ref_turn = with_other[{link.other, ref_comes_in}]++;
+    const std::int64_t other_turn = with_ref[{link.ref, other_comes_in}]++;
+    apart.push_back(std::abs(ref_turn - other_turn) +
+                    (ref_comes_in == other_comes_in ? 0 : kOtherRole));
+  }
+  return apart;
 }
 
 class Election {
@@ -92,6 +120,8 @@ class Election {
       return term.step > 1 || (term.step == 1 && term.offset != 0);
     };
     if (voters.size() < kVotesForStep && std::ranges::any_of(scheme.terms, is_stepped)) return {};
+    if (voters.size() == 1 && frees_part_of_word(scheme, sides_.ref.items[example.ref].name))
+      return {};
     std::vector<Link> links;
     std::size_t against = 0;
     const auto& offered = other_kinds_[scheme.other_kind].items;
@@ -193,8 +223,9 @@ Templates::Templates(const Sides& sides, const std::vector<Link>& likenesses,
                      std::uint32_t first_group)
     : ref_items_(sides.ref.items.size()) {
   const Election election(sides, likenesses);
-  // Where NEW holds the same values twice, the names decide, and then the plainer and the earlier.
-  using Merit = std::tuple<double, std::size_t, double, bool, std::int64_t>;
+  const std::vector<std::int64_t> apart = turns_apart(sides, likenesses);
+  // Where NEW holds the same values twice, the names decide, then the plainer form, then the turn.
+  using Merit = std::tuple<double, std::size_t, std::size_t, bool, std::int64_t>;
   std::vector<std::pair<Merit, Applied>> candidates;
   for (const auto& [scheme, voters] : election.votes()) {
     const Link& example = likenesses[*voters.begin()];
@@ -205,7 +236,7 @@ Templates::Templates(const Sides& sides, const std::vector<Link>& likenesses,
     const Merit merit{
         weight, applied.links.size(),
         shared_words(sides.ref.items[example.ref].name, sides.other.items[example.other].name),
-        example.form->text.empty() && !example.form->steps.any_shape, -std::int64_t{example.other}};
+        example.form->text.empty() && !example.form->steps.any_shape, -apart[*voters.begin()]};
     candidates.emplace_back(merit, std::move(applied));
   }
   std::ranges::stable_sort(candidates, std::greater{}, [](const auto& each) { return each.first; });
