@@ -57,7 +57,9 @@ def scaling(count):
 def growth(command, what, make, count, **options):
     """One job at two sizes, of which the larger should take ten times as long."""
     return [
-        Case(f"{command} {what.format(size)}", make(size), {}, command, 3, has_floor=False, **options)
+        Case(
+            f"{command} {what.format(size)}", make(size), {}, command, 3, has_floor=False, **options
+        )
         for size in (count, 10 * count)
     ]
 
@@ -138,9 +140,20 @@ CASES = [
     *long_runs("scan", [""]),
     *long_runs("diff", ["ref", "new"]),
     *growth("diff", "with {:,} map rules", dumps.map_rules, 10_000),
-    *growth("diff", "a port of {:,} tensors of 1 MiB", lambda n: dumps.port(n, 1 << 20), 500, by_hand=("--map", r"blk(\d+)_=layers.\1.")),
+    *growth(
+        "diff",
+        "a port of {:,} tensors of 1 MiB",
+        lambda n: dumps.port(n, 1 << 20),
+        500,
+        by_hand=("--map", r"blk(\d+)_=layers.\1."),
+    ),
     *growth("diff", "a port of {:,} tensors of 16 KiB", lambda n: dumps.port(n, 1 << 14), 5000),
-    *growth("diff", "a port of {:,} tensors in no blocks", lambda n: dumps.port(n, 1 << 14, in_blocks=False), 5000),
+    *growth(
+        "diff",
+        "a port of {:,} tensors in no blocks",
+        lambda n: dumps.port(n, 1 << 14, in_blocks=False),
+        5000,
+    ),
     *growth("scan", "{:,} bad ranks with names of their own", dumps.bad_ranks, 10_000),
     *growth("scan", "{0:,} ranks that lack {0:,} batches", dumps.missing_batches, 10_000),
     *growth("diff", "{:,} shards against the whole", dumps.shards, 1000),

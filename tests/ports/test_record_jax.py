@@ -208,7 +208,13 @@ def test_a_pytree(tmp_path):
         jax.jit(lambda x: made.tensor("traced", [x, -x]))(X)
         made.tensor("rows", [np.ones(2), np.zeros(2)])
     expected = {"tree.z[0]": X, "tree.a.k": X + 1, "tree.partial[0][0]": X + 2}
-    expected |= {"cache[0]": X, "cache[1]": X[0], "stack": [X, -X], "traced": [X, -X], "rows": [[1, 1], [0, 0]]}
+    expected |= {
+        "cache[0]": X,
+        "cache[1]": X[0],
+        "stack": [X, -X],
+        "traced": [X, -X],
+        "rows": [[1, 1], [0, 0]],
+    }
     assert names(tmp_path) == list(expected)
     assert_holds(tmp_path, {name: [values] for name, values in expected.items()})
 

@@ -72,12 +72,12 @@ Items between(const Offer& offer, const Items& items, const Link* from, const Li
 /// The one of `partners` whose name is most like the item's. `cut` shows which tokens NEW keeps.
 std::optional<Link> best_partner(Sides& sides, std::uint32_t item, const Items& partners,
                                  const Form* cut, const Banned& banned) {
+  const bool is_result = sides.ref.items[item].tensor == last_result(sides.ref.run);
   std::optional<Link> best;
   std::size_t most_shared = 0;
   for (const std::uint32_t partner : partners) {
     const auto& forms = sides.forms.between(sides.ref.shape(item), sides.other.shape(partner));
-    const bool are_last = sides.ref.items[item].tensor == last_result(sides.ref.run) &&
-                          sides.other.items[partner].tensor == last_listed_result(sides.other.run);
+    const bool are_last = is_result && partner + 1 == sides.other.items.size();
     const auto form = std::ranges::find_if(forms, [&](const Form* each) {
       return each->text.empty() || (cut != nullptr && each->text == cut->text) ||
              (are_last && !each->splits_ref);
@@ -92,23 +92,25 @@ std::optional<Link> best_partner(Sides& sides, std::uint32_t item, const Items& 
   return best;
 }
 
-/// With no pair after it, a break is one only if NEW did not simply end there: it must go on for
-/// about as long as REF, to an unpaired result of the same kind.
+/// With no pair after it, a break is one only if NEW did not simply end there. It must go on to an
+/// unpaired result of a kind that REF has, and for about as long unless that kind is a new one.
 bool both_go_on(Sides& sides, const Link& last, const Items& ref, const Items& other) {
-  const auto result_of = [](const Offer& offer, const Items& items) -> const Tensor* {
-    const std::optional<std::size_t> result = last_listed_result(offer.run);
-    const bool is_unlinked = std::ranges::any_of(
-        items, [&](std::uint32_t item) { return offer.items[item].tensor == result; });
-    return is_unlinked ? &offer.run.tensors[*result] : nullptr;
-  };
   const auto share_after = [](const Offer& offer, std::uint32_t item) {
     return 1 - (item + 1.0) / static_cast<double>(offer.items.size());
   };
-  const Tensor *a = result_of(sides.ref, ref), *b = result_of(sides.other, other);
-  return a != nullptr && b != nullptr && a->shape.get().back() == b->shape.get().back() &&
-         !sides.forms.between(a->shape, b->shape).empty() &&
-         (a->shape.get().back() != sides.ref.shape(last.ref).back() ||
-          2 * share_after(sides.other, last.other) >= share_after(sides.ref, last.ref));
+  const Items wanted = sides.ref.results(), offered = sides.other.results();
+  if (wanted.empty() || offered.empty() || !std::ranges::binary_search(other, offered.back()))
+    return false;
+  const bool goes_far =
+      !std::ranges::binary_search(ref, wanted[0]) ||
+      2 * share_after(sides.other, last.other) >= share_after(sides.ref, last.ref);
+  const Shape& end = sides.other.shape(offered.back());
+  return std::ranges::any_of(wanted, [&](std::uint32_t item) {
+    const Shape& shape = sides.ref.shape(item);
+    return std::ranges::binary_search(ref, item) && shape.back() == end.back() &&
+           !sides.forms.between(shape, end).empty() &&
+           (goes_far || shape.back() != sides.ref.shape(last.ref).back());
+  });
 }
 
 }  // namespace

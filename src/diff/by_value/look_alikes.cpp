@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <map>
-#include <unordered_set>
+#include <unordered_map>
 #include <utility>
 
 #include "src/diff/by_value/constants.hpp"
@@ -38,16 +38,21 @@ void measure_what_matters(Sides& sides, std::vector<Link>& links) {
 class Levels {
  public:
   Levels(const Sides& sides, const std::vector<Link>& links, Precision known) {
-    const std::optional<std::size_t> result = last_result(sides.ref.run);
-    std::unordered_set<std::size_t> seen;
+    const std::vector<std::uint32_t> results = sides.ref.results();
+    std::optional<double> worst_result;
+    std::unordered_map<std::size_t, std::size_t> first_seen;
     std::vector<Precision> shown;
     for (const Link& link : links) {
       if (link.form != nullptr && !std::isnan(link.distance) &&
           is_activation(sides.ref.tensor(link.ref))) {
         const Sample& sample = sides.ref.sample(link.ref, link.form->ref);
-        if (sides.ref.items[link.ref].tensor == result) at_result_ = link.distance;
         // An input that repeats an earlier output is no new evidence.
-        if (sample.tells_apart && seen.insert(sample.hash).second) {
+        const auto [first, is_new] = first_seen.try_emplace(sample.hash, ends_.size());
+        if (std::ranges::binary_search(results, link.ref)) {
+          worst_result = std::max(worst_result.value_or(0), link.distance);
+          results_made_ = std::max(results_made_, first->second);
+        }
+        if (sample.tells_apart && is_new) {
           distances_.push_back(link.distance);
           shown.push_back(std::max(sample.precision,
                                    sides.other.sample(link.other, link.form->other).precision));
@@ -55,6 +60,7 @@ class Levels {
       }
       ends_.push_back(distances_.size());
     }
+    at_result_ = worst_result.value_or(INFINITY);
     // Under autocast, only some of the tensors are narrow.
     std::ranges::sort(shown, std::greater{});
     roundoff_ = rule::roundoff(
@@ -75,8 +81,9 @@ class Levels {
         std::span(distances_).subspan(end, std::min(distances_.size() - end, kWindow));
     const double highest = kCalm * std::clamp(before.empty() ? 0 : nth(before, before.size() / 2),
                                               roundoff_, kMostCalmRoundings * roundoff_);
+    const double at_result = link < results_made_ ? at_result_ : INFINITY;
     const double lasting =
-        after.empty() ? at_result_ : std::min(nth(after, after.size() / 2), at_result_);
+        after.empty() ? at_result : std::min(nth(after, after.size() / 2), at_result);
     const double brief = after.size() > kMostBeside ? nth(after, kMostBeside) : INFINITY;
     if (std::min(lasting, brief) > highest) return std::nullopt;
     return Calm{std::max(lasting <= highest ? lasting : brief, roundoff_), lasting > highest};
@@ -86,7 +93,9 @@ class Levels {
   /// Of the links with values that were not seen before, and how many of those each link ends.
   std::vector<double> distances_;
   std::vector<std::size_t> ends_;
+  /// The worst of the run's results, which speaks only for the links before they were computed.
   double at_result_ = INFINITY;
+  std::size_t results_made_ = 0;
   double roundoff_ = 0;
 };
 

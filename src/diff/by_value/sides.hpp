@@ -36,6 +36,8 @@ struct Offer {
     return run.tensors[items[item].tensor];
   }
   [[nodiscard]] const Shape& shape(std::uint32_t item) const { return tensor(item).shape; }
+  /// The items that stand for results_of(run).
+  [[nodiscard]] std::vector<std::uint32_t> results() const;
   [[nodiscard]] const Sample& sample(std::uint32_t item, const Places* places) const {
     return samples.of(items[item].tensor, places);
   }
@@ -77,10 +79,10 @@ struct Sides {
 /// Whether it is a float of the forward pass, as against a weight, a gradient or an index.
 bool is_activation(const Tensor& tensor);
 
-/// The position of what a run computes in the end: the first output of its last layer that is more
-/// than a single number. Absent if its order is unknown, or it has no activations.
+/// The positions of what a run computes in the end: the outputs of the layer that it lists last,
+/// but for single numbers such as a loss.
+std::vector<std::size_t> results_of(const Run& run);
+/// The first of those. Absent if the run's order is unknown, or it has no activations.
 std::optional<std::size_t> last_result(const Run& run);
-/// The same, whatever its order rests on.
-std::optional<std::size_t> last_listed_result(const Run& run);
 
 }  // namespace numcheck::by_value
