@@ -58,6 +58,7 @@ analysis = declare_dependency(
       'diff/by_statistics.cpp',
       'diff/by_value/align.cpp',
       'diff/by_value/by_place.cpp',
+      'diff/by_value/by_scope.cpp',
       'diff/by_value/checks.cpp',
       'diff/by_value/choose_forms.cpp',
       'diff/by_value/forms.cpp',

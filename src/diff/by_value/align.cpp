@@ -4,6 +4,7 @@
 
 #include "src/base/text.hpp"
 #include "src/diff/by_value/by_place.hpp"
+#include "src/diff/by_value/by_scope.hpp"
 #include "src/diff/by_value/choose_forms.hpp"
 #include "src/diff/by_value/constants.hpp"
 #include "src/diff/by_value/likenesses.hpp"
@@ -21,7 +22,8 @@ class Aligner {
       : sides_(sides),
         precision_(precision),
         likenesses_(find_likenesses(sides)),
-        templates_(sides, likenesses_, sides.ref.items.size()) {}
+        templates_(sides, likenesses_, sides.ref.items.size()),
+        scopes_(sides, likenesses_) {}
 
   Alignment run() {
     link_and_veto();
@@ -51,6 +53,7 @@ class Aligner {
     constexpr int kMostRounds = 6;
     for (int round = 0; round < kMostRounds; ++round) {
       links_ = templates_.apply(banned_);
+      scopes_.complete(links_, banned_);
       for (const Link& link : sides_.named) {
         if (!is_banned(link)) links_.push_back(link);
       }
@@ -90,6 +93,7 @@ class Aligner {
   Precision precision_;
   std::vector<Link> likenesses_;
   Templates templates_;
+  Scopes scopes_;
   Banned banned_;
   std::vector<Link> links_, look_alikes_;
   Alignment result_;

@@ -81,9 +81,16 @@ class Levels {
         std::span(distances_).subspan(end, std::min(distances_.size() - end, kWindow));
     const double highest = kCalm * std::clamp(before.empty() ? 0 : nth(before, before.size() / 2),
                                               roundoff_, kMostCalmRoundings * roundoff_);
-    const double at_result = link < results_made_ ? at_result_ : INFINITY;
-    const double lasting =
-        after.empty() ? at_result : std::min(nth(after, after.size() / 2), at_result);
+    if (link < results_made_ && at_result_ <= highest) {
+      const double level =
+          after.empty() ? at_result_ : std::min(nth(after, after.size() / 2), at_result_);
+      return Calm{std::max(level, roundoff_), false};
+    }
+    // After the end of a branch that is wrong, such as an encoder, another may begin that is right.
+    const bool ends_branch =
+        before.size() >= kMostBeside && nth(before.last(kMostBeside), 0) > highest;
+    if (after.empty() || ends_branch) return std::nullopt;
+    const double lasting = nth(after, after.size() / 2);
     const double brief = after.size() > kMostBeside ? nth(after, kMostBeside) : INFINITY;
     if (std::min(lasting, brief) > highest) return std::nullopt;
     return Calm{std::max(lasting <= highest ? lasting : brief, roundoff_), lasting > highest};
@@ -128,16 +135,27 @@ std::vector<bool> find_misled(const std::vector<Link>& links, const std::vector<
   return misled;
 }
 
+bool stands_out(const Sides& sides, const Link& link, const Levels::Calm& calm) {
+  if (link.distance <= std::max(kCalm * calm.level, std::sqrt(kLookAlike * calm.level)))
+    return false;
+  if (!calm.is_brief || link.form == nullptr) return true;
+  // A norm hides a wrong factor from the layers behind it, but not from the residual stream.
+  return link.distance <= kRelated &&
+         !differ_by_factor(sides.ref.sample(link.ref, link.form->ref),
+                           sides.other.sample(link.other, link.form->other));
+}
+
 /// What the links of one template show where the error is calm.
 struct Tally {
-  std::vector<double> agreeing;
+  /// The distances of those that do not stand out.
+  std::vector<double> others;
   std::size_t standing_out = 0;
   double least_out = INFINITY;
 
   /// Look-alikes are about as far apart in every block, though a high level may hide that.
   [[nodiscard]] bool speaks_for_it(double distance) const { return kCalm * distance < least_out; }
   [[nodiscard]] bool is_vetoed() const {
-    return std::cmp_greater(standing_out, std::ranges::count_if(agreeing, [&](double each) {
+    return std::cmp_greater(standing_out, std::ranges::count_if(others, [&](double each) {
                               return speaks_for_it(each);
                             }));
   }
@@ -151,7 +169,7 @@ std::vector<Link> find_look_alikes(Sides& sides, std::vector<Link>& links,
   if (!last_result(sides.ref.run)) return {};
   const Levels levels(sides, links, precision);
   const std::vector<bool> misled = find_misled(links, likenesses);
-  std::vector<bool> is_wrong(links.size()), agrees(links.size());
+  std::vector<bool> is_wrong(links.size());
   std::map<std::uint32_t, Tally> tallies;
   for (std::size_t i = 0; i < links.size(); ++i) {
     const Link& link = links[i];
@@ -159,18 +177,11 @@ std::vector<Link> find_look_alikes(Sides& sides, std::vector<Link>& links,
     if (link.is_given || role == Role::weight || is_gradient(role)) continue;
     is_wrong[i] = misled[i];
     const std::optional<Levels::Calm> calm = levels.calm_after(i);
-    if (!calm) continue;
     Tally& tally = tallies[link.group];
-    agrees[i] = link.distance <= std::max(kCalm * calm->level, std::sqrt(kLookAlike * calm->level));
-    if (agrees[i]) {
-      tally.agreeing.push_back(link.distance);
+    if (!calm || !stands_out(sides, link, *calm)) {
+      tally.others.push_back(link.distance);
       continue;
     }
-    // A norm hides a wrong factor from the layers behind it, but not from the residual stream.
-    if (calm->is_brief && link.form != nullptr &&
-        differ_by_factor(sides.ref.sample(link.ref, link.form->ref),
-                         sides.other.sample(link.other, link.form->other)))
-      continue;
     ++tally.standing_out;
     tally.least_out = std::min(tally.least_out, link.distance);
     if (!calm->is_brief && link.distance > std::max(kRelated, kBeyondDamping * calm->level))
@@ -182,7 +193,7 @@ std::vector<Link> find_look_alikes(Sides& sides, std::vector<Link>& links,
   for (std::size_t i = 0; i < links.size(); ++i) {
     const auto vetoed = tallies.find(links[i].group);
     if (is_wrong[i] || (vetoed != tallies.end() && !links[i].is_given &&
-                        !(agrees[i] && vetoed->second.speaks_for_it(links[i].distance))))
+                        !vetoed->second.speaks_for_it(links[i].distance)))
       look_alikes.push_back(links[i]);
   }
   return look_alikes;
