@@ -20,9 +20,11 @@ SEES_NO_FAULT = re.compile("numcheck ls|scan good_dump|--batches 2")
 
 
 def blocks(language):
+    """The guide to ports needs real engines, and is run in tests/ports."""
     return [
         block
         for page in PAGES
+        if page.name != "ports.md"
         for block in re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
     ]
 

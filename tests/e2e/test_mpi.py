@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.e2e import ported
 from tests.support import FINE, NAN, PROGRAM, ROOT, make_huge, random_array, run, save
 
 pytestmark = pytest.mark.skipif(
@@ -63,6 +64,14 @@ def test_the_report_is_that_of_one_process(arguments):
     samples = ROOT / "samples"
     together = launch("-n", 4, "-wdir", samples, PROGRAM, *arguments, "--json", "--mpi")
     assert timeless(together) == timeless(run(*arguments, "--json", cwd=samples))
+
+
+def test_pairs_by_value_are_those_of_one_process(tmp_path):
+    new = ported.rearranged(ported.forward(bugs={"layers.1.up": ported.BUGS["offset"]}))
+    arguments = ["diff", *ported.saved(tmp_path, ported.forward(), new), "--json"]
+    status, report = timeless(launch("-n", 3, PROGRAM, *arguments, "--mpi"))
+    assert (status, report) == timeless(run(*arguments))
+    assert report["first_divergent"]["name"] == "layers.1.up"
 
 
 def test_one_large_tensor_is_divided_and_an_error_is_carried(tmp_path):
