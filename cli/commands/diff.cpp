@@ -165,7 +165,8 @@ class DiffCommand final : public Command {
         {{"--align", "",
           "Pair by value what the names leave over, in any layout\n"
           "It accepts other shapes and axis orders, parts of fused tensors, decoding steps, a "
-          "prompt in a padded batch and the last token alone. It is implied if no name pairs.",
+          "prompt in a padded batch and the last token alone. It is implied if no name pairs, or "
+          "the dumps are of two engines.",
           [this](Text) { options_.align = true; }},
          {"--save-map", "FILE", "Write how the tensors were paired, for --map-file",
           [this](Text v) {

@@ -242,6 +242,7 @@ void Indexes::load(Dump& dump, DumpFile& file, Index index, bool may_add_files) 
     for (DumpFile& known : dump.files) files_[tidy(known.path->path)] = &known;
   }
   dump.run.filtered = dump.run.filtered || index.partial;
+  if (!index.engine.empty()) dump.run.engine = index.engine;
   dump.run.precision = std::max(dump.run.precision, index.precision);
   if (may_add_files) dump.run.world_size = std::max(dump.run.world_size, index.world_size);
   take_noise(index, dump.run);

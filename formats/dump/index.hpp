@@ -41,6 +41,7 @@ struct Index {
   bool partial = false;
   std::int64_t world_size = 0;
   std::vector<Noise> noise;
+  Name engine;
   std::optional<Precision> precision, noise_precision;
   /// It promises an end mark, and lacks it.
   bool unfinished = false;

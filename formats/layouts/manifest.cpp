@@ -188,6 +188,7 @@ void check_header(const Json& header) {
 void read_header(const Json& header, Index& manifest) {
   check_header(header);
   manifest.world_size = read_natural(header, "world_size").value_or(manifest.world_size);
+  if (const auto text = read_text(header, "engine")) manifest.engine = *text;
   if (const auto text = read_text(header, "precision")) manifest.precision = parse_precision(*text);
   if (const auto text = read_text(header, "noise_precision"))
     manifest.noise_precision = parse_precision(*text);

@@ -25,7 +25,7 @@ struct DiffOptions {
   std::optional<Precision> precision;
   Mapping mapping;
   bool pair_by_order = false;
-  /// Pair by value what the names leave over. It is implied if no name pairs.
+  /// Pair by value what the names leave over. It is implied if no name pairs or the engines differ.
   bool align = false;
   double loss_scale = 1;
   bool ignore_missing = false;

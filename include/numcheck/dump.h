@@ -157,7 +157,7 @@ static inline int numcheck_open(numcheck_dump* dump, const char* folder, const c
     numcheck_fail_(dump, manifest, strerror(errno));
     return numcheck_close(dump);
   }
-  fputs("{\"numcheck_manifest\": 1, \"end_mark\": true", dump->manifest);
+  fputs("{\"numcheck_manifest\": 1, \"end_mark\": true, \"engine\": \"c\"", dump->manifest);
   numcheck_put_text_(dump->manifest, "precision", precision);
   fputs("}\n", dump->manifest);
   return numcheck_flush_(dump, dump->manifest, manifest) == 0 ? 0 : numcheck_close(dump);

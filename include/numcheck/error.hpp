@@ -38,11 +38,12 @@ enum class Topic : std::uint8_t {
   masks_left_out,  ///< Their names.
   partial_noise,   ///< How many tensors have no measure.
   unshared_files,
-  no_such_mask,      ///< The name.
-  padding_left_out,  ///< The mask's name.
-  order_slipped,     ///< The tensor that one run has more, and that run.
-  result_unpaired,   ///< REF's last result, and its last tensor that has a partner.
-  mostly_unpaired,   ///< The share of REF's values without a partner, and the largest such tensor.
+  no_such_mask,              ///< The name.
+  padding_left_out,          ///< The mask's name.
+  order_slipped,             ///< The tensor that one run has more, and that run.
+  result_unpaired,           ///< REF's last result, and its last tensor that has a partner.
+  possible_result_unpaired,  ///< A tensor that may be REF's result.
+  mostly_unpaired,  ///< The share of REF's values without a partner, and the largest such tensor.
 };
 
 /// What the user can do about it, beyond what the sentence itself says.

@@ -48,6 +48,8 @@ struct Run {
   /// Of a reference: what Tensor::noise refers to, and the precision that it was measured for.
   std::vector<Noise> noise;
   std::optional<Precision> noise_precision;
+  /// What ran the model, if the dump says.
+  Name engine;
   /// The coarsest precision that its engine used, if the dump says.
   std::optional<Precision> precision;
   /// Of weights whose format keeps the rows of q and k interleaved: the size of a head. Else 0.

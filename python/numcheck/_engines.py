@@ -16,7 +16,8 @@ class _WholeRun(Recording):
 
     _marks_end = True
 
-    def __init__(self, path: PathLike, overwrite: bool = False) -> None:
+    def __init__(self, path: PathLike, engine: str, overwrite: bool = False) -> None:
+        self._engine = engine
         super().__init__(None, path, mode="all", raise_on_non_finite=False, overwrite=overwrite)
 
 
@@ -43,7 +44,7 @@ def record_onnx(
 
     claim(Path(path).absolute(), own_rank(), overwrite)
     model = ExposedModel(Path(model_path).absolute(), providers)
-    with _WholeRun(path, overwrite) as recording:
+    with _WholeRun(path, "onnxruntime", overwrite) as recording:
         return model.run(feeds, recording)
 
 
@@ -60,5 +61,5 @@ def record_jax(
     except FileExistsError:
         # Every keyword is the function's, so there is no overwrite=True to suggest.
         raise FileExistsError(f"{path} holds a recording; remove it, or choose another") from None
-    with _WholeRun(path) as recording:
+    with _WholeRun(path, "jax") as recording:
         return recording.call_jax(function, *args, **kwargs)

@@ -43,6 +43,7 @@ class Recording(Sink):
     """
 
     _marks_end = False
+    _engine: str | None = None
 
     def __init__(
         self,
@@ -109,7 +110,9 @@ class Recording(Sink):
             # Code that was compiled earlier would pass the calls of tensor() in it by.
             jax.clear_caches()
         marks_end = self._marks_end or self._pins is not None
-        self._writer = Writer(self.path.absolute(), own_rank(), self._settings.overwrite, marks_end)
+        self._writer = Writer(
+            self.path.absolute(), own_rank(), self._settings.overwrite, marks_end, self._engine
+        )
         try:
             if self._hooks is not None:
                 self._hooks.attach()

@@ -10,7 +10,7 @@
 #include "src/base/memory.hpp"
 #include "src/base/text.hpp"
 #include "src/cluster/hosts.hpp"
-#include "src/diff/by_value/checks.hpp"
+#include "src/diff/by_value/coverage.hpp"
 #include "src/diff/findings.hpp"
 #include "src/diff/notes.hpp"
 #include "src/diff/pair_up.hpp"
@@ -44,9 +44,7 @@ class Differ {
 
   void run() {
     report_pairing();
-    const Message lack = report_.mapping.partial
-                             ? lack_of_coverage(report_.ref, pairing_, compute_.threads)
-                             : Message();
+    const Message lack = check_coverage();
     if (noise_run_) measure_noise();
     if (report_.rule == Rule::measured) judging_.measured.emplace(runs_);
     compare_pairs();
@@ -91,6 +89,14 @@ class Differ {
                          ? Message(Topic::nothing_paired)
                          : Message("nothing to compare: the filters match no tensor")});
     }
+  }
+
+  Message check_coverage() {
+    if (!report_.mapping.partial) return {};
+    Message beyond =
+        result_beyond_reference(report_.ref, report_.other, pairing_, compute_.threads);
+    if (!beyond.empty()) report_.notes.push_back(std::move(beyond));
+    return lack_of_coverage(report_.ref, report_.other, pairing_, compute_.threads);
   }
 
   /// An expert that was given no token is not called.

@@ -112,7 +112,9 @@ Pairing PairFinder::run(bool is_whole) {
   }
   if (options_.align) return align(std::move(by_name));
   if (mapping.partial) return by_name;
-  if (by_name.matches.empty() && can_search_) return align(std::move(by_name));
+  // Two engines share a name such as "output" by chance.
+  const bool is_port = by_name.matches.empty() || report_.ref.engine != report_.other.engine;
+  if (is_port && can_search_) return align(std::move(by_name));
   report_.hint = checked_hint(by_name, by_name);
   if (can_search_) report_.hint.more_by_value = more_by_value(by_name);
   return by_name;

@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from tests.e2e.ported import (
     BUGS,
@@ -117,6 +118,72 @@ def test_a_port_that_stops_early_is_no_match(tmp_path, last):
     assert "the last result of REF, head" in messages(report) and "dump NEW's" in messages(report)
 
 
+@pytest.mark.parametrize("bug", ["offset", "garbage", "nan"])
+def test_logits_count_though_something_is_dumped_after_them(tmp_path, bug):
+    cache = {"layers.3.key.cache": 3 + forward()["layers.3.key"]}
+    new = renamed(forward(bugs={"head": BUGS[bug]}) | cache)
+    assert culprit(diff(*saved(tmp_path, forward() | cache, new), status=1)) == "head"
+
+
+@pytest.mark.parametrize(
+    "right, wrong",
+    [([[0.17]], [[5.17]]), (4.5, 9.0), ([3, 9], [9, 3])],
+    ids=["score", "loss", "ids"],
+)
+def test_a_result_of_few_values_counts(tmp_path, right, wrong):
+    ref = forward() | {"end": np.array(right)}
+    assert "end" in pairs_of(diff(*saved(tmp_path, ref, renamed(ref))))
+    new = renamed(ref | {"end": np.array(wrong)})
+    assert culprit(diff(*saved(tmp_path, ref, new), status=1)) == "end"
+
+
+@pytest.mark.parametrize("token", [0, -2])
+def test_another_token_is_not_the_last(tmp_path, token):
+    new = renamed(forward() | {"head": forward()["head"][:, token]})
+    assert culprit(diff(*saved(tmp_path, forward(), new), status=1)) == "head"
+
+
+def test_half_of_the_logits_is_no_match(tmp_path):
+    new = renamed(forward() | {"head": forward()["head"][..., :100]})
+    assert "the last result of REF, head" in messages(
+        diff(*saved(tmp_path, forward(), new), status=2)
+    )
+
+
+def test_logits_count_though_a_second_head_agrees(tmp_path):
+    second = {"aux": np.random.default_rng(0).normal(size=forward()["head"].shape).astype("f4")}
+    new = renamed(forward(bugs={"head": BUGS["scale"]}) | second)
+    assert culprit(diff(*saved(tmp_path, forward() | second, new), status=1)) == "head"
+
+
+def test_a_ruined_result_is_no_match_where_the_order_is_unknown(tmp_path):
+    paths = tmp_path / "ref.safetensors", tmp_path / "new.safetensors"
+    save_file(forward(), paths[0])
+    save_file(renamed(forward()), paths[1])
+    assert len(diff(*paths)["pairs"]) == len(forward())
+    save_file(renamed(forward(bugs={"head": BUGS["nan"]})), paths[1])
+    assert "head, which may be the result" in messages(diff(*paths, status=2))
+
+
+def test_a_port_that_goes_on_after_the_result_gets_a_note(tmp_path):
+    new = renamed(forward()) | {"again": forward()["head"] + 1}
+    [note] = diff(*saved(tmp_path, forward(), new))["notes"]
+    assert "NEW goes on to again" in note
+
+
+@pytest.mark.parametrize("engine, status", [(None, 1), ("onnxruntime", 0)])
+def test_two_engines_may_share_a_name_by_chance(tmp_path, engine, status):
+    new = renamed(forward())
+    new["head"] = new.pop("m_head")
+    (tmp_path / "port").mkdir()
+    np.savez(tmp_path / "ref.npz", **forward())
+    np.savez(tmp_path / "port/new.npz", **new)
+    header = [{"numcheck_manifest": 1, "engine": engine}] if engine else []
+    write_manifest(tmp_path / "port", header + [{"file": "new.npz", "key": name} for name in new])
+    report = diff(tmp_path / "ref.npz", tmp_path / "port", status=status)
+    assert len(report["pairs"]) == (len(new) if engine else 1)
+
+
 def test_another_input_pairs_nothing(tmp_path):
     report = diff(*saved(tmp_path, forward(), renamed(forward(seed=1))), status=2)
     assert "from the same input" in messages(report)
@@ -166,7 +233,7 @@ def test_pairing_by_order_stops_where_it_slips(tmp_path, side):
     runs = (ref, renamed(short)) if side == "REF" else (short, renamed(ref))
     report = diff(*saved(tmp_path, *runs), "--pair", "order", status=2)
     extra = "layers.1.key" if side == "REF" else "blk1/wk"
-    assert f"slips by one at {extra}, which only {side} has" in messages(report)
+    assert f"slips by one at {extra}: the next tensor of {side} fits" in messages(report)
     assert report["divergences"] == [] and len(report["pairs"]) == list(ref).index("layers.1.key")
 
 

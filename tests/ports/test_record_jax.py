@@ -161,7 +161,8 @@ def test_operators_where_there_is_no_module(tmp_path, wrap):
     result = numcheck.record_jax(wrap(function), tmp_path, X, scale=X)
     gate = np.maximum(np.sin(X), 0)
     expected = {"gate/sin_0": np.sin(X), "gate/max_0": gate, "mul_0": gate * X}
-    assert names(tmp_path) == [*expected, "sin_0"]
+    expected |= {"sin_0": np.sin(gate * X), "output.y": np.sin(gate * X)}
+    assert names(tmp_path) == list(expected)
     assert_holds(tmp_path, {name: [values] for name, values in expected.items()})
     np.testing.assert_allclose(result["y"], np.sin(gate * X), atol=1e-6)
 

@@ -146,7 +146,10 @@ class DiffTable {
 
   void write_suggestion() {
     const std::vector<std::string> flags = flags_for(report_.hint);
-    if (flags.empty()) return;
+    // Beside pairs that the values found, only a short map is worth typing.
+    constexpr std::size_t kMostRenames = 4;
+    if (flags.empty() || (!report_.templates.empty() && report_.hint.renames.size() > kMostRenames))
+      return;
     table_.gap();
     if (flags[0] != "--align") {
       std::string text = report_.templates.empty() ? "to pair them, try" : "to pair by name, try";

@@ -58,12 +58,16 @@ std::string_view words_for(Topic topic) {
     case Topic::padding_left_out:
       return "the rows that {0} marks as padding were left out; --mask none compares them too";
     case Topic::order_slipped:
-      return "--pair order slips by one at {0}, which only {1} has, so nothing from there on was "
-             "compared; give --align instead, which pairs by values";
+      return "--pair order slips by one at {0}: the next tensor of {1} fits there better, so "
+             "nothing from there on was compared; give --align instead, which pairs by values";
     case Topic::result_unpaired:
       return "too few pairs to tell: nothing in NEW is like the last result of REF, {0}, and "
              "the runs were compared only up to {1}; dump NEW's last result too, and the output of "
              "each layer after that one, from the same input";
+    case Topic::possible_result_unpaired:
+      return "too few pairs to tell: nothing in NEW is like {0}, which may be the result of REF, "
+             "since "
+             "REF's order is unknown; dump it in NEW too, or leave it out with --exclude";
     case Topic::mostly_unpaired:
       return "too few pairs to tell: {0} of the values of REF have no partner in NEW, such as "
              "{1}; dump those in NEW too, or leave them out with --exclude";

@@ -73,8 +73,11 @@ def claim(folder: Path, rank: int | None, overwrite: bool) -> list[Path]:
 class Writer:
     """One rank's files: a safetensors file for each frame, and a manifest of them."""
 
-    def __init__(self, folder: Path, rank: int | None, overwrite: bool, marks_end: bool) -> None:
+    def __init__(
+        self, folder: Path, rank: int | None, overwrite: bool, marks_end: bool, engine: str | None
+    ) -> None:
         self._folder, self._rank, self._marks_end = folder, rank, marks_end
+        self._engine = engine
         for path in claim(folder, rank, overwrite):
             path.unlink()
         self._manifest = folder / manifest_name(rank)
@@ -145,6 +148,7 @@ class Writer:
             self._folder.mkdir(parents=True, exist_ok=True)
             header = {"numcheck_manifest": 1, "world_size": _world_size()}
             # Exclusive, since another run may have begun in this folder meanwhile.
+            header |= {"engine": self._engine} if self._engine else {}
             self._list([header | ({"end_mark": True} if self._marks_end else {})], "xb")
             self._begun = True
         lines: list[dict[str, Any]] = []

@@ -61,6 +61,10 @@ std::vector<std::int64_t> to_extents(const toml::node& node) {
       std::ranges::count(extents, -1) > 1) {
     throw Error("it takes extents, with 0 to keep one and -1 for the rest, as in [0, 0, -1, 64]");
   }
+  double count = 1;
+  for (const std::int64_t extent : extents)
+    count *= static_cast<double>(std::max<std::int64_t>(extent, 1));
+  if (count > 0x1p62) throw Error("no tensor has that many values");
   return extents;
 }
 

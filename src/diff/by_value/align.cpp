@@ -36,6 +36,8 @@ class Aligner {
           "place and size with {}",
           sides_.ref.tensor(link->ref).name, sides_.other.tensor(link->other).name));
     }
+    for (const Link& link : link_remaining_results(sides_, links_, likenesses_))
+      links_.push_back(link);
     for (const Link& link : link_remaining_weights(sides_, links_)) links_.push_back(link);
     leave_out_look_alikes();
     std::ranges::stable_sort(links_, {}, &Link::ref);

@@ -8,6 +8,7 @@
 
 #include "src/diff/align/name_parts.hpp"
 #include "src/diff/by_value/constants.hpp"
+#include "src/engine/views.hpp"
 
 namespace numcheck::by_value {
 namespace {
@@ -22,6 +23,11 @@ Items unlinked(const Offer& offer, const std::vector<Link>& links, std::uint32_t
     if (offer.items[i].is_free && !is_linked[i]) items.push_back(i);
   }
   return items;
+}
+
+std::vector<Link> both(std::vector<Link> links, const std::vector<Link>& more) {
+  links.insert(links.end(), more.begin(), more.end());
+  return links;
 }
 
 struct Break {
@@ -98,7 +104,8 @@ bool both_go_on(Sides& sides, const Link& last, const Items& ref, const Items& o
   const auto share_after = [](const Offer& offer, std::uint32_t item) {
     return 1 - (item + 1.0) / static_cast<double>(offer.items.size());
   };
-  const Items wanted = sides.ref.results(), offered = sides.other.results();
+  const Items wanted = sides.ref.items_for(results_of(sides.ref.run).main);
+  const Items offered = sides.other.items_for(results_of(sides.other.run).main);
   if (wanted.empty() || offered.empty() || !std::ranges::binary_search(other, offered.back()))
     return false;
   const bool goes_far =
@@ -113,6 +120,35 @@ bool both_go_on(Sides& sides, const Link& last, const Items& ref, const Items& o
   });
 }
 
+/// The same shape, or else the last token of each sequence.
+const Form* form_of_result(Sides& sides, const Shape& ref, const Shape& other) {
+  if (without_unit_axes(ref) == without_unit_axes(other)) return sides.forms.plain(ref, other);
+  if (ref.size() < 2) return nullptr;
+  Shape last_token = ref;
+  last_token[ref.size() - 2] = 1;
+  if (without_unit_axes(last_token) != without_unit_axes(other)) return nullptr;
+  Slice slice{std::vector<Slice::Range>(ref.size() - 2)};
+  slice.leading.push_back({-1, std::nullopt});
+  return sides.forms.make({.ref_slice = slice}, ref, other);
+}
+
+/// The first of `items` with the values of `item`, which is the layer that computed them.
+std::uint32_t first_twin(Sides& sides, const Items& items, std::uint32_t item) {
+  Offer& offer = sides.ref;
+  const Places* places = sides.forms.whole(element_count(offer.shape(item)));
+  Items alike;
+  for (const std::uint32_t each : items) {
+    if (each > item || offer.shape(each) != offer.shape(item)) continue;
+    alike.push_back(each);
+    offer.samples.want(offer.items[each].tensor, places);
+  }
+  offer.samples.read(sides.threads);
+  const auto twin = std::ranges::find_if(alike, [&](std::uint32_t each) {
+    return distance(offer.sample(each, places), offer.sample(item, places)) == 0;
+  });
+  return twin == alike.end() ? item : *twin;
+}
+
 }  // namespace
 
 std::optional<Link> link_at_break(Sides& sides, const std::vector<Link>& links,
@@ -121,8 +157,7 @@ std::optional<Link> link_at_break(Sides& sides, const std::vector<Link>& links,
   if (!last_result(sides.ref.run) ||
       (found.after != nullptr ? found.is_placed : found.before.size() == 1))
     return std::nullopt;
-  std::vector<Link> known = links;
-  known.insert(known.end(), likenesses.begin(), likenesses.end());
+  const std::vector<Link> known = both(links, likenesses);
   const Items ref = unlinked(sides.ref, known, &Link::ref);
   Items other = unlinked(sides.other, known, &Link::other);
   if (found.after == nullptr && !both_go_on(sides, *found.before.back(), ref, other))
@@ -145,6 +180,44 @@ std::optional<Link> link_at_break(Sides& sides, const std::vector<Link>& links,
     }
   }
   return std::nullopt;
+}
+
+std::vector<Link> link_remaining_results(Sides& sides, const std::vector<Link>& links,
+                                         const std::vector<Link>& likenesses) {
+  if (!last_result(sides.ref.run) || links.empty()) return {};
+  const std::vector<Link> known = both(links, likenesses);
+  const Items ref = unlinked(sides.ref, known, &Link::ref);
+  Items other = unlinked(sides.other, known, &Link::other);
+  std::vector<Link> found;
+  const auto link_to_last = [&](std::uint32_t item, const Items& partners) {
+    if (!std::ranges::binary_search(ref, item)) return;
+    const std::uint32_t twin = first_twin(sides, ref, item);
+    if (std::ranges::count(found, twin, &Link::ref) + std::ranges::count(links, twin, &Link::ref) >
+        0)
+      return;
+    for (auto partner = partners.rbegin(); partner != partners.rend(); ++partner) {
+      if (!std::ranges::binary_search(other, *partner) || !sides.could_pair(item, *partner))
+        continue;
+      const Form* form = form_of_result(sides, sides.ref.shape(item), sides.other.shape(*partner));
+      if (form == nullptr) continue;
+      found.push_back({twin, *partner, form, NAN, PairedBy::order});
+      std::erase(other, found.back().other);
+      return;
+    }
+  };
+  const Results wanted = results_of(sides.ref.run);
+  const Items main = sides.ref.items_for(wanted.main);
+  for (auto item = main.rbegin(); item != main.rend(); ++item) {
+    const auto is_as_wide = [&](const Link& link) {
+      const Shape& shape = sides.ref.shape(link.ref);
+      return !shape.empty() && shape.back() == sides.ref.shape(*item).back();
+    };
+    if (std::ranges::none_of(links, is_as_wide)) link_to_last(*item, Items(other));
+  }
+  const Items offered = sides.other.items_for(results_of(sides.other.run).minor);
+  const Items minor = sides.ref.items_for(wanted.minor);
+  for (auto item = minor.rbegin(); item != minor.rend(); ++item) link_to_last(*item, offered);
+  return found;
 }
 
 std::vector<Link> link_remaining_weights(Sides& sides, const std::vector<Link>& links) {

@@ -11,6 +11,11 @@ namespace numcheck::by_value {
 std::optional<Link> link_at_break(Sides& sides, const std::vector<Link>& links,
                                   const std::vector<Link>& likenesses, const Banned& banned);
 
+/// Results of a width that nothing else has, and single numbers and integers at the end of both
+/// runs, each with the last unpaired tensor of its shape.
+std::vector<Link> link_remaining_results(Sides& sides, const std::vector<Link>& links,
+                                         const std::vector<Link>& likenesses);
+
 /// Weights that are each the only unpaired one of their size and block.
 std::vector<Link> link_remaining_weights(Sides& sides, const std::vector<Link>& links);
 

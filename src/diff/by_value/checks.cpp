@@ -11,10 +11,18 @@ namespace {
 
 using namespace by_value;
 
-/// Positions in two runs' tensors.
-using Couple = std::pair<std::uint32_t, std::uint32_t>;
+std::vector<Couple> couples_of(std::span<const Match> matches) {
+  std::vector<Couple> couples;
+  couples.reserve(matches.size());
+  for (const Match& match : matches) couples.emplace_back(match.ref, match.other);
+  return couples;
+}
 
-/// Between tensors as they are. NaN where a side has no values, and infinite for other sizes.
+/// A partner that is so many times nearer is the true one.
+constexpr double kPlainlyNearer = 10;
+
+}  // namespace
+
 std::vector<double> distances(const Run& ref, const Run& other, const std::vector<Couple>& couples,
                               int threads) {
   Forms forms;
@@ -38,18 +46,6 @@ std::vector<double> distances(const Run& ref, const Run& other, const std::vecto
   }
   return found;
 }
-
-std::vector<Couple> couples_of(std::span<const Match> matches) {
-  std::vector<Couple> couples;
-  couples.reserve(matches.size());
-  for (const Match& match : matches) couples.emplace_back(match.ref, match.other);
-  return couples;
-}
-
-/// A partner that is so many times nearer is the true one.
-constexpr double kPlainlyNearer = 10;
-
-}  // namespace
 
 bool values_bear_out(const Run& ref, const Run& other, std::span<const Match> matches,
                      const Pairing& before, const Mapping& mapping, int threads) {
@@ -109,32 +105,6 @@ void stop_at_slip(const Run& ref, const Run& other, Pairing& pairing, int thread
       return matches.resize(i);
     }
   }
-}
-
-Message lack_of_coverage(const Run& ref, const Pairing& pairing, int threads) {
-  const std::vector<std::size_t>& unpaired = pairing.only_in_ref;
-  if (unpaired.empty() || pairing.matches.empty()) return {};
-  if (const std::optional<std::size_t> result = last_result(ref)) {
-    if (!std::ranges::binary_search(unpaired, *result)) return {};
-    // A model's result is mostly its last layer's once more.
-    std::vector<Couple> twins;
-    for (const Match& match :
-         std::span(pairing.matches).last(std::min(pairing.matches.size(), kTensorsTried)))
-      twins.emplace_back(*result, match.ref);
-    if (std::ranges::count(distances(ref, ref, twins, threads), 0) > 0) return {};
-    return {Topic::result_unpaired,
-            {ref.tensors[*result].name.str(), ref.tensors[pairing.matches.back().ref].name.str()}};
-  }
-  const auto values_in = [&](std::size_t i) {
-    return static_cast<double>(element_count(ref.tensors[i].shape));
-  };
-  double all = 0, lacking = 0;
-  for (std::size_t i = 0; i < ref.tensors.size(); ++i) all += values_in(i);
-  for (const std::size_t i : unpaired) lacking += values_in(i);
-  if (lacking <= (1 - kLeastCovered) * all) return {};
-  return {Topic::mostly_unpaired,
-          {fmt::format("{:.0f}%", 100 * lacking / all),
-           ref.tensors[std::ranges::max(unpaired, {}, values_in)].name.str()}};
 }
 
 }  // namespace numcheck

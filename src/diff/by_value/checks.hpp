@@ -6,6 +6,13 @@
 
 namespace numcheck {
 
+/// Positions in two runs' tensors.
+using Couple = std::pair<std::uint32_t, std::uint32_t>;
+
+/// Between tensors as they are. NaN where a side has no values, and infinite for other sizes.
+std::vector<double> distances(const Run& ref, const Run& other, const std::vector<Couple>& couples,
+                              int threads);
+
 /// Whether no tensor of these matches is plainly another tensor's partner, and some are alike.
 /// Matches without values cannot tell, and pass.
 bool values_bear_out(const Run& ref, const Run& other, std::span<const Match> matches,
@@ -13,8 +20,5 @@ bool values_bear_out(const Run& ref, const Run& other, std::span<const Match> ma
 
 /// Cuts pairs that were made by order where one run has a tensor more, and adds an error there.
 void stop_at_slip(const Run& ref, const Run& other, Pairing& pairing, int threads);
-
-/// Why a partial pairing does not show that the runs agree; empty if it does.
-Message lack_of_coverage(const Run& ref, const Pairing& pairing, int threads);
 
 }  // namespace numcheck

@@ -194,6 +194,14 @@ class Search {
       if (link.distance <= best && seen.emplace(link.ref, link.other).second) kept.push_back(link);
     }
     std::ranges::sort(kept, {}, [](const Link& link) { return std::pair(link.ref, link.other); });
+    // A single part of REF is no fused projection, but a wrong token or half of the logits.
+    std::map<std::uint32_t, std::set<const Places*>> parts;
+    for (const Link& link : kept) {
+      if (link.form->splits_ref) parts[link.ref].insert(link.form->ref);
+    }
+    std::erase_if(kept, [&](const Link& link) {
+      return link.form->splits_ref && parts[link.ref].size() < 2;
+    });
     return kept;
   }
 

@@ -37,8 +37,8 @@ void measure_what_matters(Sides& sides, std::vector<Link>& links) {
 /// How the error runs through the forward pass.
 class Levels {
  public:
-  Levels(const Sides& sides, const std::vector<Link>& links, Precision known) {
-    const std::vector<std::uint32_t> results = sides.ref.results();
+  Levels(const Sides& sides, const std::vector<Link>& links,
+         const std::vector<std::uint32_t>& results, Precision known) {
     std::optional<double> worst_result;
     std::unordered_map<std::size_t, std::size_t> first_seen;
     std::vector<Precision> shown;
@@ -167,7 +167,8 @@ std::vector<Link> find_look_alikes(Sides& sides, std::vector<Link>& links,
                                    const std::vector<Link>& likenesses, Precision precision) {
   measure_what_matters(sides, links);
   if (!last_result(sides.ref.run)) return {};
-  const Levels levels(sides, links, precision);
+  const std::vector<std::uint32_t> results = sides.ref.items_for(results_of(sides.ref.run).main);
+  const Levels levels(sides, links, results, precision);
   const std::vector<bool> misled = find_misled(links, likenesses);
   std::vector<bool> is_wrong(links.size());
   std::map<std::uint32_t, Tally> tallies;
@@ -176,6 +177,7 @@ std::vector<Link> find_look_alikes(Sides& sides, std::vector<Link>& links,
     const Role role = sides.ref.tensor(link.ref).role;
     if (link.is_given || role == Role::weight || is_gradient(role)) continue;
     is_wrong[i] = misled[i];
+    if (std::ranges::binary_search(results, link.ref)) continue;
     const std::optional<Levels::Calm> calm = levels.calm_after(i);
     Tally& tally = tallies[link.group];
     if (!calm || !stands_out(sides, link, *calm)) {

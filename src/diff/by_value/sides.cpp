@@ -125,33 +125,9 @@ bool Sides::could_pair(std::uint32_t ref_item, std::uint32_t other_item) const {
           (is_weight(a) == is_weight(b) && is_gradient(a.role) == is_gradient(b.role)));
 }
 
-bool is_activation(const Tensor& tensor) {
-  return holds_floats(tensor) && tensor.role != Role::weight && !is_gradient(tensor.role);
-}
-
-std::vector<std::size_t> results_of(const Run& run) {
-  std::vector<std::size_t> results;
-  for (std::size_t i = run.tensors.size(); i-- > 0;) {
-    const Tensor& tensor = run.tensors[i];
-    if (!results.empty() &&
-        (tensor.layer.empty() || tensor.frame() != run.tensors[results[0]].frame()))
-      break;
-    if (is_activation(tensor) && tensor.role != Role::input && element_count(tensor.shape) > 1)
-      results.push_back(i);
-  }
-  std::ranges::reverse(results);
-  return results;
-}
-
-std::optional<std::size_t> last_result(const Run& run) {
-  const std::vector<std::size_t> results = results_of(run);
-  return run.order_trusted && !results.empty() ? std::optional(results[0]) : std::nullopt;
-}
-
-std::vector<std::uint32_t> Offer::results() const {
+std::vector<std::uint32_t> Offer::items_for(const std::vector<std::size_t>& tensors) const {
   std::unordered_set<TensorId, KeyHash> wanted;
-  for (const std::size_t i : results_of(run))
-    wanted.insert({{}, run.tensors[i].name, run.tensors[i].call});
+  for (const std::size_t i : tensors) wanted.insert({{}, run.tensors[i].name, run.tensors[i].call});
   std::vector<std::uint32_t> found;
   for (std::uint32_t i = 0; i < items.size(); ++i) {
     if (wanted.contains({{}, tensor(i).name, tensor(i).call})) found.push_back(i);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "src/diff/align/pairing.hpp"
+#include "src/diff/by_value/results.hpp"
 #include "src/diff/by_value/samples.hpp"
 
 namespace numcheck::by_value {
@@ -36,8 +37,8 @@ struct Offer {
     return run.tensors[items[item].tensor];
   }
   [[nodiscard]] const Shape& shape(std::uint32_t item) const { return tensor(item).shape; }
-  /// The items that stand for results_of(run).
-  [[nodiscard]] std::vector<std::uint32_t> results() const;
+  /// The items that stand for these of the run's tensors, in rising order.
+  [[nodiscard]] std::vector<std::uint32_t> items_for(const std::vector<std::size_t>& tensors) const;
   [[nodiscard]] const Sample& sample(std::uint32_t item, const Places* places) const {
     return samples.of(items[item].tensor, places);
   }
@@ -75,14 +76,5 @@ struct Sides {
   /// The pairs that were made by name, without a rule.
   std::vector<Link> named;
 };
-
-/// Whether it is a float of the forward pass, as against a weight, a gradient or an index.
-bool is_activation(const Tensor& tensor);
-
-/// The positions of what a run computes in the end: the outputs of the layer that it lists last,
-/// but for single numbers such as a loss.
-std::vector<std::size_t> results_of(const Run& run);
-/// The first of those. Absent if the run's order is unknown, or it has no activations.
-std::optional<std::size_t> last_result(const Run& run);
 
 }  // namespace numcheck::by_value

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 
 from ...sink.sink import Sink
+from ..trees import leaves
 from .modules import Modules, flax_is_imported
 from .operators import Operators
 from .taps import Taps
@@ -29,4 +30,7 @@ def call_recorded(
         if modules.any_was_called:
             taps.wait()
             return result
-    return Operators(sink, taps).call(lambda: function(*args, **kwargs))
+    result = Operators(sink, taps).call(lambda: function(*args, **kwargs))
+    returned = [each for each in leaves("output", result) if sink.wants_alone("output", each[0])]
+    taps.add("", None, "output", returned)
+    return result
