@@ -58,7 +58,7 @@ def leaves(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 def _shape_as_one_array(value: Any) -> tuple[int, ...] | None:
     if isinstance(value, numbers.Number) or _is_numeric(value):
-        return tuple(np.shape(value))  # type: ignore[arg-type]
+        return tuple(np.shape(value))
     if not isinstance(value, list | tuple):
         return None
     shapes = {_shape_as_one_array(item) for item in value} or {()}

@@ -146,7 +146,7 @@ class Writer:
     def _write(self, frames: list[Frame]) -> None:
         if not self._begun:
             self._folder.mkdir(parents=True, exist_ok=True)
-            header = {"numcheck_manifest": 1, "world_size": _world_size()}
+            header: dict[str, Any] = {"numcheck_manifest": 1, "world_size": _world_size()}
             # Exclusive, since another run may have begun in this folder meanwhile.
             header |= {"engine": self._engine} if self._engine else {}
             self._list([header | ({"end_mark": True} if self._marks_end else {})], "xb")

@@ -2,6 +2,8 @@
 
 // What samples say of pairs that were made in some other way.
 
+#include <span>
+
 #include "src/diff/align/pairing.hpp"
 
 namespace numcheck {

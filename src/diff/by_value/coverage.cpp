@@ -1,6 +1,7 @@
 #include "src/diff/by_value/coverage.hpp"
 
 #include <algorithm>
+#include <span>
 
 #include "src/diff/by_value/checks.hpp"
 #include "src/diff/by_value/constants.hpp"
