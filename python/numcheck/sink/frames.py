@@ -82,6 +82,8 @@ class Item:
     allowed: bool = False
     # The reference's values were handed on in its place.
     pinned: bool = False
+    # More keys for its line of the manifest, such as the operator that made it.
+    keys: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass

@@ -182,6 +182,7 @@ class Writer:
             line["allow"] = True
         if item.pinned:
             line["pinned"] = True
+        line |= item.keys
         value = item.value
         if value.shard is not None:
             line["shard"] = value.shard
