@@ -4,8 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ._recording import Recording, own_rank
+from ._recording import Recording
 from ._reports import PathLike
+from .sink.ranks import own_rank
 from .sink.writer import claim
 
 Result = TypeVar("Result")

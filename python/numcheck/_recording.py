@@ -13,18 +13,12 @@ from ._rules import glob_matches
 from .capture.arrays import ArrayValue
 from .capture.trees import arrays_in
 from .sink.frames import ROLES, Value
+from .sink.ranks import own_rank as own_rank
 from .sink.reader import Dump
 from .sink.sink import Abort, Mode, Settings, Sink
 from .sink.writer import Writer
 
 Result = TypeVar("Result")
-
-
-def own_rank() -> int | None:
-    distributed = sys.modules.get("torch.distributed")
-    if distributed is not None and distributed.is_available() and distributed.is_initialized():
-        return int(distributed.get_rank())
-    return int(os.environ["RANK"]) if os.environ.get("RANK", "").isdigit() else None
 
 
 def _globs(given: str | Iterable[str]) -> list[str]:

@@ -8,10 +8,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ._recording import PinnedRecording, own_rank
+from ._recording import PinnedRecording
 from ._reports import PathLike, Report, diff, diff_with_table
+from .sink.files import as_lines
+from .sink.ranks import own_rank
 from .sink.reader import Dump, Line
-from .sink.writer import END_MARK, as_lines, claim
+from .sink.writer import END_MARK, claim
 
 NOISE_RUNS = 3
 # The report's measures, and how the manifest's keys for them end.

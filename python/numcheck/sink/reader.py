@@ -1,13 +1,26 @@
 """Reading back what the writer wrote."""
 
 import json
+import os
 import struct
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from .files import as_lines
 from .writer import END_MARK, manifest_name
 
 Line = dict[str, Any]
+
+
+def has_ended(manifest: Path) -> bool:
+    """Whether its last line is the end mark. Another process may still be writing it."""
+    mark = as_lines([END_MARK])
+    try:
+        with open(manifest, "rb") as file:
+            file.seek(-len(mark), os.SEEK_END)
+            return file.read() == mark
+    except OSError:
+        return False
 
 
 class Stored(NamedTuple):

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ...sink.frames import DTYPES, Value
+from .unseen import unseen
 
 
 def _dtype_name(tensor: torch.Tensor) -> str:
@@ -58,8 +59,9 @@ def _mask_figures(values: torch.Tensor) -> dict[str, Any]:
 
 def abs_max(tensor: torch.Tensor) -> Any:
     """A scalar on its device, and NaN if any value is."""
-    values = _for_arithmetic(_plain(tensor))
-    return torch.stack(values.aminmax()).abs().max() if values.numel() else 0
+    with unseen():
+        values = _for_arithmetic(_plain(tensor))
+        return torch.stack(values.aminmax()).abs().max() if values.numel() else 0
 
 
 def can_capture(name: str, tensor: torch.Tensor) -> bool:
@@ -86,12 +88,14 @@ class _Copy(_OnDevice):
             self.figures = _extremes(_for_arithmetic(self._tensor))
 
     def add_mask_figures(self) -> None:
-        self.figures |= _mask_figures(_for_arithmetic(self._tensor))
+        with unseen():
+            self.figures |= _mask_figures(_for_arithmetic(self._tensor))
 
     def bytes(self) -> memoryview:
         # The writer asks more than once for a weight's, and the device's copy is no longer needed.
-        self._tensor = self._tensor.cpu()
-        return memoryview(self._tensor.reshape(-1).view(torch.uint8).numpy())
+        with unseen():
+            self._tensor = self._tensor.cpu()
+            return memoryview(self._tensor.reshape(-1).view(torch.uint8).numpy())
 
 
 class _Figures(_OnDevice):
@@ -107,7 +111,8 @@ class _Figures(_OnDevice):
 
     def add_mask_figures(self) -> None:
         if self._values is not None:
-            self.figures |= _mask_figures(self._values)
+            with unseen():
+                self.figures |= _mask_figures(self._values)
 
     def settled(self) -> Value:
         self._values = None
@@ -146,8 +151,9 @@ def _shard_of(tensor: Any) -> int | str | None:
 
 
 def _capture(tensor: torch.Tensor, keep_values: bool, checked: bool) -> Value:
-    local = _plain(tensor)
-    value = _Copy(local, checked) if keep_values or local.numel() == 0 else _Figures(local)
+    with unseen():
+        local = _plain(tensor)
+        value = _Copy(local, checked) if keep_values or local.numel() == 0 else _Figures(local)
     value.shard = _shard_of(tensor)
     return value
 
@@ -168,13 +174,13 @@ def borrow_weight(tensor: torch.Tensor, has_changed: Callable[[], bool]) -> Valu
 def on_host(scalars: list[Any]) -> list[Any]:
     """Python numbers for tensors' scalars, with one wait for each device and type."""
     groups: dict[Any, list[int]] = {}
-    for place, scalar in enumerate(scalars):
-        if isinstance(scalar, torch.Tensor):
-            groups.setdefault((scalar.device, scalar.dtype), []).append(place)
     numbers = list(scalars)
-    for places in groups.values():
-        with torch.autocast(scalars[places[0]].device.type, enabled=False):
+    with unseen():
+        for place, scalar in enumerate(scalars):
+            if isinstance(scalar, torch.Tensor):
+                groups.setdefault((scalar.device, scalar.dtype), []).append(place)
+        for places in groups.values():
             fetched = torch.stack([scalars[place] for place in places]).tolist()
-        for place, number in zip(places, fetched, strict=True):
-            numbers[place] = number
+            for place, number in zip(places, fetched, strict=True):
+                numbers[place] = number
     return numbers
