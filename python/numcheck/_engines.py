@@ -6,8 +6,7 @@ from typing import Any, TypeVar
 
 from ._recording import Recording
 from ._reports import PathLike
-from .sink.ranks import own_rank
-from .sink.writer import claim
+from .sink.writer import require_writable
 
 Result = TypeVar("Result")
 
@@ -15,7 +14,7 @@ Result = TypeVar("Result")
 class _WholeRun(Recording):
     """Every frame is written, a bad value stops nothing, and a failed run lacks the end mark."""
 
-    _marks_end = True
+    _may_end_early = False
 
     def __init__(self, path: PathLike, engine: str, overwrite: bool = False) -> None:
         self._engine = engine
@@ -43,7 +42,7 @@ def record_onnx(
             name=missing.name,
         ) from missing
 
-    claim(Path(path).absolute(), own_rank(), overwrite)
+    require_writable(Path(path).absolute())
     model = ExposedModel(Path(model_path).absolute(), providers)
     with _WholeRun(path, "onnxruntime", overwrite) as recording:
         return model.run(feeds, recording)
@@ -57,10 +56,5 @@ def record_jax(
     If it calls none, the result of each operator is recorded. Recording.call_jax does the same with
     the settings of numcheck.record, and for several calls.
     """
-    try:
-        claim(Path(path).absolute(), own_rank(), overwrite=False)
-    except FileExistsError:
-        # Every keyword is the function's, so there is no overwrite=True to suggest.
-        raise FileExistsError(f"{path} holds a recording; remove it, or choose another") from None
     with _WholeRun(path, "jax") as recording:
         return recording.call_jax(function, *args, **kwargs)

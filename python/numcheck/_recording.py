@@ -1,6 +1,7 @@
 """numcheck.record, which joins a framework's hooks to the sink."""
 
 import contextlib
+import logging
 import os
 import sys
 import warnings
@@ -10,13 +11,17 @@ from types import TracebackType
 from typing import Any, TypeVar
 
 from ._rules import glob_matches
+from ._tracing import alarm_of, start_watches
 from .capture.arrays import ArrayValue
 from .capture.trees import arrays_in
+from .chain.evidence import Evidence, Watch
+from .sink.earlier import make_room
 from .sink.frames import ROLES, Value
 from .sink.ranks import own_rank as own_rank
 from .sink.reader import Dump
+from .sink.sigterm import saved_on_sigterm
 from .sink.sink import Abort, Mode, Settings, Sink
-from .sink.writer import Writer
+from .sink.writer import Writer, require_writable
 
 Result = TypeVar("Result")
 
@@ -34,9 +39,13 @@ class Recording(Sink):
 
     `pin` is a folder that numcheck.reference wrote. Every frame is then written, and each module's
     inputs and outputs are replaced by the reference's once they are recorded.
+
+    With `ops`, every operator is traced, and only a NaN or Inf that does harm ends the run. The
+    error then names the operator and the line that made it.
     """
 
-    _marks_end = False
+    # Whether the frames of a run that did not reach its end are of use.
+    _may_end_early = True
     _engine: str | None = None
 
     def __init__(
@@ -58,6 +67,7 @@ class Recording(Sink):
         overwrite: bool = False,
         weights: bool = True,
         pin: str | os.PathLike[str] | None = None,
+        ops: bool = False,
     ) -> None:
         if pin is not None and (model is None or mode == "stats"):
             raise ValueError('pin needs a model, and values, which mode="stats" does not keep')
@@ -76,16 +86,28 @@ class Recording(Sink):
             include=_globs(include),
             exclude=_globs(exclude),
             allow_neg_inf=_globs(allow_neg_inf),
-            raise_on_non_finite=raise_on_non_finite,
+            raise_on_non_finite=raise_on_non_finite and not ops,
             overwrite=overwrite,
         )
+        self._ops, self._raises_on_harm = ops, raise_on_non_finite
+        # The tracer keeps the last frames by itself.
+        self._needs_hooks = not ops or settings.mode != "ring"
+        if not self._needs_hooks and (
+            settings.trace_batch_nums or abort_after_batch_num is not None
+        ):
+            raise ValueError(
+                "with ops=True, trace_batch_nums and abort_after_batch_num need "
+                'mode="stats" or mode="all"'
+            )
         super().__init__(Path(path), settings)
         self._model, self._enabled, self._gradients = model, enabled, gradients
         self._weights, self._pin = weights, pin
         self._hooks: Any = None
         self._pins: Any = None
         self._taps: Any = None
-        self._modes = contextlib.ExitStack()
+        self._watches: list[Watch] = []
+        self._folder, self._has_evidence = self.path, False
+        self._watching, self._until_closed = contextlib.ExitStack(), contextlib.ExitStack()
 
     def __enter__(self) -> "Recording":
         if not self._enabled:
@@ -93,27 +115,25 @@ class Recording(Sink):
         if self._writer is not None:
             raise RuntimeError("this recording has already begun")
         choices = None if self._pin is None else self._read_pins(Path(self._pin))
-        if self._model is not None:
-            from .capture.torch.hooks import Hooks
-
-            self._watcher = self._hooks = Hooks(
-                self, self._model, self._gradients, self._weights, self._pins
-            )
-            self._warn_of_idle_globs()
-        elif jax := sys.modules.get("jax"):
-            # Code that was compiled earlier would pass the calls of tensor() in it by.
-            jax.clear_caches()
-        marks_end = self._marks_end or self._pins is not None
-        self._writer = Writer(
-            self.path.absolute(), own_rank(), self._settings.overwrite, marks_end, self._engine
-        )
+        self._prepare_capture()
+        folder = self.path.absolute()
+        require_writable(folder)
+        make_room(folder, own_rank(), self._settings.overwrite)
+        header: dict[str, Any] = {"engine": self._engine} if self._engine else {}
+        header |= {"may_end_early": True} if self._may_end_early else {}
+        self._folder, self._writer = folder, Writer(folder, own_rank(), header)
         try:
+            self._until_closed.enter_context(saved_on_sigterm(self))
             if self._hooks is not None:
+                self._watching.callback(self._hooks.detach)
                 self._hooks.attach()
             if choices is not None and choices.known:
-                self._modes.enter_context(choices)
+                self._watching.enter_context(choices)
+            if self._ops:
+                self._watches = start_watches(self._model, self._stop, self._watching)
         except BaseException:
-            self.__exit__(None, None, None)
+            self._watching.close()
+            self._close(is_whole=False)
             raise
         return self
 
@@ -125,23 +145,20 @@ class Recording(Sink):
     ) -> None:
         if self._writer is None:
             return
-        self._modes.close()
-        if self._hooks is not None:
-            self._hooks.detach()
+        is_whole = False
         try:
-            if error is None:
-                if self._hooks is not None and not self._triggered:
-                    self._hooks.weights.add_spoiled()
-                self._wait_for_values()
-                self.check()
-            elif not isinstance(error, Abort):
-                self._save_despite(error)
+            with self._watching:
+                evidence = self._harm_at_end(error)
+            is_whole = self._finish(error)
+            if evidence is not None:
+                self._stop(evidence, error)
+        except Abort:
+            is_whole = self._may_end_early
+            raise
         finally:
-            taps, self._taps = self._taps, None
-            if taps is not None:
-                taps.close()
-            writer, self._writer = self._writer, None
-            writer.close(finished=error is None)
+            self._close(is_whole)
+        if error is None:
+            self._warn_if_nothing_was_seen()
 
     def tensor(self, name: str, array: Any, role: str | None = None) -> None:
         """Records a named array of any framework, or each array in a pytree, as a frame of its own.
@@ -164,6 +181,67 @@ class Recording(Sink):
 
         result: Result = call_recorded(self, self._jax_taps(), function, args, kwargs)
         return result
+
+    def _prepare_capture(self) -> None:
+        if self._model is not None:
+            from .capture.torch.hooks import Hooks, require_module
+
+            require_module(self._model)
+            if self._needs_hooks:
+                self._watcher = self._hooks = Hooks(
+                    self, self._model, self._gradients, self._weights, self._pins
+                )
+                self._warn_of_idle_globs()
+        elif jax := sys.modules.get("jax"):
+            # Code that was compiled earlier would pass the calls of tensor() in it by.
+            jax.clear_caches()
+
+    def _finish(self, error: BaseException | None) -> bool:
+        """Checks or saves the last frames, and returns whether the recording is whole."""
+        if error is None:
+            if self._hooks is not None and not self._triggered:
+                self._hooks.weights.add_spoiled()
+            self._wait_for_values()
+            self.check()
+            return True
+        # Another recording's Abort may leave frames that nobody has checked.
+        has_saved = self._triggered or self._has_evidence or not self._unchecked
+        is_saved = (isinstance(error, Abort) and has_saved) or self._save_despite(error)
+        return is_saved and self._may_end_early and not self._is_terminated
+
+    def _close(self, is_whole: bool) -> None:
+        with self._until_closed:
+            taps, self._taps = self._taps, None
+            if taps is not None:
+                taps.close()
+            with self._lock:
+                writer, self._writer = self._writer, None
+                assert writer is not None
+                writer.close(is_whole)
+
+    def _harm_at_end(self, error: BaseException | None) -> Evidence | None:
+        if self._has_evidence or isinstance(error, KeyboardInterrupt):
+            return None
+        return next(filter(None, (watch.harm_at_end(error) for watch in self._watches)), None)
+
+    def _stop(self, evidence: Evidence, error: BaseException | None = None) -> None:
+        """`error` is already ending the run."""
+        with self._lock:
+            if self._has_evidence or self._writer is None:
+                return
+            self._has_evidence = True
+            self._keep_unchecked()
+            with self._writer.unfinished():
+                self._write_ring(*evidence.frames)
+            for note in evidence.notes:
+                self._writer.note(note)
+            self._writer.mark_end()
+        if not self._raises_on_harm:
+            return
+        alarm = alarm_of(evidence, self._folder)
+        if error is None:
+            raise alarm
+        logging.getLogger("numcheck").warning("numcheck: %s", alarm)
 
     def _add_array(self, name: str, array: Any, role: str | None) -> None:
         jax, torch = sys.modules.get("jax"), sys.modules.get("torch")
@@ -197,17 +275,30 @@ class Recording(Sink):
 
         reference = Dump(folder, own_rank())
         reference.require_noise()
-        self._pins = Pins(reference)
+        self._pins, self._may_end_early = Pins(reference), False
         return Choices.read(reference)
 
     def _warn_of_idle_globs(self) -> None:
         for glob in self._settings.include:
             if not any(glob_matches(glob, layer) for layer in self._hooks.layers()):
-                warnings.warn(f"numcheck: include={glob!r} matches no module's name", stacklevel=3)
+                warnings.warn(f"numcheck: include={glob!r} matches no module's name", stacklevel=4)
+
+    def _warn_if_nothing_was_seen(self) -> None:
+        """An empty folder would pass for a healthy run."""
+        if self._hooks is not None and not self._hooks.saw_call:
+            warnings.warn(
+                "numcheck: it saw no call of the model, so no layer was checked; "
+                "call model(x), not model.forward(x), on the very model that is recorded",
+                stacklevel=3,
+            )
+        elif self._model is None and not (self._has_frames or self._ops):
+            warnings.warn("numcheck: no array was recorded, so nothing was checked", stacklevel=3)
 
 
 class PinnedRecording(Recording):
     """One of the runs of numcheck.reference and numcheck.compare, which make their own pins."""
+
+    _may_end_early = False
 
     def __init__(self, model: Any, path: Path, pins: Any, **settings: Any) -> None:
         super().__init__(model, path, mode="all", raise_on_non_finite=False, **settings)

@@ -10,10 +10,11 @@ from typing import Any
 
 from ._recording import PinnedRecording
 from ._reports import PathLike, Report, diff, diff_with_table
-from .sink.files import as_lines
+from .sink.earlier import make_room
+from .sink.files import END_MARK, as_lines
 from .sink.ranks import own_rank
 from .sink.reader import Dump, Line
-from .sink.writer import END_MARK, claim
+from .sink.writer import require_writable
 
 NOISE_RUNS = 3
 # The report's measures, and how the manifest's keys for them end.
@@ -59,12 +60,11 @@ class _Reference:
 
     def move_to(self, folder: Path, overwrite: bool) -> None:
         """The manifest comes last, and with it the promise that the dump is whole."""
-        for path in claim(folder, own_rank(), overwrite):
-            path.unlink()
+        make_room(folder, own_rank(), overwrite)
         for file in {line["file"] for line in self.dump.tensors}:
             (folder / file).parent.mkdir(parents=True, exist_ok=True)
             shutil.move(self.dump.folder / file, folder / file)
-        header = self.dump.headers[0] | {"end_mark": True, "noise_precision": self._precision}
+        header = self.dump.headers[0] | {"noise_precision": self._precision}
         lines = [header, *self.dump.tensors, *self.choices.lines(), END_MARK]
         (folder / self.dump.manifest.name).write_bytes(as_lines(lines))
 
@@ -122,7 +122,7 @@ def reference(
     from .capture.torch.runs import Call
 
     call, precision = Call.of(model, args, kwargs), _precision_name(precision)
-    claim(Path(path).absolute(), own_rank(), overwrite)
+    require_writable(Path(path).absolute())
     with _scratch() as scratch:
         made = _Reference(call, scratch, {"include": include, "exclude": exclude})
         made.measure(precision)
@@ -175,7 +175,7 @@ def compare(
     with _scratch() as scratch:
         folder = scratch / "result" if path is None else Path(path).absolute()
         for side in ("ref", "new"):
-            claim(folder / side, own_rank(), overwrite)
+            require_writable(folder / side)
         made = _Reference(ref_call, scratch, filters)
 
         # A trial shows which modules the two have in common, and in what precision they work.

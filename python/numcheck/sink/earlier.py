@@ -2,11 +2,13 @@
 
 import contextlib
 import itertools
+import logging
 import os
 import re
 import shutil
 from pathlib import Path
 
+from .files import is_being_written
 from .ranks import world_size
 
 _NAME = re.compile(r"numcheck(?:_rank(\d+))?(\.jsonl)?")
@@ -56,3 +58,22 @@ def set_aside(folder: Path, files: list[Path]) -> Path:
         with contextlib.suppress(OSError):
             emptied.rmdir()
     return sibling
+
+
+def make_room(folder: Path, rank: int | None, overwrite: bool) -> None:
+    """Deletes this rank's earlier recording, or sets it aside. Other ranks may have begun anew."""
+    files = recording_files(folder, rank)
+    if overwrite:
+        for path in files:
+            path.unlink()
+    elif any(is_being_written(path) for path in files if path.suffix == ".jsonl"):
+        raise FileExistsError(f"another run is recording into {folder}; choose another folder")
+    elif files:
+        try:
+            place = set_aside(folder, files)
+        except OSError as failure:
+            raise FileExistsError(
+                f"{folder} holds a recording that cannot be moved aside ({failure}); "
+                "choose another folder, or pass overwrite=True"
+            ) from failure
+        logging.getLogger("numcheck").warning("numcheck: the last recording is now in %s", place)

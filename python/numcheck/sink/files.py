@@ -1,7 +1,9 @@
 """One rank's files: a safetensors file for each frame, and a manifest of them."""
 
 import contextlib
+import fcntl
 import json
+import os
 import struct
 from pathlib import Path
 from typing import Any
@@ -11,10 +13,25 @@ from .stored_weights import Place, StoredWeights
 
 # Lines that describe no tensor have this key. A program passes over those that it does not know.
 HEADER: dict[str, Any] = {"numcheck_manifest": 1}
+END_MARK = HEADER | {"end": True}
 
 
 def as_lines(lines: list[dict[str, Any]]) -> bytes:
     return "".join(json.dumps(line) + "\n" for line in lines).encode()
+
+
+def _lock(descriptor: int, operation: int) -> bool:
+    """False if another holds the lock. Some file systems have none."""
+    try:
+        fcntl.flock(descriptor, operation | fcntl.LOCK_NB)
+    except OSError as failure:
+        return not isinstance(failure, BlockingIOError)
+    return True
+
+
+def is_being_written(manifest: Path) -> bool:
+    with open(manifest, "rb") as file:
+        return not _lock(file.fileno(), fcntl.LOCK_SH)
 
 
 class Files:
@@ -26,7 +43,21 @@ class Files:
         self._marker = self._folder / manifest.stem / "unfinished.safetensors"
         self._files = 0
         self._weights = StoredWeights(self._folder)
-        self.begun = False
+        self._locked: int | None = None
+        self._has_begun = self._owes_end = False
+
+    def end(self) -> None:
+        """More may still be written, and then needs an end mark of its own."""
+        if self._owes_end:
+            self._list([END_MARK])
+            self._owes_end = False
+
+    def close(self) -> None:
+        if self._locked is not None:
+            # A child of fork would otherwise keep the lock.
+            _lock(self._locked, fcntl.LOCK_UN)
+            os.close(self._locked)
+            self._locked = None
 
     def mark_unfinished(self) -> None:
         """An empty file is an error to the program, and a full disk has room for it."""
@@ -57,11 +88,15 @@ class Files:
         self._list(lines)
 
     def _begin(self) -> None:
-        if not self.begun:
+        if not self._has_begun:
             self._folder.mkdir(parents=True, exist_ok=True)
             # Exclusive, since another run may have begun in this folder meanwhile.
-            self._list([HEADER | self._header], "xb")
-            self.begun = True
+            self._locked = os.open(self._manifest, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+            _lock(self._locked, fcntl.LOCK_EX)
+            self._has_begun = True
+        if not self._owes_end:
+            self._list([HEADER | self._header | {"end_mark": True}])
+            self._owes_end = True
 
     def _store(self, items: list[Item]) -> dict[str, Place]:
         if not items:
@@ -91,10 +126,10 @@ class Files:
             return line | {"file": place.file, "key": place.key}
         return line | {"dtype": value.dtype, "shape": value.shape, "stats": value.stats()}
 
-    def _list(self, lines: list[dict[str, Any]], mode: str = "ab") -> None:
+    def _list(self, lines: list[dict[str, Any]]) -> None:
         """After the values and in one write, so that after a kill all that is listed is there."""
         text = as_lines(lines)
-        with open(self._manifest, mode, buffering=0) as manifest:
+        with open(self._manifest, "ab", buffering=0) as manifest:
             start = manifest.tell()
             if manifest.write(text) != len(text):
                 manifest.truncate(start)

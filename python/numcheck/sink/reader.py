@@ -6,8 +6,8 @@ import struct
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .files import as_lines
-from .writer import END_MARK, manifest_name
+from .files import END_MARK, as_lines
+from .writer import manifest_name
 
 Line = dict[str, Any]
 

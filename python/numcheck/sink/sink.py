@@ -59,6 +59,15 @@ class Watcher(Protocol):
     def forget_batch(self) -> None: ...
 
 
+@contextlib.contextmanager
+def _warning_of_failure(known: BaseException | None = None) -> Iterator[None]:
+    try:
+        yield
+    except Exception as failure:
+        if failure is not known:
+            warnings.warn(f"numcheck: it could not write its frames: {failure}", stacklevel=1)
+
+
 class Sink:
     def __init__(self, path: Path, settings: Settings) -> None:
         self.path, self.batch = path, 0
@@ -71,6 +80,9 @@ class Sink:
         self._calls: Counter[Hashable] = Counter()
         self._triggered = False
         self._batch_is_empty = True
+        self._has_frames = self._is_terminated = False
+        # Found on a thread that could not raise for it.
+        self._unreported: Item | None = None
         # Autograd runs each device's hooks on a thread of its own.
         self._lock = threading.RLock()
 
@@ -128,7 +140,7 @@ class Sink:
             frame.after_gap = self._batch_is_empty and bool(
                 self._settings.include or self._settings.exclude
             )
-            self._batch_is_empty = False
+            self._batch_is_empty, self._has_frames = False, True
             self._unchecked.append(frame)
             self._unchecked_bytes += frame.nbytes
             full = 2 * self._unchecked_bytes > self._settings.max_bytes
@@ -139,7 +151,16 @@ class Sink:
         """Waits for the device, and acts on a bad value in the frames since the last check."""
         with self._lock:
             bad = self._keep_unchecked() if self._writer is not None else None
+            bad, self._unreported = bad or self._unreported, None
         self._raise_for(bad)
+
+    def save_before_termination(self) -> None:
+        self._is_terminated = True
+        with self._lock, _warning_of_failure():
+            self._unreported = self._save() or self._unreported
+
+    def is_busy_on_this_thread(self) -> bool:
+        return bool(self._lock._is_owned())  # type: ignore[attr-defined]
 
     def _wait_for_values(self) -> None:
         """Waits for the frames that compiled code has yet to add. The lock must not be held."""
@@ -223,17 +244,16 @@ class Sink:
                 item.allowed = True
         return [pair for pair in abnormal if not pair[1].allowed]
 
-    def _save_despite(self, error: BaseException) -> None:
+    def _save_despite(self, error: BaseException) -> bool:
         """After a fault on the device nothing can be fetched. The user must still see the fault."""
-        try:
+        with _warning_of_failure(known=error):
             with contextlib.suppress(NonFiniteError):
                 self._wait_for_values()
             for frame in self._open_frames():
                 self.add(frame, may_check=False)
             self._save()
-        except Exception as failure:
-            if failure is not error:
-                warnings.warn(f"numcheck could not write its frames: {failure}", stacklevel=3)
+            return True
+        return False
 
     def _keep(self, frames: list[Frame]) -> None:
         if self.writes_all and frames:

@@ -8,13 +8,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from .earlier import recording_files
-from .files import HEADER, Files
+from .files import Files
 from .frames import Frame
 from .ranks import world_size as world_size
 
 QUEUED_GROUPS = 1
-END_MARK = HEADER | {"end": True}
 
 
 def manifest_name(rank: int | None) -> str:
@@ -30,45 +28,28 @@ def require_writable(folder: Path) -> None:
         raise PermissionError(f"{existing} cannot be written; choose another place to record")
 
 
-def claim(folder: Path, rank: int | None, overwrite: bool) -> list[Path]:
-    """Makes sure that this rank may record into `folder`, and returns the files to delete first."""
-    require_writable(folder)
-    earlier = recording_files(folder, rank)
-    if earlier and not overwrite:
-        raise FileExistsError(
-            f"{folder} holds a recording; choose another folder, or pass overwrite=True"
-        )
-    return earlier
-
-
-def _files_of(folder: Path, rank: int | None, marks_end: bool, engine: str | None) -> Files:
-    header: dict[str, Any] = {"world_size": world_size()} | ({"engine": engine} if engine else {})
-    header |= {"end_mark": True} if marks_end else {}
-    return Files(folder / manifest_name(rank), rank, header)
+def _files_of(folder: Path, rank: int | None, header: dict[str, Any]) -> Files:
+    return Files(folder / manifest_name(rank), rank, {"world_size": world_size()} | header)
 
 
 def write_at_once(
     folder: Path, rank: int | None, frames: list[Frame], notes: list[dict[str, Any]]
 ) -> None:
     """A whole recording. It needs no thread, since none can start while Python exits."""
-    files = _files_of(folder, rank, marks_end=True, engine=None)
-    for frame in frames:
-        frame.settle()
-        files.write([frame])
-    for note in [*notes, END_MARK]:
-        files.note(note)
+    with contextlib.closing(_files_of(folder, rank, {})) as files:
+        for frame in frames:
+            frame.settle()
+            files.write([frame])
+        for note in notes:
+            files.note(note)
+        files.end()
 
 
 class Writer:
     """Writes one rank's files from a thread of its own."""
 
-    def __init__(
-        self, folder: Path, rank: int | None, overwrite: bool, marks_end: bool, engine: str | None
-    ) -> None:
-        for path in claim(folder, rank, overwrite):
-            path.unlink()
-        self._folder, self._marks_end = folder, marks_end
-        self._files = _files_of(folder, rank, marks_end, engine)
+    def __init__(self, folder: Path, rank: int | None, header: dict[str, Any]) -> None:
+        self._folder, self._files = folder, _files_of(folder, rank, header)
         self._has_failed = False
         self._failure: BaseException | None = None
         self._queue: queue.Queue[list[Frame] | None] = queue.Queue(QUEUED_GROUPS)
@@ -89,12 +70,19 @@ class Writer:
         self._queue.join()
         self._raise_failure()
 
-    def close(self, finished: bool) -> None:
-        self._queue.put(None)
-        self._thread.join()
-        self._raise_failure()
-        if finished and self._marks_end and self._files.begun and not self._has_failed:
-            self._files.note(END_MARK)
+    def mark_end(self) -> None:
+        """Says that the recording is whole, until more is written."""
+        self.flush()
+        if not self._has_failed:
+            self._files.end()
+
+    def close(self, is_whole: bool) -> None:
+        with contextlib.closing(self._files):
+            self._queue.put(None)
+            self._thread.join()
+            self._raise_failure()
+            if is_whole:
+                self.mark_end()
 
     @contextlib.contextmanager
     def unfinished(self) -> Iterator[None]:
@@ -124,3 +112,4 @@ class Writer:
             finally:
                 frames.clear()
                 self._queue.task_done()
+        self._queue.task_done()

@@ -1,46 +1,20 @@
 """The hooks that turn a backward pass into frames."""
 
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 
 from ...sink.frames import Frame, Item, join
 from ...sink.sink import Sink
+from .input_gradients import CallInputs
+from .subclasses import Named
 from .values import can_capture, capture
-
-Named = list[tuple[str, torch.Tensor]]
-# The places in the autograd graph that a call's inputs came from, with their names.
-Edges = dict[tuple[Any, int], str]
-
-# A layer's own part of the graph is small. A longer search has strayed into earlier layers.
-MOST_NODES = 256
 
 
 def backward_pass() -> int:
     """A number for the backward pass that is running, or -1."""
     return int(torch._C._current_graph_task_id())
-
-
-def edges_of(inputs: Named) -> Edges:
-    if not torch.is_grad_enabled():
-        return {}
-    edge = torch.autograd.graph.get_gradient_edge
-    return {edge(x)[:2]: name for name, x in inputs if x.requires_grad}
-
-
-def _uses_of(edges: Edges, last_nodes: list[Any]) -> Iterator[tuple[Any, int, str]]:
-    """Each node of a call that takes one of its inputs, with the input's position and name."""
-    pending, seen = list(last_nodes), {*last_nodes, *(node for node, _ in edges)}
-    while pending and edges and len(seen) < MOST_NODES:
-        node = pending.pop()
-        for position, edge in enumerate(node.next_functions):
-            if edge in edges:
-                yield node, position, edges[edge]
-            elif edge[0] is not None and edge[0] not in seen:
-                seen.add(edge[0])
-                pending.append(edge[0])
 
 
 class Gradients:
@@ -91,26 +65,22 @@ class Gradients:
             parameter.register_post_accumulate_grad_hook(after),
         ]
 
-    def watch_call(self, layer: str, kind: str, call: int, edges: Edges, outputs: Named) -> None:
+    def watch_call(
+        self, layer: str, kind: str, call: int, inputs: CallInputs, outputs: Named
+    ) -> None:
         """Hooks the call's own autograd nodes. Unlike a module's backward hook that adds nothing
         to the graph, so results stay the same and in-place operations stay legal."""
         add = functools.partial(self._add, layer, kind, call)
-        earlier = {node for node, _ in edges}
-        made = [(name, y) for name, y in outputs if y.grad_fn and y.grad_fn not in earlier]
+        made = [(name, y) for name, y in outputs if y.grad_fn and not inputs.came_from(y.grad_fn)]
         for name, y in made:
             y.grad_fn.register_prehook(
                 lambda grads, name=name, at=y.output_nr: add(
                     f"grad_{name}", "grad_output", grads[at]
                 )
             )
-        for node, position, name in _uses_of(
-            edges, list(dict.fromkeys(y.grad_fn for _, y in made))
-        ):
-            node.register_hook(
-                lambda grads, _, name=name, at=position: add(
-                    f"grad_{name}", "grad_input", grads[at]
-                )
-            )
+        inputs.watch(
+            [y.grad_fn for _, y in made], lambda name, grad: add(f"grad_{name}", "grad_input", grad)
+        )
 
     def _add(
         self, layer: str, kind: str, call: int, ending: str, role: str, grad: torch.Tensor | None
@@ -121,7 +91,7 @@ class Gradients:
         if self._backward_pass != (current := backward_pass()):
             self._backward_pass = current
             torch.autograd.Variable._execution_engine.queue_callback(sink.check)
-        # An input with several uses, or a second backward pass in one batch, repeats a name.
+        # A second backward pass in one batch repeats a name.
         if again := sink.next_call((name, call)):
             name += f"[{again}]"
         item = Item(name, role, capture(grad, sink.keeps_values))

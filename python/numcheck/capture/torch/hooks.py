@@ -1,6 +1,5 @@
 """The hooks that turn a model's calls into frames."""
 
-import contextlib
 import dataclasses
 import sys
 import threading
@@ -11,15 +10,15 @@ from typing import Any
 import torch
 from torch import nn
 from torch.optim.optimizer import register_optimizer_step_pre_hook
-from torch.utils._python_dispatch import _disable_current_modes, _get_current_dispatch_mode
 
 from ...sink.frames import Frame, Item, join
 from ...sink.sink import Sink
-from .choices import Choices
-from .gradients import Edges, Gradients, Named, backward_pass, edges_of
+from .gradients import Gradients, backward_pass
+from .input_gradients import CallInputs
 from .pins import Pins
-from .rounding import Rounding
 from .scaler import ScalerWatch
+from .subclasses import Named
+from .unseen import unseen
 from .values import can_capture, capture
 from .weights import Weights, is_leaf, running_statistics, weights_of
 
@@ -50,6 +49,14 @@ def _tensors_in(name: str, value: Any, depth: int = 0) -> Iterator[tuple[str, to
         yield from _tensors_in(*part, depth + 1)
 
 
+def require_module(model: Any) -> None:
+    if not isinstance(model, nn.Module):
+        raise TypeError(
+            f"the model must be a torch.nn.Module, not {type(model).__name__}; "
+            "pass None, and record arrays with Recording.tensor"
+        )
+
+
 class Hook:
     """A copy of the model, such as a running average or a pickle, gets hooks that do nothing."""
 
@@ -63,9 +70,7 @@ class Hook:
             raise RuntimeError(COMPILED.format("torch.compile"))
         if torch._C._are_functorch_transforms_active():
             raise RuntimeError("torch.func hides a call's values; record the model without it")
-        # What simulates rounding or pins choices must not act on the recorder's own operators.
-        hidden = isinstance(_get_current_dispatch_mode(), Choices | Rounding)
-        with _disable_current_modes() if hidden else contextlib.nullcontext():
+        with unseen():
             return self._action(*self._first, *arguments)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -75,7 +80,7 @@ class Hook:
 @dataclasses.dataclass
 class _OpenCall:
     frame: Frame
-    edges: Edges
+    inputs: CallInputs | None
     # The exception that was being handled when it began. Another at its end means that it failed.
     handled: BaseException | None
 
@@ -91,11 +96,7 @@ class Hooks:
     def __init__(
         self, sink: Sink, model: nn.Module, gradients: bool, weights: bool, pins: Pins | None
     ) -> None:
-        if not isinstance(model, nn.Module):
-            raise TypeError(
-                f"the model must be a torch.nn.Module, not {type(model).__name__}; "
-                "pass None, and record arrays with Recording.tensor"
-            )
+        require_module(model)
         for module in model.modules():
             if hasattr(module, "_orig_mod") or getattr(module, "_compiled_call_impl", None):
                 raise ValueError(COMPILED.format("torch.compile"))
@@ -111,7 +112,7 @@ class Hooks:
         self._handles: list[Any] = []
         self._running = _Running()
         self.weights = Weights(sink, self._model)
-        self._batch_has_run = False
+        self.saw_call = self._batch_has_run = False
         # Where the model itself is not called: the batch's first layer, and the steps before it.
         self._first_part: tuple[str, int] | None = None
 
@@ -172,7 +173,7 @@ class Hooks:
             self._pins.protect((args, kwargs))
         if self._batch_has_run and not self._running.model and backward_pass() == -1:
             self._sink.step()
-        self._batch_has_run = self._running.model = True
+        self.saw_call = self._batch_has_run = self._running.model = True
         self._first_part = None
         self._running.handled = sys.exc_info()[1]
 
@@ -192,6 +193,7 @@ class Hooks:
     def _before(self, layer: str, module: nn.Module, args: Any, kwargs: Any) -> Any:
         """Inputs and running statistics are captured now, since the layer may change them."""
         sink, calls = self._sink, self._running.calls
+        self.saw_call = True
         # Gradient checkpointing runs the forward pass again. Only its gradients are new.
         again = backward_pass() != -1
         if not (again or calls or self._running.model):
@@ -201,8 +203,8 @@ class Hooks:
         inputs = [*_tensors_in("input", args), *_tensors_in("input", kwargs)]
         call = sink.next_call((layer, "again") if again else layer)
         frame = Frame(sink.batch, layer, type(module).__name__, call)
-        edges = edges_of(inputs) if self._gradients is not None else {}
-        calls.append(_OpenCall(frame, edges, sys.exc_info()[1]))
+        watched = CallInputs(inputs) if self._gradients is not None and is_leaf(module) else None
+        calls.append(_OpenCall(frame, watched, sys.exc_info()[1]))
         if again:
             return None
         if self._pins is not None:
@@ -218,9 +220,9 @@ class Hooks:
             return None
         opened, outputs = calls.pop(), list(_tensors_in("output", output))
         frame = opened.frame
-        if self._gradients is not None and is_leaf(module):
+        if self._gradients is not None and opened.inputs is not None:
             self._gradients.watch_call(
-                layer, type(module).__name__, frame.call, opened.edges, outputs
+                layer, type(module).__name__, frame.call, opened.inputs, outputs
             )
         if backward_pass() != -1:
             return None

@@ -10,8 +10,8 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 from ...sink.frames import DTYPES, Frame, Item
 from ...sink.reader import Dump, Line, Stored
-from .gradients import Named
 from .isolation import cast
+from .subclasses import Named
 
 TYPES = {stored: name for name, stored in DTYPES.items()}
 # A tensor's name, and the call of its layer.

@@ -1,13 +1,14 @@
 """Telling a GradScaler's routine overflows from real faults."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
 from ...sink.sink import Sink
-from .values import capture
+from .values import abs_max, capture, on_host
 
 LOSS = "GradScaler.input[0]"
 
@@ -57,7 +58,7 @@ class ScalerWatch:
         if not isinstance(scaled, torch.Tensor):
             return
         # The scaler would skip every step of a loss that is bad before it is scaled.
-        if not self._gradients_go_into_loss and not loss.isfinite().all():
+        if not self._gradients_go_into_loss and not math.isfinite(*on_host([abs_max(loss)])):
             if self._sink.wants_alone(LOSS):
                 self._sink.add_alone(LOSS, capture(loss, self._sink.keeps_values))
             self._sink.check()

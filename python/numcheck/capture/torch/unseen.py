@@ -7,7 +7,7 @@ import torch
 _C: Any = torch._C
 
 
-class unseen:  # noqa: N801
+class unseen:
     """A context without dispatch modes, function modes, autocast and torch.func's transforms.
 
     Selective checkpointing, for one, counts the operators that it sees, and would hand the model a

@@ -7,18 +7,21 @@ from typing import Any
 import torch
 
 from ...sink.frames import DTYPES, Value
+from .subclasses import Named, inner_tensors, is_wrapper, unwrap, warn_of_unreadable
 from .unseen import unseen
+
+_readable: dict[tuple[type, ...], bool] = {}
 
 
 def _dtype_name(tensor: torch.Tensor) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 
 
-def _plain(tensor: torch.Tensor) -> torch.Tensor:
+def _plain(given: torch.Tensor) -> torch.Tensor | None:
     """The local, dense values of a tensor, outside autograd."""
-    tensor = tensor.detach()
-    tensor = tensor.to_local() if hasattr(tensor, "to_local") else tensor
-    tensor = tensor.wait() if hasattr(tensor, "wait") else tensor
+    tensor = unwrap(given)
+    if tensor is None or tensor.is_meta:
+        return None
     if tensor.is_nested:
         return torch.cat([part.reshape(-1) for part in tensor.unbind()])
     if tensor.is_quantized:
@@ -60,17 +63,64 @@ def _mask_figures(values: torch.Tensor) -> dict[str, Any]:
 def abs_max(tensor: torch.Tensor) -> Any:
     """A scalar on its device, and NaN if any value is."""
     with unseen():
-        values = _for_arithmetic(_plain(tensor))
-        return torch.stack(values.aminmax()).abs().max() if values.numel() else 0
+        values = _plain(tensor)
+        if values is None or not values.numel():
+            return 0
+        return torch.stack(_for_arithmetic(values).aminmax()).abs().max()
+
+
+def has_memory(tensor: torch.Tensor) -> bool:
+    with torch._C.DisableTorchFunction():
+        return not (tensor.is_meta or torch.nn.parameter.is_lazy(tensor))
+
+
+def _has_known_type(tensor: torch.Tensor) -> bool:
+    with torch._C.DisableTorchFunction():
+        return tensor.is_quantized or _dtype_name(tensor) in DTYPES
+
+
+def _is_readable(tensor: torch.Tensor) -> bool:
+    """It is tried once for each kind of wrapper, since dequantizing takes long."""
+    if not is_wrapper(tensor):
+        return True
+    kind = type(tensor), *(type(part) for _, part in inner_tensors(tensor))
+    if kind not in _readable:
+        with unseen():
+            values = unwrap(tensor)
+        _readable[kind] = values is not None and _has_known_type(values)
+    return _readable[kind]
 
 
 def can_capture(name: str, tensor: torch.Tensor) -> bool:
-    if tensor.is_meta or torch.nn.parameter.is_lazy(tensor):
+    """It warns of a tensor that has values which it cannot read."""
+    if not has_memory(tensor):
         return False
-    known = tensor.is_quantized or _dtype_name(tensor) in DTYPES
+    if not _is_readable(tensor):
+        warn_of_unreadable(tensor, name)
+        return False
+    known = is_wrapper(tensor) or _has_known_type(tensor)
     if not known:
-        warnings.warn(f"numcheck leaves out {name}, whose type is {tensor.dtype}", stacklevel=1)
+        warnings.warn(f"numcheck: it leaves out {name}, whose type is {tensor.dtype}", stacklevel=1)
     return known
+
+
+def readable_parts(tensors: Named) -> Named:
+    """A wrapper that does not give its values is replaced by the tensors that it holds."""
+    parts: Named = []
+    for name, tensor in tensors:
+        if has_memory(tensor) and not _is_readable(tensor) and (inner := inner_tensors(tensor)):
+            parts += readable_parts([(f"{name}.{key}", part) for key, part in inner])
+        elif can_capture(name, tensor):
+            parts.append((name, tensor))
+    return parts
+
+
+class _Unread(Value):
+    def __init__(self) -> None:
+        super().__init__("float32", [])
+
+    def settled(self) -> None:
+        return None
 
 
 class _OnDevice(Value):
@@ -120,7 +170,8 @@ class _Figures(_OnDevice):
 
 
 def _version(tensor: torch.Tensor) -> int:
-    return 0 if tensor.is_inference() else int(tensor._version)
+    with torch._C.DisableTorchFunction():
+        return 0 if tensor.is_inference() else int(tensor._version)
 
 
 class _Borrowed(Value):
@@ -133,7 +184,7 @@ class _Borrowed(Value):
     def settled(self) -> Value | None:
         if _version(self._weight) != self._version or self._has_changed():
             return None
-        return capture_weight(self._weight, keep_values=True)
+        return capture_weight(self._weight, keep_values=True).settled()
 
 
 def _shard_of(tensor: Any) -> int | str | None:
@@ -153,6 +204,9 @@ def _shard_of(tensor: Any) -> int | str | None:
 def _capture(tensor: torch.Tensor, keep_values: bool, checked: bool) -> Value:
     with unseen():
         local = _plain(tensor)
+        if local is None or not _has_known_type(local):
+            warn_of_unreadable(tensor)
+            return _Unread()
         value = _Copy(local, checked) if keep_values or local.numel() == 0 else _Figures(local)
     value.shard = _shard_of(tensor)
     return value

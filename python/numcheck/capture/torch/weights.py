@@ -9,8 +9,16 @@ from torch import nn
 
 from ...sink.frames import Frame, Item, Value, join
 from ...sink.sink import Sink
-from .gradients import Named
-from .values import abs_max, borrow_weight, can_capture, capture, capture_weight, on_host
+from .subclasses import Named
+from .values import (
+    abs_max,
+    borrow_weight,
+    capture,
+    capture_weight,
+    has_memory,
+    on_host,
+    readable_parts,
+)
 
 
 def _only_holds_weights(parent: nn.Module, child: nn.Module) -> bool:
@@ -25,13 +33,13 @@ def weights_of(module: nn.Module) -> Named:
     for name, child in module.named_children():
         if _only_holds_weights(module, child):
             weights += child.named_parameters(name)
-    return [pair for pair in weights if can_capture(*pair)]
+    return [pair for pair in weights if has_memory(pair[1])]
 
 
 def running_statistics(module: nn.Module) -> Named:
     """Other buffers may be masks, or start at Inf on purpose."""
     buffers = module.named_buffers(recurse=False)
-    return [pair for pair in buffers if pair[0].startswith("running_") and can_capture(*pair)]
+    return readable_parts([pair for pair in buffers if pair[0].startswith("running_")])
 
 
 def is_leaf(module: nn.Module) -> bool:
@@ -62,7 +70,8 @@ class Weights:
         self._at_start = {each.name: abs_max(each.tensor) for each in self._find(_changing)}
 
     def items_of(self, layer: str, module: nn.Module) -> list[Item]:
-        return [Item(join(layer, name), "weight", self._value(w)) for name, w in weights_of(module)]
+        weights = [(join(layer, name), weight) for name, weight in weights_of(module)]
+        return [Item(name, "weight", self._value(part)) for name, part in readable_parts(weights)]
 
     def add_spoiled(self) -> None:
         """No later call shows what the last batch did. Inf from the start is there on purpose."""
@@ -80,7 +89,9 @@ class Weights:
 
     def _find(self, tensors_of: Callable[[nn.Module], Named]) -> Iterator[_Found]:
         for layer, module in self._model.named_modules():
-            for name, tensor in tensors_of(module) if self._sink.wants(layer) else ():
+            for name, tensor in (
+                readable_parts(tensors_of(module)) if self._sink.wants(layer) else ()
+            ):
                 yield _Found(layer, type(module).__name__, join(layer, name), tensor)
 
     def _add(self, found: _Found, role: str, batch: int) -> None:
