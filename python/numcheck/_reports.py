@@ -40,7 +40,7 @@ class Trouble(RuntimeError):
         self.report = report
 
 
-def _program() -> str:
+def find_program() -> str:
     packaged = shutil.which("numcheck", path=Path(__file__).with_name("bin"))
     found = os.environ.get("NUMCHECK") or packaged or shutil.which("numcheck")
     if not found:
@@ -57,7 +57,7 @@ def _run(
         for value in given if isinstance(given, list | tuple | range) else [given]:
             if value is not None and value is not False:
                 flags.append(flag if value is True else f"{flag}={value}")
-    arguments = [_program(), command, *flags, "--", *(os.fspath(path) for path in paths)]
+    arguments = [find_program(), command, *flags, "--", *(os.fspath(path) for path in paths)]
     return subprocess.run(arguments, capture_output=True, encoding="utf-8", errors="replace")
 
 
@@ -91,6 +91,12 @@ def diff(ref: PathLike, new: PathLike, **options: Any) -> Report:
 def diff_with_table(ref: PathLike, new: PathLike, **options: Any) -> Comparison:
     fields = diff(ref, new, **options)
     return Comparison(fields, _run("diff", (ref, new), options).stdout.rstrip("\n"))
+
+
+def answer_of_scan(folder: PathLike) -> str:
+    """The last paragraph of the program's table, or else what went wrong."""
+    result = _run("scan", (folder,), {})
+    return (result.stdout if result.returncode == 1 else result.stderr).strip().split("\n\n")[-1]
 
 
 def assert_clean(*paths: PathLike, **options: Any) -> None:

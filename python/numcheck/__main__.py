@@ -1,0 +1,5 @@
+"""python -m numcheck [OPTIONS] SCRIPT [ARGS...]"""
+
+from .launcher.command import main
+
+main()

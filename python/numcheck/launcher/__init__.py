@@ -1,0 +1,1 @@
+"""python -m numcheck: watching a script that does not know of numcheck."""
