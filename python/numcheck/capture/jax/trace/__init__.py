@@ -1,0 +1,1 @@
+"""Watching JAX steps, and running one that did harm again to find the primitive."""

@@ -1,0 +1,87 @@
+"""One top-level call of a watched function, with what is needed to run it again."""
+
+import contextlib
+import functools
+import inspect
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+
+from ....chain.sites import Site
+from .flaws import Flaw
+
+
+def innermost(function: Any) -> Any:
+    """The user's own function, below partials, methods and transformations."""
+    while True:
+        function = inspect.unwrap(function)
+        if not isinstance(function, functools.partial) and not inspect.ismethod(function):
+            return function
+        function = getattr(function, "func", None) or function.__func__
+
+
+def key_of(function: Any) -> Any:
+    """It is the same for a function that is wrapped, or defined, anew in each step."""
+    function = innermost(function)
+    return getattr(function, "__code__", type(function))
+
+
+def _names_of_leaves(name: str, tree: Any) -> Iterator[str]:
+    for path, _ in jax.tree_util.tree_flatten_with_path(tree)[0]:
+        written = re.sub(r"\['([^']*)'\]", r".\1", jax.tree_util.keystr(path))
+        yield name + re.sub(r"<flat index |>", "", written)
+
+
+def _parameters(function: Any) -> list[str]:
+    with contextlib.suppress(TypeError, ValueError):
+        given = inspect.signature(function).parameters.values()
+        return [each.name for each in given if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    return []
+
+
+@dataclass(eq=False)
+class Call:
+    function: Any
+    # Of the arguments that may hold arrays: those by position, and those by keyword.
+    structure: Any
+    # Their leaves as the script gave them, and again with copies of those that it donated.
+    given: list[Any]
+    inputs: list[Any]
+    # Gives the jaxpr, whose inputs and outputs are this call's.
+    trace: Callable[[], Any]
+    result: Any
+    # How often the function was called before.
+    step: int = 0
+    # These are filled in only if an output is bad.
+    flaws: dict[int, Flaw] = field(default_factory=dict)
+    site: Site = field(default_factory=Site)
+    previous: "Call | None" = None
+
+    def __post_init__(self) -> None:
+        # The script may change the containers later.
+        self.outputs, self._result_structure = jax.tree.flatten(self.result)
+        self.key = key_of(self.function)
+
+    @property
+    def name(self) -> str:
+        function = innermost(self.function)
+        return str(getattr(function, "__name__", type(function).__name__)).strip("<>")
+
+    @functools.cached_property
+    def program(self) -> Any:
+        return self.trace()
+
+    @functools.cached_property
+    def input_names(self) -> list[str]:
+        by_position, by_keyword = self.structure.unflatten(self.inputs)
+        known = dict(enumerate(_parameters(self.function)))
+        named = [(known.get(at, f"args[{at}]"), tree) for at, tree in sorted(by_position.items())]
+        named += sorted(by_keyword.items())
+        return [leaf for name, tree in named for leaf in _names_of_leaves(name, tree)]
+
+    @functools.cached_property
+    def output_names(self) -> list[str]:
+        return list(_names_of_leaves("result", self._result_structure.unflatten(self.outputs)))

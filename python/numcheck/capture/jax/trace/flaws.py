@@ -1,0 +1,105 @@
+"""Finding NaN and Inf in arrays, and copying arrays, on their device."""
+
+import enum
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+# The watch replaces jax.jit, and must not watch itself.
+jit = jax.jit
+
+
+class Flaw(enum.IntFlag):
+    NONE = 0
+    NAN = 1
+    POS_INF = 2
+    NEG_INF = 4
+
+
+EXAMPLES = {Flaw.NAN: math.nan, Flaw.POS_INF: math.inf, Flaw.NEG_INF: -math.inf}
+
+
+def worst(flaws: Flaw) -> float:
+    return next(value for flaw, value in EXAMPLES.items() if flaw & flaws)
+
+
+def is_float(value: Any) -> bool:
+    if isinstance(value, jax.Array | np.ndarray | np.generic) or hasattr(value, "__array__"):
+        return isinstance(value.dtype, np.dtype) and jnp.issubdtype(value.dtype, jnp.inexact)
+    return isinstance(value, float | complex)
+
+
+def on_host(array: Any) -> Any:
+    """As real numbers that NumPy can compute with. Of a complex number, its worse part."""
+    values = np.asarray(array)
+    if values.dtype.kind == "c":
+        return np.where(np.isfinite(values.imag), values.real, values.imag)
+    return values if values.dtype.kind in "biu" or values.itemsize >= 4 else values.astype("f4")
+
+
+def _flaws(values: Any, numpy: Any) -> Any:
+    tests = (numpy.isnan(values), values == math.inf, values == -math.inf)
+    return sum(test.any() * int(flaw) for test, flaw in zip(tests, EXAMPLES, strict=True))
+
+
+def flaws_on_host(array: Any) -> Flaw:
+    if not is_float(array):
+        return Flaw.NONE
+    values = on_host(array)
+    return Flaw.NONE if np.isfinite(values).all() else Flaw(int(_flaws(values, np)))
+
+
+def _widened(array: Any) -> Any:
+    if jnp.iscomplexobj(array):
+        return jnp.stack([array.real, array.imag])
+    return array.astype(jnp.float32) if array.dtype.itemsize < 4 else array
+
+
+@jit
+def _sums_are_bad(arrays: list[Any]) -> Any:
+    """A sum is the quickest pass, but it may also overflow."""
+    return jnp.stack([~jnp.isfinite(_widened(array).sum()) for array in arrays])
+
+
+@jit
+def _exact_flaws(arrays: list[Any]) -> Any:
+    return jnp.stack([_flaws(_widened(array), jnp) for array in arrays])
+
+
+@jit
+def _copies(arrays: list[Any]) -> list[Any]:
+    return [array.copy() for array in arrays]
+
+
+def _for_all(function: Callable[[list[Any]], Any], arrays: list[Any]) -> Any:
+    if not arrays:
+        return []
+    try:
+        return function(arrays)
+    except ValueError:
+        # They lie on different devices.
+        return [function([array])[0] for array in arrays]
+
+
+def flaws_of(values: Sequence[Any]) -> dict[int, Flaw]:
+    """By place, for those that have any. If none has, it waits for the device once."""
+    places = [at for at, value in enumerate(values) if is_float(value)]
+    here = [at for at in places if not isinstance(values[at], jax.Array)]
+    found = {at: flaws_on_host(values[at]) for at in here}
+    there = [at for at in places if at not in found]
+    are_bad = np.asarray(_for_all(_sums_are_bad, [values[at] for at in there]))
+    suspects = [there[at] for at in np.flatnonzero(are_bad)]
+    exact = np.asarray(_for_all(_exact_flaws, [values[at] for at in suspects])).tolist()
+    found |= zip(suspects, map(Flaw, exact), strict=True)
+    return {at: found[at] for at in sorted(found) if found[at]}
+
+
+def with_copies(values: list[Any], places: Sequence[int]) -> list[Any]:
+    """`values`, with copies of the device's arrays at `places`."""
+    places = [at for at in places if isinstance(values[at], jax.Array)]
+    copies = dict(zip(places, _for_all(_copies, [values[at] for at in places]), strict=True))
+    return [copies.get(at, value) for at, value in enumerate(values)]
