@@ -18,9 +18,10 @@ TYPES = {stored: name for name, stored in DTYPES.items()}
 Place = tuple[str, int]
 
 
-def _load(stored: Stored) -> torch.Tensor:
+def load(stored: Stored) -> torch.Tensor:
     dtype = getattr(torch, TYPES[stored.dtype])
-    return torch.frombuffer(stored.read(), dtype=dtype).reshape(stored.shape)
+    flat = torch.frombuffer(stored.read(), dtype=dtype) if stored.size else torch.empty(0)
+    return flat.to(dtype).reshape(stored.shape)
 
 
 def _is_plain(tensor: torch.Tensor) -> bool:
@@ -96,7 +97,7 @@ class Pins:
             can_replace = any(leaf is tensor for leaf in leaves)
             if (owned and item.role == "input") or not (in_place or can_replace):
                 continue
-            values = self._degrade(cast(_load(partner).to(tensor.device), tensor.dtype))
+            values = self._degrade(cast(load(partner).to(tensor.device), tensor.dtype))
             if in_place:
                 tensor.data.copy_(values)
             elif not torch.equal(tensor, values):
