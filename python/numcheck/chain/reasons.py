@@ -24,6 +24,7 @@ _DIVISIONS = {"div", "reciprocal", "addcdiv", "remainder", "fmod", "rem", "floor
 _ROOTS = {"sqrt", "rsqrt", "pow", "cbrt"}
 _HAS_A_ROOT = _ROOTS | {"norm", "linalg_vector_norm", "std", "hypot", "cdist", "dist"}
 _DOMAINS = {"acos": "-1 to 1", "asin": "-1 to 1", "atanh": "-1 to 1", "erfinv": "-1 to 1"}
+_DOMAINS["erf_inv"] = _DOMAINS["erfinv"]
 _MEANS = {"mean", "nanmean", "nll_loss", "nll_loss2d", "mse_loss", "smooth_l1_loss", "huber_loss"}
 _SPREADS = {"var", "std", "var_mean", "std_mean"}
 _SUMS = {"add", "sub", "rsub", "sum", "mean", "cumsum", "add_any", "reduce_sum", "lerp"}
@@ -58,7 +59,10 @@ class Fault:
     # The forward operator, if this one computes its gradient.
     gradient_of: str | None = None
     # A small constant that was to keep an operand from 0 or 1, and that its type cannot hold.
+    # It is 0 if its size is not known.
     lost_epsilon: float | None = None
+    # Its own argument of that name, as a fused optimizer or a norm has.
+    eps: float | None = None
 
     @property
     def values(self) -> list[float]:
@@ -69,7 +73,8 @@ def _at_zero(fault: Fault, what: str) -> str:
     if fault.lost_epsilon is None:
         return what
     kind = _TYPES.get(fault.dtype, (fault.dtype,))[0]
-    return f"{what}, as the epsilon {fault.lost_epsilon:.3g} rounds to zero in {kind}"
+    size = f" {fault.lost_epsilon:.3g}" if fault.lost_epsilon else ""
+    return f"{what}, as the epsilon{size} rounds to zero in {kind}"
 
 
 def _of_gradient(fault: Fault) -> str | None:
@@ -93,6 +98,8 @@ def _of_log(fault: Fault) -> str | None:
 
 
 def _of_division(fault: Fault) -> str | None:
+    if fault.eps == 0:
+        return "division by zero: its epsilon is 0"
     if fault.op not in _DIVISIONS or fault.operands[-1].value not in (0, None):
         return None
     values = fault.values
@@ -117,6 +124,8 @@ def _of_domain(fault: Fault) -> str | None:
 
 
 def _of_too_few(fault: Fault) -> str | None:
+    if fault.op == "gather" and math.isnan(fault.result):
+        return "an index is out of range, and such a place is filled with NaN"
     if fault.op == "ctc_loss":
         return "a target is too long for its input, so no alignment exists"
     if not math.isnan(fault.result):
