@@ -40,6 +40,9 @@ def _last_reads(jaxpr: Any) -> dict[Any, Any]:
 class Interpreter(abc.ABC):
     """Its values are arrays, unless a subclass says how to make and take apart others."""
 
+    # Without values to decide by, it takes a branch or a loop for one primitive.
+    has_values = True
+
     @abc.abstractmethod
     def primitive(self, path: Path, inputs: list[Any]) -> list[Any]: ...
 
@@ -81,6 +84,8 @@ class Interpreter(abc.ABC):
         name, params = path[-1].primitive.name, path[-1].params
         if CALLS.get(name) in params:
             return self.run(params[CALLS[name]], inputs, path)
+        if not self.has_values:
+            return self.primitive(path, inputs)
         if name == "cond":
             return self.run(params["branches"][int(self.array(inputs[0]))], inputs[1:], path)
         # Under vmap, a loop has a condition for each row.

@@ -14,19 +14,28 @@ from ....chain.sites import Site
 from .flaws import Flaw
 
 
-def innermost(function: Any) -> Any:
-    """The user's own function, below partials, methods and transformations."""
+def _layers(function: Any) -> list[Any]:
+    """It, and what it wraps as a partial, a method or a transformation, down to the user's own."""
+    layers = [function]
     while True:
-        function = inspect.unwrap(function)
-        if not isinstance(function, functools.partial) and not inspect.ismethod(function):
-            return function
-        function = getattr(function, "func", None) or function.__func__
+        if isinstance(function, functools.partial):
+            function = function.func
+        elif inspect.ismethod(function):
+            function = function.__func__
+        else:
+            function = getattr(function, "__wrapped__", function)
+        if any(function is each for each in layers):
+            return layers
+        layers.append(function)
 
 
-def key_of(function: Any) -> Any:
+def innermost(function: Any) -> Any:
+    return _layers(function)[-1]
+
+
+def key_of(function: Any) -> tuple[Any, ...]:
     """It is the same for a function that is wrapped, or defined, anew in each step."""
-    function = innermost(function)
-    return getattr(function, "__code__", type(function))
+    return tuple(getattr(each, "__code__", type(each)) for each in _layers(function))
 
 
 def _names_of_leaves(name: str, tree: Any) -> Iterator[str]:
@@ -45,6 +54,8 @@ def _parameters(function: Any) -> list[str]:
 @dataclass(eq=False)
 class Call:
     function: Any
+    # Calls with the same key are steps of one run.
+    key: Any
     # Of the arguments that may hold arrays: those by position, and those by keyword.
     structure: Any
     # Their leaves as the script gave them, and again with copies of those that it donated.
@@ -63,7 +74,6 @@ class Call:
     def __post_init__(self) -> None:
         # The script may change the containers later.
         self.outputs, self._result_structure = jax.tree.flatten(self.result)
-        self.key = key_of(self.function)
 
     @property
     def name(self) -> str:

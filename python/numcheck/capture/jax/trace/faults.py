@@ -33,8 +33,13 @@ class Spot(NamedTuple):
             return values.reshape(-1)
         mask = self.mask
         if self.name == "select_n":
-            mask = mask & (np.asarray(self.operands[0]) == place - 1)
-        return np.broadcast_to(values, mask.shape)[mask]
+            mask = mask & (self._spread(on_host(self.operands[0])) == place - 1)
+        return self._spread(values)[mask]
+
+    def _spread(self, values: Any) -> Any:
+        """In a shard_map, even a scalar has the first axis, which is for the devices."""
+        shape = values.shape + (1,) * (self.mask.ndim - values.ndim)
+        return np.broadcast_to(values.reshape(shape), self.mask.shape)
 
     def narrowed(self, keep: Any) -> "Spot":
         """`keep` has an entry for each of its values."""

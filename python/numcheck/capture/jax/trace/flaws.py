@@ -1,6 +1,7 @@
 """Finding NaN and Inf in arrays, and copying arrays, on their device."""
 
 import enum
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,6 +12,8 @@ import numpy as np
 
 # The watch replaces jax.jit, and must not watch itself.
 jit = jax.jit
+_OfArrays = Callable[[list[Any]], Any]
+_compiled: Callable[[_OfArrays], _OfArrays] = jit
 
 
 class Flaw(enum.IntFlag):
@@ -27,9 +30,15 @@ def worst(flaws: Flaw) -> float:
     return next(value for flaw, value in EXAMPLES.items() if flaw & flaws)
 
 
+@functools.cache
+def _is_inexact(dtype: Any) -> bool:
+    return bool(jnp.issubdtype(dtype, jnp.inexact))
+
+
 def is_float(value: Any) -> bool:
-    if isinstance(value, jax.Array | np.ndarray | np.generic) or hasattr(value, "__array__"):
-        return isinstance(value.dtype, np.dtype) and jnp.issubdtype(value.dtype, jnp.inexact)
+    dtype = getattr(value, "dtype", None)
+    if isinstance(dtype, np.dtype):
+        return _is_inexact(dtype)
     return isinstance(value, float | complex)
 
 
@@ -59,23 +68,23 @@ def _widened(array: Any) -> Any:
     return array.astype(jnp.float32) if array.dtype.itemsize < 4 else array
 
 
-@jit
+@_compiled
 def _sums_are_bad(arrays: list[Any]) -> Any:
     """A sum is the quickest pass, but it may also overflow."""
     return jnp.stack([~jnp.isfinite(_widened(array).sum()) for array in arrays])
 
 
-@jit
+@_compiled
 def _exact_flaws(arrays: list[Any]) -> Any:
     return jnp.stack([_flaws(_widened(array), jnp) for array in arrays])
 
 
-@jit
+@_compiled
 def _copies(arrays: list[Any]) -> list[Any]:
     return [array.copy() for array in arrays]
 
 
-def _for_all(function: Callable[[list[Any]], Any], arrays: list[Any]) -> Any:
+def _for_all(function: _OfArrays, arrays: list[Any]) -> Any:
     if not arrays:
         return []
     try:

@@ -81,6 +81,53 @@ def _harm_to(name: str, source: Source) -> Harm:
     return loss or Harm(maker, source.place, name, "weight")
 
 
+def _became_weight(suspect: Suspect, at: int, source: Source) -> bool:
+    maker = source.suspect
+    if at not in suspect.roles.weight_inputs:
+        return False
+    if suspect.bad_losses or suspect.bad_gradients:
+        return maker.call.key != suspect.call.key or at not in maker.input_flaws
+    is_new = source.is_exact and not maker.input_flaws
+    return is_new and bool(suspect.input_flaws[at] & Flaw.NAN)
+
+
+def _became_state(suspect: Suspect, at: int, source: Source) -> bool:
+    """The function gets its own output back, where it last had a finite value to compute on."""
+    call, maker = suspect.call, source.suspect
+    is_fed_back = source.is_exact and (maker.call.key, maker.call.structure) == (call.key, call.structure)
+    return (
+        is_fed_back
+        and not maker.roles.has_gradient
+        and at not in maker.input_flaws
+        and suspect.input_flaws[at] != Flaw.NEG_INF
+        and maker.roles.computes_on(source.place, at)
+    )
+
+
+def _took_bad_state(suspect: Suspect) -> Harm | None:
+    """What an earlier call gave has replaced a weight, or the state of a simulation."""
+    for at, source in suspect.sources.items():
+        if _became_weight(suspect, at, source):
+            return _harm_to(suspect.call.input_names[at], source)
+        if _became_state(suspect, at, source):
+            name = suspect.call.input_names[at]
+            return _loss(source.suspect) or Harm(source.suspect, source.place, name)
+    return None
+
+
+def _applied_gradient(suspect: Suspect) -> Harm | None:
+    """It was given a bad gradient and the weights that this is for, and gave bad ones back."""
+    call = suspect.call
+    for maker in (source.suspect for source in suspect.sources.values()):
+        weights = {id(maker.call.given[at]) for at in maker.roles.weight_inputs}
+        for new in call.flaws if maker.bad_gradients and not suspect.roles.has_gradient else ():
+            for old in suspect.roles.carried_by(new):
+                is_alike = np.shape(call.inputs[old]) == np.shape(call.outputs[new])
+                if id(call.given[old]) in weights and is_alike and _got_worse(suspect, new, old):
+                    return _loss(maker) or Harm(suspect, new, call.input_names[old], "weight")
+    return None
+
+
 class Judge:
     def __init__(self) -> None:
         self._suspects = Suspects()
@@ -91,18 +138,18 @@ class Judge:
         self._last: Suspect | None = None
         self._unsettled: Harm | None = None
 
-    def see_clean(self, call: Call) -> None:
+    def see_clean(self, call: Call) -> Harm | None:
         self._last = None
         self._went_well(call)
         if self._unsettled and self._takes_gradient(call, self._unsettled.suspect):
             self._unsettled = None
+        # A weight may go bad in a part that no loss reads yet, such as a rare word's embedding.
+        return _took_bad_state(self._suspect(call)) if self._suspects.gave_nan_to(call) else None
 
     def see_bad(self, call: Call) -> Harm | None:
-        suspect = self._last = Suspect(call)
-        for at in suspect.input_flaws if self._suspects.kept else ():
-            if source := self._suspects.source_of(call.given[at], call.inputs[at]):
-                suspect.sources[at] = source
-        harm = self._took_bad_state(suspect) or _spoiled_state(suspect) or self._bad_step(suspect)
+        suspect = self._last = self._suspect(call)
+        harm = _took_bad_state(suspect) or _applied_gradient(suspect) or _spoiled_state(suspect)
+        harm = harm or self._bad_step(suspect)
         self._suspects.add(suspect)
         return harm
 
@@ -122,6 +169,13 @@ class Judge:
                 return Harm(last, place, last.call.output_names[place], remark=remark)
         return None
 
+    def _suspect(self, call: Call) -> Suspect:
+        suspect = Suspect(call)
+        for at in suspect.input_flaws if self._suspects.kept else ():
+            if source := self._suspects.source_of(call.given[at], call.inputs[at]):
+                suspect.sources[at] = source
+        return suspect
+
     def _takes_gradient(self, call: Call, maker: Suspect) -> bool:
         return any(maker.place_of(each) in maker.bad_gradients for each in call.given)
 
@@ -138,28 +192,6 @@ class Judge:
         before = earlier.call.given
         places = [at for at in earlier.roles.weight_inputs if at < len(call.given)]
         return any(call.given[at] is before[at] for at in places)
-
-    def _took_bad_state(self, suspect: Suspect) -> Harm | None:
-        """What an earlier call gave has replaced a weight, or the state of a simulation."""
-        call, roles = suspect.call, suspect.roles
-        for at, source in suspect.sources.items():
-            name, maker = call.input_names[at], source.suspect
-            if suspect.input_flaws[at] == Flaw.NEG_INF and not suspect.bad_losses:
-                continue
-            if at in roles.weight_inputs and (suspect.bad_losses or suspect.bad_gradients):
-                was_finite = maker.call.key != call.key or at not in maker.input_flaws
-                if was_finite and (maker.bad_gradients or maker.sources or maker.call.step):
-                    return _harm_to(name, source)
-            elif (
-                source.is_exact
-                and maker.call.key == call.key
-                and maker.call.structure == call.structure
-                and at not in maker.input_flaws
-                and maker.roles.computes_on(source.place, at)
-                and not maker.roles.has_gradient
-            ):
-                return _loss(maker) or Harm(maker, source.place, name)
-        return None
 
     def _bad_step(self, suspect: Suspect) -> Harm | None:
         """A step whose gradients are dropped does no harm, even if its loss is bad."""

@@ -10,8 +10,9 @@ from ...trees import leaves
 from .calls import Call
 from .flaws import Flaw, flaws_of, worst
 from .harm import Harm
-from .rerun import Operands, Rerun, Tagged
+from .rerun import Rerun
 from .suspects import Suspect
+from .tags import Operands, Tagged
 
 # Beyond this, the dump has only figures of the step's inputs. The smallest are kept first.
 MOST_INPUT_BYTES = 1 << 30
@@ -27,7 +28,6 @@ class Inquiry:
         self._operands: dict[Link, Operands] = {}
         self._outputs: dict[Suspect, list[Tagged]] = {}
         self._makers: dict[Link, Suspect] = {}
-        self.loss_was_bad = False
 
     def evidence(self, harm: Harm) -> Evidence:
         call = harm.suspect.call
@@ -53,8 +53,12 @@ class Inquiry:
 
     def _last_link(self, harm: Harm) -> Link | None:
         links = self._tagged_outputs(harm.suspect)[harm.place].links
-        if harm.suspect.call.flaws[harm.place] & Flaw.NAN:
+        is_nan = harm.suspect.call.flaws[harm.place] & Flaw.NAN
+        if is_nan:
             links = tuple(link for link in links if np.isnan(link.value)) or links
+        else:
+            # XLA multiplies by a mask as if it selected, so there 0 times Inf is no NaN.
+            links = tuple(link.parent or link if np.isnan(link.value) else link for link in links)
         if len({link.first for link in links}) > 1:
             self._mark_habits([link.first for link in links])
         return next(iter(likeliest(links)), None)
@@ -66,7 +70,6 @@ class Inquiry:
             inputs = [self._tagged_input(suspect, at, rerun) for at in range(len(call.inputs))]
             rerun.known = [each for each in inputs if each.links]
             self._outputs[suspect] = rerun.run(call.program, inputs)
-            self.loss_was_bad = rerun.loss_was_bad
             self._makers = dict.fromkeys(self._operands, suspect) | self._makers
         return self._outputs[suspect]
 
@@ -79,7 +82,7 @@ class Inquiry:
             return Tagged(array, links)
         name, is_state = call.input_names[at], _is_state(suspect, at)
         given = Operands(array, name=name, role="weight" if is_state else "input")
-        tagged = rerun.came_in(given, name, call.site, in_batch=not is_state)
+        tagged = rerun.tagger.came_in(given, name, call.site, in_batch=not is_state)
         for link in tagged.links if is_state else ():
             link.why += MADE_OUTSIDE
         return tagged
@@ -101,7 +104,9 @@ def _beginnings(call: Call) -> set[tuple[str | None, object]]:
     try:
         inputs = list(map(Tagged, call.inputs))
         for at in flaws_of(call.inputs):
-            inputs[at] = rerun.came_in(Operands(call.inputs[at], name=call.input_names[at]), "", call.site)
+            inputs[at] = rerun.tagger.came_in(
+                Operands(call.inputs[at], name=call.input_names[at]), "", call.site
+            )
         rerun.run(call.program, inputs)
     except (RuntimeError, TypeError, ValueError):
         return set()

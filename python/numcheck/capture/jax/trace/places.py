@@ -9,6 +9,7 @@ from ..interpreter import Path
 # JAX's other files only trace and transform, and their lines say nothing of the computation.
 _COMPUTING = tuple(f"/jax/_src/{folder}/" for folder in ("nn", "numpy", "scipy", "ops", "image"))
 _FORWARDING = ("/array_methods.py", "/ufunc_api.py", "/ufuncs.py", "/util.py", "/vectorize.py")
+_REPEATED = "rematted_computation"
 
 
 def _tells(file: str) -> bool:
@@ -59,6 +60,16 @@ def is_transposed(equation: Any) -> bool:
     return "transpose" in _transformations(equation)
 
 
+def is_backward(path: Path) -> bool:
+    """Not so where jax.checkpoint repeats the forward pass in the middle of the backward pass."""
+    for equation in reversed(path):
+        if any(part.name == _REPEATED for part in equation.source_info.name_stack.stack):
+            return False
+        if is_transposed(equation):
+            return True
+    return False
+
+
 def is_differentiated(equation: Any) -> bool:
     return "jvp" in _transformations(equation)
 
@@ -67,4 +78,4 @@ def module_at(path: Path) -> str:
     """The path of its named scopes, which Flax's linen makes of its modules."""
     parts = (part for equation in path for part in equation.source_info.name_stack.stack)
     names = (part.name for part in parts if type(part).__name__ == "Scope")
-    return ".".join(name for name in names if name != "rematted_computation")
+    return ".".join(name for name in names if name != _REPEATED)

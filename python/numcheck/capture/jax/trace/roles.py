@@ -1,13 +1,13 @@
 """Reading from a jaxpr which outputs are the loss, the gradients and the new weights."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax.extend.core as core
-import jax.numpy as jnp
 
 from ..interpreter import CALLS, Path
+from .flaws import is_float
 from .places import is_differentiated, is_transposed
 
 LOSS_MARK = "numcheck.loss"
@@ -28,7 +28,8 @@ _TALLIES = _AVERAGES | {
 class Flow(NamedTuple):
     """What a value comes from. A set of inputs is an integer with a bit for each."""
 
-    is_loss: bool = False
+    # The losses of which it is a sum or a mean, with a bit for each.
+    losses: int = 0
     after_gradient: bool = False
     # The inputs that reach it other than through a backward pass.
     carries: int = 0
@@ -60,11 +61,10 @@ def _shape(variable: Any) -> tuple[int, ...] | None:
 
 
 def _kind(variable: Any) -> tuple[Any, bool]:
-    dtype = getattr(variable.aval, "dtype", None)
-    return _shape(variable), dtype is not None and jnp.issubdtype(dtype, jnp.inexact)
+    return _shape(variable), is_float(variable.aval)
 
 
-def marks_loss(equation: Any) -> bool:
+def _marks_loss(equation: Any) -> bool:
     return equation.primitive.name == "name" and equation.params["name"] == LOSS_MARK
 
 
@@ -77,9 +77,10 @@ class Roles:
         # It takes several steps.
         self.has_loop = False
         self._differentiated = 0
+        self._marks: dict[int, int] = {}
         given = [Flow(carries=1 << at) for at in range(len(jaxpr.invars))]
         self.flows = self._run(jaxpr, given, ())
-        self.losses = {at for at, flow in enumerate(self.flows) if flow.is_loss}
+        self.losses = {at for at, flow in enumerate(self.flows) if flow.losses}
         replaced = self._pair(jaxpr)
         # The output that replaces each of these inputs, and that input.
         self.weights = {at: old for at, old in replaced.items() if self._differentiated >> old & 1}
@@ -99,6 +100,14 @@ class Roles:
         arrays = (f for f, v in zip(self.flows, jaxpr.outvars, strict=True) if _shape(v))
         self._computing = _joined(arrays).computed_from
 
+    def bad_losses(self, bad: Collection[int]) -> list[int]:
+        """A bad loss spoils every output that is made of it, so one that is spared clears it."""
+        spared = _joined(self.flows[at] for at in self.losses if at not in bad).losses
+        return [at for at in bad if self.flows[at].losses & ~spared]
+
+    def carried_by(self, output: int) -> Iterator[int]:
+        return _members(self.flows[output].carries)
+
     def computes_on(self, output: int, given: int) -> bool:
         """Whether an input that this output replaces is more than a tally, such as a metric's."""
         return bool((self.flows[output].computed_from | self._computing) >> given & 1)
@@ -108,7 +117,7 @@ class Roles:
         options = {
             at: [old for old in _members(flow.carries) if _kind(jaxpr.invars[old]) == _kind(new)]
             for at, (flow, new) in enumerate(zip(self.flows, jaxpr.outvars, strict=True))
-            if flow.after_gradient and not flow.is_loss
+            if flow.after_gradient and not flow.losses
         }
         wanted = Counter(old for olds in options.values() for old in olds)
         pairs: dict[int, int] = {}
@@ -122,11 +131,13 @@ class Roles:
     def _run(self, program: Any, inputs: Sequence[Flow], path: Path) -> list[Flow]:
         jaxpr = getattr(program, "jaxpr", program)
         known = dict(zip(jaxpr.invars, inputs, strict=True))
-        marked = {id(each.invars[0]) for each in jaxpr.eqns if marks_loss(each)}
+        for each in filter(_marks_loss, jaxpr.eqns):
+            self._marks.setdefault(id(each.invars[0]), 1 << len(self._marks))
 
         def read(variable: Any) -> Flow:
             flow = Flow() if isinstance(variable, core.Literal) else known.get(variable, Flow())
-            return flow._replace(is_loss=True) if id(variable) in marked else flow
+            mark = self._marks.get(id(variable))
+            return flow._replace(losses=flow.losses | mark) if mark else flow
 
         for equation in jaxpr.eqns:
             results = self._step((*path, equation), list(map(read, equation.invars)))
@@ -140,7 +151,7 @@ class Roles:
             self.has_gradient = True
             self.has_loop |= any(each.primitive.name in ("scan", "while") for each in path[:-1])
             flow = _joined(inputs)
-            result = Flow(False, True, 0, flow.carries | flow.computed_from, path)
+            result = Flow(0, True, 0, flow.carries | flow.computed_from, path)
             return [result] * len(equation.outvars)
         if name == "shard_map" or CALLS.get(name) in params:
             return self._run(params[CALLS.get(name, "jaxpr")], inputs, path)
@@ -175,6 +186,6 @@ class Roles:
             self._differentiated |= flow.carries
         is_square = name in ("mul", "div") and inputs[0].carries & inputs[1].carries
         computed = flow.computed_from | (flow.carries if name not in _TALLIES or is_square else 0)
-        is_update = any(each.after_gradient and not each.is_loss for each in inputs)
-        is_loss = flow.is_loss and name in _AVERAGES and not is_update
-        return Flow(is_loss, flow.after_gradient, flow.carries, computed, path)
+        is_update = any(each.after_gradient and not each.losses for each in inputs)
+        losses = flow.losses if name in _AVERAGES and not is_update else 0
+        return Flow(losses, flow.after_gradient, flow.carries, computed, path)

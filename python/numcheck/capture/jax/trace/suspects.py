@@ -44,11 +44,12 @@ class Suspect:
 
     @functools.cached_property
     def bad_losses(self) -> list[int]:
-        losses = self.roles.losses or named_losses(self.call, self.roles)
-        return sorted(losses & self.call.flaws.keys())
+        if self.roles.losses:
+            return self.roles.bad_losses(self.call.flaws)
+        return sorted(named_losses(self.call, self.roles) & self.call.flaws.keys())
 
     def place_of(self, value: Any) -> int | None:
-        """Of the bad output that is `value`, or a copy of it."""
+        """Of the bad output that is `value` itself."""
         outputs = {at: self.call.outputs[at] for at in self.call.flaws}
         return next((at for at, output in outputs.items() if output is value), None)
 
@@ -56,9 +57,9 @@ class Suspect:
         for at in self.call.flaws:
             output = self.call.outputs[at]
             is_gone = isinstance(output, jax.Array) and output.is_deleted()
-            if not is_gone and np.shape(output) == np.shape(value) != ():
-                if np.array_equal(on_host(output), on_host(value), equal_nan=True):
-                    return at
+            is_alike = not is_gone and np.shape(output) == np.shape(value) != ()
+            if is_alike and np.array_equal(on_host(output), on_host(value), equal_nan=True):
+                return at
         return None
 
     def place_of_gradient(self, value: Any) -> int | None:
@@ -81,6 +82,15 @@ class Suspects:
     def forget(self, function: Any) -> None:
         for each in [each for each in self.kept if each.call.key == function]:
             self._drop(each)
+
+    def gave_nan_to(self, call: Call) -> bool:
+        givers = (
+            each.call.outputs[at]
+            for each in self.kept
+            for at, flaws in each.call.flaws.items()
+            if flaws & Flaw.NAN
+        )
+        return not set(map(id, givers)).isdisjoint(map(id, call.given)) if self.kept else False
 
     def source_of(self, given: Any, value: Any) -> Source | None:
         """`given` may have been donated, and `value` is then its copy."""

@@ -15,24 +15,15 @@ from jax.extend import source_info_util
 
 from ....chain.evidence import Evidence, Stop
 from ....chain.sites import site_of
-from . import wrappers
 from .calls import Call
 from .flaws import flaws_of
 from .harm import Harm, Judge
 from .inquiry import Inquiry
+from .install import installed
+from .observers import observers
 
 # A call with larger inputs is not kept until the next, to see which bad values are its habit.
 MOST_BYTES_TO_KEEP = 256 << 20
-_REPLACED = [
-    (jax, "jit", wrappers.watched_jit),
-    (jax, "pmap", wrappers.watched_pmap),
-    (jax, "vmap", wrappers.watched_vmap),
-    (jax, "grad", wrappers.watched_grad),
-    (jax, "value_and_grad", wrappers.watched_value_and_grad),
-    (jax.lax, "scan", wrappers.taped),
-    (jax.lax, "fori_loop", wrappers.taped),
-    (jax.lax, "while_loop", wrappers.taped),
-]
 
 # So that JAX's errors and profiles name the user's lines, and not the wrappers'.
 source_info_util.register_exclusion(os.path.dirname(__file__))
@@ -50,12 +41,10 @@ class JaxWatch:
         self._has_ended = False
         self._at_exit: Evidence | None = None
         self._undo = contextlib.ExitStack()
-        for module, name, wrap in _REPLACED:
-            original = getattr(module, name)
-            setattr(module, name, wrappers.in_place_of(original, wrap))
-            self._undo.callback(setattr, module, name, original)
-        wrappers.observers.append(self)
-        self._undo.callback(wrappers.observers.remove, self)
+        if not observers:
+            self._undo.enter_context(installed())
+        observers.append(self)
+        self._undo.callback(observers.remove, self)
         # JAX shuts its devices down at exit, before anyone asks for harm_at_end.
         atexit.register(self._look_back_at_exit)
         self._undo.callback(atexit.unregister, self._look_back_at_exit)
@@ -110,8 +99,7 @@ class JaxWatch:
         with jax.transfer_guard("allow"):
             call.flaws = flaws_of(call.outputs)
             if not call.flaws:
-                self._judge.see_clean(call)
-                return None
+                return self._judge.see_clean(call)
             if previous is not None:
                 call.previous, previous.previous = previous, None
             # The script may fill the same buffers with its next batch.
