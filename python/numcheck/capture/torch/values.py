@@ -29,7 +29,7 @@ def _plain(given: torch.Tensor) -> torch.Tensor | None:
     return tensor if tensor.layout == torch.strided else tensor.to_dense()
 
 
-def _for_arithmetic(tensor: torch.Tensor) -> torch.Tensor:
+def for_arithmetic(tensor: torch.Tensor) -> torch.Tensor:
     if tensor.is_complex():
         return torch.view_as_real(tensor.resolve_conj())
     if tensor.is_floating_point():
@@ -66,7 +66,7 @@ def abs_max(tensor: torch.Tensor) -> Any:
         values = _plain(tensor)
         if values is None or not values.numel():
             return 0
-        return torch.stack(_for_arithmetic(values).aminmax()).abs().max()
+        return torch.stack(for_arithmetic(values).aminmax()).abs().max()
 
 
 def has_memory(tensor: torch.Tensor) -> bool:
@@ -135,11 +135,11 @@ class _Copy(_OnDevice):
         self._tensor = tensor.clone(memory_format=torch.contiguous_format)
         self.nbytes = tensor.nbytes
         if checked and self.nbytes and (tensor.is_floating_point() or tensor.is_complex()):
-            self.figures = _extremes(_for_arithmetic(self._tensor))
+            self.figures = _extremes(for_arithmetic(self._tensor))
 
     def add_mask_figures(self) -> None:
         with unseen():
-            self.figures |= _mask_figures(_for_arithmetic(self._tensor))
+            self.figures |= _mask_figures(for_arithmetic(self._tensor))
 
     def bytes(self) -> memoryview:
         # The writer asks more than once for a weight's, and the device's copy is no longer needed.
@@ -153,7 +153,7 @@ class _Figures(_OnDevice):
 
     def __init__(self, tensor: torch.Tensor) -> None:
         super().__init__(_dtype_name(tensor), list(tensor.shape))
-        values = _for_arithmetic(tensor)
+        values = for_arithmetic(tensor)
         self.figures = _extremes(values) | {"l2": _norm(values)}
         # Kept until the check, which looks again if the extremes are those of a mask.
         self._values = values if values.dim() > 1 and not tensor.is_complex() else None
