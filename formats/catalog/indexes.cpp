@@ -247,6 +247,7 @@ void Indexes::load(Dump& dump, DumpFile& file, Index index, bool may_add_files) 
   if (may_add_files) dump.run.world_size = std::max(dump.run.world_size, index.world_size);
   take_noise(index, dump.run);
   Loaded loaded{&file};
+  loaded.operations = std::move(index.operations);
   std::size_t statistics_left_out = 0;
   for (IndexLine& line : index.lines) {
     DumpFile* target = nullptr;
@@ -278,7 +279,10 @@ void Indexes::load(Dump& dump, DumpFile& file, Index index, bool may_add_files) 
     index.notes.push_back(counted(statistics_left_out, "line") +
                           " of figures alone not read; give its whole folder to read them");
   }
-  if (index.unfinished) {
+  if (index.unfinished && index.may_end_early) {
+    dump.run.ended_early = true;
+    index.notes.emplace_back("it has no end mark, so its job was killed or is still running");
+  } else if (index.unfinished) {
     dump.run.filtered = true;
     dump.run.unfinished.push_back(file.path->path);
     index.notes.emplace_back("it lacks the end mark that its first line promises");
@@ -311,6 +315,9 @@ void Indexes::apply(Dump& dump, const RawOptions& raw) {
         describe(line, item);
         item.described_by = index.file;
         item.listed_at = listed++;
+        item.has_operation = line.operation != 0;
+        if (item.has_operation)
+          dump.operations[*item.listed_at] = index.operations[line.operation - 1];
         item.tensor.order_guessed = line.order_guessed;
         item.tensor.follows_gap = line.follows_gap;
         if (line.skip_reason.empty()) continue;

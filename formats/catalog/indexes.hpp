@@ -24,6 +24,7 @@ class Indexes {
   struct Loaded {
     const DumpFile* file;
     std::vector<IndexLine> lines;
+    std::vector<Operation> operations;
     std::vector<DumpFile*> targets;  ///< For each line; null for statistics alone.
   };
 

@@ -95,8 +95,10 @@ Run take_run(Dump& dump) {
   run.tensors.reserve(dump.tensors.size());
   for (; !dump.tensors.empty(); dump.tensors.pop_front()) {
     if (dump.tensors.size() % kWorthReleasing == 0) release_freed_memory();
-    Tensor& tensor = dump.tensors.front().tensor;
-    if (dump.tensors.front().whole_file) {
+    DumpTensor& item = dump.tensors.front();
+    Tensor& tensor = item.tensor;
+    if (item.has_operation) run.operations.emplace(tensor.id(), dump.operations[*item.listed_at]);
+    if (item.whole_file) {
       run.errors.push_back({tensor.file->path, {}, *tensor.error, tensor.batch});
     } else {
       run.tensors.push_back(std::move(tensor));

@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "formats/containers/container.hpp"
@@ -80,6 +81,8 @@ struct DumpTensor {
   bool in_list : 1 = false;
   bool is_raw : 1 = false;
   bool is_skipped : 1 = false;
+  /// In Dump::operations.
+  bool has_operation : 1 = false;
   /// It stands for a container that could not be read, whose tensors are unknown.
   bool whole_file : 1 = false;
 };
@@ -95,6 +98,8 @@ struct Dump {
   bool has_whole_folders = false;
   std::deque<DumpFile> files;
   std::deque<DumpTensor> tensors;
+  /// By DumpTensor::listed_at, since the tensors get their names later.
+  std::unordered_map<std::int64_t, Operation> operations;
   /// Collects the errors, skipped entries and notes.
   Run run;
 

@@ -30,6 +30,8 @@ struct IndexLine {
   bool pinned = false;
   /// Its place in Index::noise, counted from 1.
   std::uint32_t noise = 0;
+  /// The same in Index::operations.
+  std::uint32_t operation = 0;
 };
 
 struct Index {
@@ -41,10 +43,13 @@ struct Index {
   bool partial = false;
   std::int64_t world_size = 0;
   std::vector<Noise> noise;
+  std::vector<Operation> operations;
   Name engine;
   std::optional<Precision> precision, noise_precision;
   /// It promises an end mark, and lacks it.
   bool unfinished = false;
+  /// What it lists is of use even so, as the first batches of a training run are.
+  bool may_end_early = false;
 };
 
 /// Whether a file could be a job's captured output.

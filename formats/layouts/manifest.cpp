@@ -20,7 +20,7 @@ using Json = nlohmann::ordered_json;
 
 constexpr int kVersion = 1;
 constexpr std::size_t kMaxErrors = 20;
-constexpr std::array<std::string_view, 25> kKeys = {"file",
+constexpr std::array<std::string_view, 34> kKeys = {"file",
                                                     "stats",
                                                     "key",
                                                     "offset",
@@ -44,7 +44,16 @@ constexpr std::array<std::string_view, 25> kKeys = {"file",
                                                     "pinned_noise",
                                                     "pinned_noise_l1",
                                                     "pinned_noise_bias",
-                                                    "pinned_noise_peak"};
+                                                    "pinned_noise_peak",
+                                                    "op",
+                                                    "source",
+                                                    "source_text",
+                                                    "library_source",
+                                                    "library_text",
+                                                    "why",
+                                                    "chain",
+                                                    "harm",
+                                                    "received"};
 constexpr std::array<std::string_view, 18> kStatsKeys = {
     "count",           "nan",       "pos_inf", "neg_inf", "inf",      "zero",
     "subnormal",       "saturated", "min",     "max",     "abs_min",  "abs_max",
@@ -102,6 +111,31 @@ std::optional<Measures> read_noise(const Json& object, const std::string& key) {
     return value->get<double>();
   };
   return Measures{read(key), read(key + "_l1"), read(key + "_bias"), read(key + "_peak")};
+}
+
+/// A file's name may hold colons, and a place that ends in no number is all file.
+SourceLine read_source(const Json& object, const char* key, const char* text_key) {
+  const std::string place = read_text(object, key).value_or("");
+  if (place.empty()) return {};
+  const std::size_t colon = place.rfind(':');
+  const Label line = colon == std::string::npos || colon == 0
+                         ? Label()
+                         : Label(parse_natural(place.substr(colon + 1)));
+  return {line ? place.substr(0, colon) : place, line, read_text(object, text_key).value_or("")};
+}
+
+Operation read_operation(const Json& object) {
+  const auto text = [&](const char* key) {
+    const std::optional<std::string> value = read_text(object, key);
+    return value ? Name(*value) : Name();
+  };
+  return {.op = text("op"),
+          .source = read_source(object, "source", "source_text"),
+          .library_source = read_source(object, "library_source", "library_text"),
+          .why = text("why"),
+          .harm = text("harm"),
+          .link = read_natural(object, "chain"),
+          .received = read_switch(object, "received")};
 }
 
 IndexLine read_line(const Json& object) {
@@ -193,6 +227,7 @@ void read_header(const Json& header, Index& manifest) {
   if (const auto text = read_text(header, "noise_precision"))
     manifest.noise_precision = parse_precision(*text);
   if (read_switch(header, "end_mark")) manifest.unfinished = true;
+  if (read_switch(header, "may_end_early")) manifest.may_end_early = true;
   if (read_switch(header, "end")) manifest.unfinished = false;
 }
 
@@ -210,11 +245,16 @@ std::optional<Index> read_index(const std::string& path) {
     if (!started || object.contains("numcheck_manifest")) return read_header(object, manifest);
     if (!object.is_object()) throw Error("it must be a JSON object");
     const Noise noise{read_noise(object, "noise"), read_noise(object, "pinned_noise")};
+    const Operation operation = read_operation(object);
     manifest.lines.push_back(read_line(object));
     manifest.lines.back().number = number;
     if (noise.free || noise.pinned) {
       manifest.noise.push_back(noise);
       manifest.lines.back().noise = static_cast<std::uint32_t>(manifest.noise.size());
+    }
+    if (operation != Operation()) {
+      manifest.operations.push_back(operation);
+      manifest.lines.back().operation = static_cast<std::uint32_t>(manifest.operations.size());
     }
     const auto note_unknown = [&](const Json& keyed, const auto& keys, std::string_view kind) {
       for (const auto& item : keyed.items()) {

@@ -35,6 +35,25 @@ std::string text_of(const Json& object, const char* field) {
 
 Label label_of(const Json& value) { return value.is_null() ? Label() : value.get<std::int64_t>(); }
 
+SourceLine source_of(const Json& record, const char* field) {
+  if (!record.contains(field)) return {};
+  const Json& source = record.at(field);
+  return {text_of(source, "file"), label_of(source.at("line")), text_of(source, "text")};
+}
+
+Operation operation_of(const Json& record) {
+  const auto text = [&](const char* field) {
+    return record.contains(field) ? Name(text_of(record, field)) : Name();
+  };
+  return {.op = text("op"),
+          .source = source_of(record, "source"),
+          .library_source = source_of(record, "library_source"),
+          .why = text("why"),
+          .harm = text("harm"),
+          .link = record.contains("link") ? label_of(record.at("link")) : Label(),
+          .received = record.value("received", false)};
+}
+
 void add_tensor(const Json& record, const DumpFile& file, Dump& dump) {
   const Json& shape = record.at("shape");
   DumpTensor& item =
@@ -55,6 +74,8 @@ void add_tensor(const Json& record, const DumpFile& file, Dump& dump) {
   tensor.role = parse_role(text_of(record, "role")).value_or(Role::none);
   tensor.hint_size =
       static_cast<std::uint8_t>(tensor.name.size() - strip_hints(tensor.name).size());
+  if (const Operation operation = operation_of(record); operation != Operation())
+    dump.run.operations.emplace(tensor.id(), operation);
 }
 
 void read_report(const DumpFile& file, Dump& dump) {

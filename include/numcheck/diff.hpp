@@ -222,11 +222,15 @@ struct DiffReport {
   std::vector<NameTemplate> templates;
   bool stopped_early = false;
   bool filtered = false;
+  /// The job that recorded one of the runs was killed or is still running.
+  bool ended_early = false;
   /// Those of both runs, and of the comparison.
   std::vector<Diagnostic> errors, skipped;
   std::vector<Message> notes;
 
-  [[nodiscard]] bool complete() const { return !stopped_early && !filtered && errors.empty(); }
+  [[nodiscard]] bool complete() const {
+    return !stopped_early && !filtered && !ended_early && errors.empty();
+  }
   [[nodiscard]] bool has_unpaired() const { return !only_in_ref.empty() || !only_in_new.empty(); }
   [[nodiscard]] bool has_findings() const {
     return !divergences.empty() || (has_unpaired() && !ignore_missing);

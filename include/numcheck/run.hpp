@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "numcheck/noise.hpp"
+#include "numcheck/operation.hpp"
 #include "numcheck/precision.hpp"
 #include "numcheck/tensor.hpp"
 
@@ -48,6 +49,8 @@ struct Run {
   /// Of a reference: what Tensor::noise refers to, and the precision that it was measured for.
   std::vector<Noise> noise;
   std::optional<Precision> noise_precision;
+  /// May also hold those of tensors that have been dropped.
+  Operations operations;
   /// What ran the model, if the dump says.
   Name engine;
   /// The coarsest precision that its engine used, if the dump says.
@@ -56,6 +59,8 @@ struct Run {
   std::uint64_t interleaved_head = 0;
   /// The manifests that promise an end mark and lack it.
   std::vector<std::string> unfinished;
+  /// A recording whose job was killed or is still running is among its files.
+  bool ended_early = false;
 
   /// How many ranks the job had, if the dump says.
   std::int64_t world_size = 0;
@@ -64,6 +69,8 @@ struct Run {
 
   /// Whether every tensor is known to be in its place.
   [[nodiscard]] bool order_certain() const;
+  /// Null unless the dump says what made it.
+  [[nodiscard]] const Operation* operation_of(const Tensor& tensor) const;
 };
 
 bool has_many_ranks(const Run& run);

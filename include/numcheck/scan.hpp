@@ -45,8 +45,10 @@ struct TensorCheck {
   FlawSet findings;
   FlawSet allowed;
   bool mask = false;
+  /// The dump marks it as the start of a chain that did harm. Its own values may be finite.
+  bool starts_harm = false;
 
-  [[nodiscard]] bool abnormal() const { return findings.any(); }
+  [[nodiscard]] bool abnormal() const { return findings.any() || starts_harm; }
 };
 
 struct CheckedTensor : TensorCheck {
@@ -56,10 +58,32 @@ struct CheckedTensor : TensorCheck {
   [[nodiscard]] std::optional<std::uint64_t> first_bad() const;
 };
 
+/// What the dump shows of how a weight went bad.
+struct WeightCause {
+  enum class Kind : std::uint8_t {
+    running_statistic,  ///< Of a norm layer, which updates it in the forward pass.
+    loaded,             ///< No step came before it.
+    before_the_dump,    ///< The dump has no earlier batch, but the run may have had.
+    within_batch,       ///< It was finite earlier in its batch, and has had no gradient since.
+    optimizer,          ///< Its last gradient is finite.
+    bad_gradient,       ///< Its last gradient is not, but was allowed.
+    gradient_missing,   ///< Its last gradient was not read, though the dump may have gradients.
+    no_gradients,       ///< The dump has none at all.
+  };
+  Kind kind = Kind::loaded;
+  /// The batch of that last gradient.
+  Label gradient_batch;
+};
+
 /// The answer.
 struct Culprit : FirstCause {
   /// The same tensor in the batches leading up to this one.
   std::vector<std::size_t> history;
+  /// The later operators that the bad value passed through, and how many more were left out.
+  std::vector<std::size_t> chain;
+  std::size_t links_left_out = 0;
+  /// For a weight with NaN or Inf that was not traced.
+  std::optional<WeightCause> weight;
 };
 
 struct BatchRange {
@@ -78,7 +102,8 @@ struct LossScale {
 
 /// One rank's part in a bad value.
 struct RankSummary {
-  /// `undecided` ranks show it first in the same place and alike, as after an all-reduce.
+  /// `undecided` ranks show it first in the same place and alike, as after an all-reduce. Beside a
+  /// traced culprit, they are those with abnormal tensors but no chain.
   enum class State : std::uint8_t { clean, made, received, undecided };
   std::int64_t rank = 0;
   State state = State::clean;
@@ -133,12 +158,18 @@ struct ScanReport {
     return {checks[tensor], *run.tensors[tensor].statistics};
   }
   [[nodiscard]] bool has_findings() const { return abnormal > 0 || (replicas && replicas->first); }
+  /// Whether the dump itself names the culprit, so that no search was needed.
+  [[nodiscard]] bool is_traced() const { return culprit && checks[culprit->tensor].starts_harm; }
+  /// Null without a culprit, or if the dump does not say what made it.
+  [[nodiscard]] const Operation* culprit_operation() const {
+    return culprit ? run.operation_of(run.tensors[culprit->tensor]) : nullptr;
+  }
   [[nodiscard]] Ranks ranks_that(RankSummary::State state) const;
   /// The numbers of the first `most` batches that `rank` lacks.
   [[nodiscard]] std::vector<std::int64_t> batches_missing_on(const RankSummary& rank,
                                                              std::size_t most = SIZE_MAX) const;
   [[nodiscard]] bool complete() const {
-    return !stopped_early && !run.filtered && run.errors.empty();
+    return !stopped_early && !run.filtered && !run.ended_early && run.errors.empty();
   }
 };
 

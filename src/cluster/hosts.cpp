@@ -8,6 +8,7 @@
 #include <unordered_map>
 
 #include <cereal/types/memory.hpp>
+#include <cereal/types/unordered_map.hpp>
 
 #include "src/base/host.hpp"
 #include "src/engine/box_scan.hpp"
@@ -26,6 +27,19 @@ void serialize(auto& archive, Diagnostic& diagnostic) {
 }
 
 void serialize(auto& archive, FilePath& file) { archive(file.path, file.relative); }
+
+void serialize(auto& archive, TensorId& id) {
+  archive(id.pass.batch, id.pass.rank, id.name, id.call);
+}
+
+void serialize(auto& archive, SourceLine& source) {
+  archive(source.file, source.line, source.text);
+}
+
+void serialize(auto& archive, Operation& operation) {
+  archive(operation.op, operation.source, operation.library_source, operation.why, operation.harm,
+          operation.link, operation.received);
+}
 
 void serialize(auto& archive, Tensor& tensor) {
   std::optional<Statistics> statistics;
@@ -54,7 +68,8 @@ struct Host {
 void serialize(auto& archive, Host& host) {
   Run& run = host.run;
   archive(host.name, run.order, run.order_trusted, run.order_doubt, run.filtered, run.errors,
-          run.skipped, run.notes, run.world_size, run.tensors);
+          run.skipped, run.notes, run.world_size, run.engine, run.operations, run.ended_early,
+          run.tensors);
 }
 
 class Merger {
@@ -67,7 +82,10 @@ class Merger {
       if (run_.order_doubt.empty()) run_.order_doubt = own.order_doubt;
     }
     run_.filtered = run_.filtered || own.filtered;
+    run_.ended_early = run_.ended_early || own.ended_early;
     run_.world_size = std::max(run_.world_size, own.world_size);
+    if (!own.engine.empty()) run_.engine = own.engine;
+    run_.operations.merge(own.operations);
     // Filters may well leave one host nothing.
     const bool idle = own.tensors.empty() && own.filtered && own.errors.size() == 1 &&
                       own.errors[0].reason.topic == Topic::nothing_selected;

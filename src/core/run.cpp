@@ -85,6 +85,12 @@ bool Run::order_certain() const {
          std::ranges::none_of(tensors, [](const Tensor& tensor) { return tensor.order_guessed; });
 }
 
+const Operation* Run::operation_of(const Tensor& tensor) const {
+  if (operations.empty()) return nullptr;
+  const auto found = operations.find(tensor.id());
+  return found == operations.end() ? nullptr : &found->second;
+}
+
 std::size_t count_files(const std::vector<Tensor>& tensors) {
   std::vector<const FilePath*> files;
   for (const Tensor& tensor : tensors) {

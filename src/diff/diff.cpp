@@ -305,6 +305,7 @@ void take_diagnostics(Run& run, Side side, DiffReport& report) {
   append(report.skipped, std::exchange(run.skipped, {}));
   for (const Message& note : run.notes) report.notes.push_back(note.about(side));
   report.filtered = report.filtered || run.filtered;
+  report.ended_early = report.ended_early || run.ended_early;
   for (const std::string& manifest : run.unfinished)
     report.errors.push_back(
         {.file = manifest,

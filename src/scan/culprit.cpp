@@ -5,7 +5,9 @@
 #include "src/base/text.hpp"
 #include "src/cause/search.hpp"
 #include "src/classify/kinds.hpp"
+#include "src/scan/chain.hpp"
 #include "src/scan/origin.hpp"
+#include "src/scan/weights.hpp"
 
 namespace numcheck {
 namespace {
@@ -80,24 +82,40 @@ void warn_of_overwriting(const Trace& trace, ScanReport& report) {
       bad.name, counted(spared, "clean tensor")));
 }
 
-}  // namespace
-
-void name_culprit(ScanReport& report) {
-  Run& run = report.run;
-  std::vector<Mark> marks(run.tensors.size());
-  std::ranges::transform(run.tensors, report.checks, marks.begin(), mark_of);
-  const Trace trace(run, std::move(marks));
-  const Origin origin = find_origin(trace, report.checks);
-  report.culprit = Culprit{origin.first, find_history(run, origin.first.tensor)};
+void take_origin(ScanReport& report, const Origin& origin) {
+  report.culprit = Culprit{origin.first, find_history(report.run, origin.first.tensor)};
   report.order_certain = origin.first.certain;
-  if (!origin.first.certain) run.order_doubt = doubt_about(trace, origin.first);
-  warn_of_overwriting(trace, report);
   for (RankSummary& rank : report.ranks) {
     const auto part = origin.parts.find(rank.rank);
     if (part == origin.parts.end()) continue;
     rank.state = part->second.state;
     rank.first_abnormal = part->second.first_abnormal;
   }
+}
+
+void search_frames(ScanReport& report) {
+  Run& run = report.run;
+  std::vector<Mark> marks(run.tensors.size());
+  std::ranges::transform(run.tensors, report.checks, marks.begin(), mark_of);
+  const Trace trace(run, std::move(marks));
+  const Origin origin = find_origin(trace, report.checks);
+  take_origin(report, origin);
+  if (!origin.first.certain) run.order_doubt = doubt_about(trace, origin.first);
+  warn_of_overwriting(trace, report);
+  report.culprit->weight = find_weight_cause(report, origin.first.tensor);
+}
+
+}  // namespace
+
+void name_culprit(ScanReport& report) {
+  if (const std::optional<Origin> traced = find_traced_origin(report)) {
+    take_origin(report, *traced);
+    // Healthy ranks write no trace, so none is missed unless it made the value.
+    if (!report.culprit_operation()->received) report.missing_ranks.clear();
+  } else {
+    search_frames(report);
+  }
+  add_later_links(report);
 }
 
 }  // namespace numcheck

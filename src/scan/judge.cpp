@@ -33,6 +33,12 @@ FlawSet find_flaws(const Tensor& tensor, const Statistics& statistics, const Sca
   return flaws;
 }
 
+FlawSet every_flaw() {
+  FlawSet flaws;
+  for (const Flaw flaw : kFlaws) flaws.add(flaw);
+  return flaws;
+}
+
 std::optional<FlawSet> parse_flaws(std::string_view list) {
   FlawSet flaws;
   for (const std::string_view item : split(list, ',')) {
@@ -72,9 +78,7 @@ Allowance parse_allowance(std::string_view text) {
           list);
     }
   }
-  Allowance allowance{std::string(text), {}};
-  for (const Flaw flaw : kFlaws) allowance.flaws.add(flaw);
-  return allowance;
+  return {std::string(text), every_flaw()};
 }
 
 std::optional<std::uint64_t> CheckedTensor::first_bad() const {
@@ -94,15 +98,23 @@ std::vector<std::string> globs_of(const std::vector<Allowance>& allowances) {
 }
 
 TensorCheck Judge::check(const Tensor& tensor, const Statistics& statistics) const {
-  TensorCheck checked{.mask = is_attention_mask(tensor, statistics)};
+  // What did harm is a finding, however much it looks like a mask.
+  const Operation* operation = run_.operation_of(tensor);
+  const bool did_harm = operation != nullptr && operation->link;
+  TensorCheck checked{.mask = !did_harm && is_attention_mask(tensor, statistics)};
   if (checked.mask) return checked;
   const FlawSet flaws = find_flaws(tensor, statistics, options_);
-  if (!flaws.any()) return checked;
-  FlawSet allowed = tensor.flaws_allowed ? flaws : FlawSet();
+  const bool starts_chain = did_harm && operation->starts_chain();
+  if (!flaws.any() && !starts_chain) return checked;
+  FlawSet allowed = tensor.flaws_allowed ? every_flaw() : FlawSet();
   for (const int i : allowed_.matching(tensor)) allowed.add(options_.allowances[i].flaws);
   for (const Flaw flaw : kFlaws) {
     if (flaws.has(flaw)) (allowed.has(flaw) ? checked.allowed : checked.findings).add(flaw);
   }
+  // A start may be finite as dumped: memory that was never written, or values since overwritten.
+  const bool is_excused =
+      flaws.any_non_finite() ? !checked.findings.any_non_finite() : allowed.any_non_finite();
+  checked.starts_harm = starts_chain && !is_excused;
   return checked;
 }
 

@@ -5,6 +5,7 @@
 
 #include "src/cluster/hosts.hpp"
 #include "src/engine/measure.hpp"
+#include "src/scan/chain.hpp"
 #include "src/scan/culprit.hpp"
 #include "src/scan/judge.hpp"
 #include "src/scan/notes.hpp"
@@ -37,7 +38,8 @@ void abort_after(ScanReport& report, Label batch) {
 void read_tensors(ScanReport& report, const ScanOptions& options, const Compute& compute) {
   std::vector<Tensor>& tensors = report.run.tensors;
   std::optional<Groups> frames;
-  if (options.fail_fast) frames = frames_of(tensors);
+  // A chain outranks the abnormal tensors before it, so stopping there would change the answer.
+  if (options.fail_fast && !has_chain(report.run)) frames = frames_of(tensors);
   // The rank that made the value need not be listed first.
   const bool whole_batch = options.fail_fast && has_many_ranks(report.run);
   const auto last_wanted = [&](std::size_t i) -> std::size_t {
@@ -45,7 +47,7 @@ void read_tensors(ScanReport& report, const ScanOptions& options, const Compute&
     return std::ranges::upper_bound(tensors, tensors[i].batch, {}, &Tensor::batch) -
            tensors.begin() - 1;
   };
-  const Judge judge(options);
+  const Judge judge(report.run, options);
   report.checks.resize(tensors.size());
   const std::size_t wanted =
       measure(tensors, {options.fits, options.batch_axis}, compute,
@@ -99,6 +101,7 @@ void remove_unread(ScanReport& report) {
   culprit.tensor = new_place[culprit.tensor];
   if (culprit.previous) culprit.previous = new_place[*culprit.previous];
   for (std::size_t& earlier : culprit.history) earlier = new_place[earlier];
+  for (std::size_t& link : culprit.chain) link = new_place[link];
 }
 
 }  // namespace

@@ -10,12 +10,11 @@ TestSuite test_suite_of(const ScanReport& report) {
   TestSuite suite{.command = "scan", .errors = report.run.errors, .notes = report.run.notes};
   if (Table table(suite.answer); !tensors.empty()) write_answer(table, report);
   std::vector<TestCase>& cases = suite.cases;
-  for (std::size_t i = 0; i < tensors.size(); ++i) {
-    const CheckedTensor checked = report.checked(i);
-    cases.push_back(case_of(tensors[i], count_flaws(checked.statistics, checked.findings)));
-  }
+  for (std::size_t i = 0; i < tensors.size(); ++i)
+    cases.push_back(case_of(tensors[i], fault_of(report.checked(i))));
   if (report.culprit) {
     const auto culprit = cases.begin() + report.culprit->tensor;
+    if (const Operation* operation = report.culprit_operation()) suite.operation = *operation;
     std::rotate(cases.begin(), culprit, culprit + 1);
   }
   if (report.replicas && report.replicas->first) {

@@ -25,9 +25,10 @@ std::string percent_encoded(std::string_view text, std::string_view special) {
 }
 
 void annotate(Output& out, std::string_view level, const TestSuite& suite, std::string_view file,
-              const std::vector<Line>& lines) {
+              const std::vector<Line>& lines, Label line_number = {}) {
   out.print("::{} ", level);
   if (!file.empty()) out.print("file={},", percent_encoded(file, "%:,"));
+  if (line_number) out.print("line={},", *line_number);
   out.print("title=numcheck {}::", suite.command);
   for (const Line& line : lines)
     out.print("{}{}", &line == lines.data() ? "" : "%0A", percent_encoded(line.text, "%"));
@@ -81,9 +82,13 @@ void write_github(Output& out, const TestSuite& suite) {
   const auto lead = std::ranges::find_if(lines, [](const Line& line) {
     return line.tone == Tone::bad && line.text.starts_with("first");
   });
-  if (lead != lines.end()) std::rotate(lines.begin(), lead, lines.end());
-  if (!lines.empty())
+  if (lead != lines.end() && !suite.operation) std::rotate(lines.begin(), lead, lines.end());
+  if (suite.operation && suite.operation->source) {
+    annotate(out, "error", suite, suite.operation->source.file, lines,
+             suite.operation->source.line);
+  } else if (!lines.empty()) {
     annotate(out, failed ? "error" : "notice", suite, failed ? suite.cases[0].file : "", lines);
+  }
   for (std::size_t i = 1; i < suite.findings; ++i) {
     const TestCase& test = suite.cases[i];
     annotate(out, "error", suite, test.file, {{test.name + ": " + test.failure}});

@@ -2,6 +2,7 @@
 
 // JUnit XML and GitHub's workflow commands, which say the same of any command's result.
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,8 @@ struct TestSuite {
   std::vector<Message> notes;
   /// How many of the first cases are faults of their own, rather than what follows from one.
   std::size_t findings = 1;
+  /// What made the first failure, if the dump says. The answer then leads with it.
+  std::optional<Operation> operation;
 };
 
 inline constexpr std::string_view kJunitStart =

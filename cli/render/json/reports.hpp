@@ -15,5 +15,7 @@ void write_flight_json(JsonWriter& json, const flight::Report& report, double se
 
 /// The fields of one of the report's tensors.
 void write_scanned_tensor(JsonWriter& json, const ScanReport& report, std::size_t tensor);
+/// The culprit's later links, if the dump says what made it.
+void write_chain(JsonWriter& json, const ScanReport& report);
 
 }  // namespace numcheck::cli

@@ -12,6 +12,26 @@ void write_flaws(JsonWriter& json, FlawSet flaws) {
   });
 }
 
+void write_source(JsonWriter& json, std::string_view field, const SourceLine& source) {
+  if (!source) return;
+  json.key(field).object([&] {
+    json.field("file", source.file);
+    json.field("line", source.line);
+    json.key("text").text_or_null(source.text);
+  });
+}
+
+/// Only the parts that the dump has.
+void write_operation(JsonWriter& json, const Operation& operation) {
+  if (!operation.op.empty()) json.field("op", operation.op);
+  write_source(json, "source", operation.source);
+  write_source(json, "library_source", operation.library_source);
+  if (!operation.why.empty()) json.field("why", operation.why);
+  if (!operation.harm.empty()) json.field("harm", operation.harm);
+  if (operation.link) json.field("link", operation.link);
+  if (operation.received) json.field("received", true);
+}
+
 class ScanJson {
  public:
   ScanJson(JsonWriter& json, const ScanReport& report)
@@ -80,6 +100,16 @@ class ScanJson {
     write_flaws(json_.key("allowed"), checked.allowed);
     json_.field("mask", checked.mask);
     if (!statistics.samples.empty()) write_samples(statistics.samples, integral);
+    if (const Operation* operation = report_.run.operation_of(tensor))
+      write_operation(json_, *operation);
+  }
+
+  void write_chain() {
+    if (report_.culprit_operation() == nullptr) return;
+    json_.key("chain").records(report_.culprit->chain, [&](std::size_t i) {
+      write_place(i);
+      write_operation(json_, *report_.run.operation_of(tensors_[i]));
+    });
   }
 
  private:
@@ -102,6 +132,7 @@ class ScanJson {
     json_.field("cause", name_of(culprit.cause));
     json_.key("previous")
         .text_or_null(culprit.previous ? std::string_view(tensors_[*culprit.previous].name) : "");
+    write_chain();
   }
 
   void write_fit() {
@@ -191,6 +222,10 @@ class ScanJson {
 
 void write_scanned_tensor(JsonWriter& json, const ScanReport& report, std::size_t tensor) {
   ScanJson(json, report).write_tensor(tensor);
+}
+
+void write_chain(JsonWriter& json, const ScanReport& report) {
+  ScanJson(json, report).write_chain();
 }
 
 void write_scan_json(JsonWriter& json, const ScanReport& report, double seconds) {

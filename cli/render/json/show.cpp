@@ -41,7 +41,10 @@ void write_show_json(JsonWriter& json, const ShowReport& report) {
     write_outcome(json, "show", status_of(report.scan), report.scan.complete());
     write_diagnostics(json, run.errors, run.skipped, run.notes);
     json.key("tensor");
-    report.tensor ? json.object([&] { write_scanned_tensor(json, report.scan, *report.tensor); })
+    report.tensor ? json.object([&] {
+      write_scanned_tensor(json, report.scan, *report.tensor);
+      write_chain(json, report.scan);
+    })
                   : json.null();
     if (report.summary) write_summary(json, *report.summary);
     if (!report.values.empty()) json.key("slice").object([&] { write_slice(json, report); });

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "cli/render/text/scan_answer.hpp"
+#include "cli/render/text/scan_operator.hpp"
 #include "cli/render/text/scan_ranks.hpp"
 #include "src/base/text.hpp"
 
@@ -38,7 +39,10 @@ class ScanTable {
     table_.gap();
     write_loss_scale();
     table_.notes(report_.run.notes);
-    write_answer(table_, report_);
+    write_findings(table_, report_);
+    // python -m numcheck prints the last paragraph alone.
+    table_.gap();
+    write_operator_answer(table_, report_);
   }
 
  private:
@@ -48,7 +52,7 @@ class ScanTable {
     const bool may_saturate = tensors_[i].recorded || is_fp8(*tensors_[i].dtype);
     return table_.all() || check.allowed.any() ||
            (may_saturate && report_.checked(i).statistics.saturated > 0U) ||
-           (check.abnormal() && !check.findings.any_non_finite());
+           (check.findings.any() && !check.findings.any_non_finite());
   }
 
   void write_tensors() {

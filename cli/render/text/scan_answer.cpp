@@ -6,51 +6,13 @@
 
 #include <fmt/ranges.h>
 
+#include "cli/render/text/scan_advice.hpp"
+#include "cli/render/text/scan_operator.hpp"
 #include "cli/render/text/scan_ranks.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck::cli {
 namespace {
-
-std::string explain_cause(const ScanReport& report, const Culprit& culprit) {
-  const Tensor& tensor = report.run.tensors[culprit.tensor];
-  const std::string previous =
-      culprit.previous ? report.run.tensors[*culprit.previous].name.str() : "";
-  const bool cast = !report.checks[culprit.tensor].findings.any_non_finite();
-  const std::string sound = cast ? fmt::format("fit {}", name_of(*report.fits)) : "are finite";
-  const bool shows_weights = std::ranges::any_of(report.run.tensors, [&](const Tensor& other) {
-    return other.role == Role::weight && other.layer == tensor.layer &&
-           other.pass() == tensor.pass();
-  });
-  switch (culprit.cause) {
-    case Cause::created:
-      return fmt::format("created here: this layer's {}{} {}",
-                         is_gradient(tensor.role) ? "incoming gradients" : "inputs",
-                         shows_weights ? " and weights" : "",
-                         shows_weights ? sound : sound + " (no weights of it were dumped)");
-    case Cause::between:
-      if (tensor.role == Role::grad_output &&
-          !is_gradient(report.run.tensors[*culprit.previous].role)) {
-        return fmt::format(
-            "created after {} and before this first gradient: look at the loss and the loss scale",
-            previous);
-      }
-      return fmt::format(
-          "created between layers: after {} and before {}, by an operation that was "
-          "not dumped, such as a residual add or a product",
-          previous, tensor.layer.empty() ? tensor.name : tensor.layer);
-    case Cause::input: return "it came in with the data: nothing precedes this input";
-    case Cause::weight:
-      if (cast) return "it is a weight: keep it in a wider type, or rescale it";
-      return "it is a weight: look at the previous batch's gradients, or at the checkpoint";
-    case Cause::unknown: break;
-  }
-  const std::string since = previous.empty() ? "earlier" : "since " + previous;
-  if (is_incoming(tensor.role))
-    return fmt::format("it arose {}, in a layer whose result was not read or was allowed", since);
-  return fmt::format("it arose here or {}: this layer's inputs are not all known to be sound",
-                     since);
-}
 
 void write_history(Table& table, const ScanReport& report, const Culprit& culprit) {
   if (culprit.history.empty()) return;
@@ -119,16 +81,17 @@ void write_culprit(Table& table, const ScanReport& report, const Culprit& culpri
   const CheckedTensor checked = report.checked(culprit.tensor);
   if (!report.order_certain) write_guess_warning(table, report.run, report.run.order_doubt);
   table.gap();
-  std::string text =
-      fmt::format("first abnormal: {}{}: {}", display_name(tensor), batch_and_rank(tensor),
-                  count_flaws(checked.statistics, checked.findings));
-  if (checked.statistics.count) text += fmt::format(" of {}", *checked.statistics.count);
+  std::string text = fmt::format("first abnormal: {}{}: {}", display_name(tensor),
+                                 batch_and_rank(tensor), fault_of(checked));
+  if (checked.findings.any() && checked.statistics.count)
+    text += fmt::format(" of {}", *checked.statistics.count);
   if (const auto first = checked.first_bad())
     text += ", first at " + to_string(unravel(*first, tensor.shape));
   table.line(text, Tone::bad);
-  table.line(explain_cause(report, culprit));
+  if (!report.is_traced()) write_advice(table, report);
   write_bad_samples(table, checked.statistics.samples);
   write_history(table, report, culprit);
+  if (report.is_traced()) return;
   if (checked.findings.only(Flaw::neg_inf)) suggest_allowance(table, report);
   const auto worse = std::ranges::find_if(
       report.checks, [](const TensorCheck& c) { return c.findings.any_non_finite(); });
@@ -143,7 +106,8 @@ void write_culprit(Table& table, const ScanReport& report, const Culprit& culpri
 void write_totals(Table& table, const ScanReport& report) {
   const Run& run = report.run;
   const std::string limits =
-      state_limits(report.stopped_early, run.filtered, run.skipped.size(), run.errors.size());
+      state_limits(report.stopped_early, run.filtered, run.skipped.size(), run.errors.size()) +
+      (run.ended_early ? "; the recording has no end, so later ones may be missing" : "");
   const std::string tensors = counted(run.tensors.size(), "tensor");
   if (report.has_findings() || !run.errors.empty()) {
     return table.line(report.abnormal == 0 && run.errors.empty()
@@ -176,8 +140,13 @@ std::string count_flaws(const Statistics& statistics, FlawSet flaws) {
   return text;
 }
 
+std::string fault_of(const CheckedTensor& checked) {
+  if (checked.starts_harm && !checked.findings.any()) return "finite as dumped, but it did harm";
+  return count_flaws(checked.statistics, checked.findings);
+}
+
 std::string remarks_on(const CheckedTensor& checked) {
-  std::string text = count_flaws(checked.statistics, checked.findings);
+  std::string text = fault_of(checked);
   const auto add = [&](const std::string& remark) { text += (text.empty() ? "" : ", ") + remark; };
   if (checked.allowed.any()) add(count_flaws(checked.statistics, checked.allowed) + " (allowed)");
   if (checked.statistics.saturated > 0U)
@@ -186,7 +155,7 @@ std::string remarks_on(const CheckedTensor& checked) {
   return text;
 }
 
-void write_answer(Table& table, const ScanReport& report) {
+void write_findings(Table& table, const ScanReport& report) {
   if (report.culprit) {
     write_culprit(table, report, *report.culprit);
   } else {
@@ -195,6 +164,11 @@ void write_answer(Table& table, const ScanReport& report) {
   write_rank_answer(table, report);
   write_replica_answer(table, report);
   write_totals(table, report);
+}
+
+void write_answer(Table& table, const ScanReport& report) {
+  write_operator_answer(table, report);
+  write_findings(table, report);
 }
 
 }  // namespace numcheck::cli

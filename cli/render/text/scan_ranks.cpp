@@ -40,11 +40,13 @@ bool lacks(const ScanReport& report, const RankSummary& rank, std::int64_t batch
 
 std::vector<std::string> row_of(const ScanReport& report, const RankSummary& rank,
                                 const std::vector<Label>& batches) {
+  // A trace leaves only the steps that matter, so the others are not missing.
+  const char* const absent = report.is_traced() ? "" : "-";
   std::vector<std::string> cells;
   for (const Label batch : batches) {
     const bool is_missing = batch && lacks(report, rank, *batch);
     cells.emplace_back(std::ranges::binary_search(rank.bad_batches, batch) ? "X"
-                       : is_missing                                        ? "-"
+                       : is_missing                                        ? absent
                                                                            : ".");
   }
   if (rank.first_abnormal) {
@@ -87,7 +89,8 @@ void write_rank_grid(Table& table, const ScanReport& report) {
   }
   Grid grid{"l" + std::string(batches.size(), 'r') + "l", {"ranks"}};
   for (const Label batch : batches) grid.heading.push_back(batch ? to_text(batch) : "-");
-  grid.heading.emplace_back("by batch: . clean, X abnormal, - missing");
+  grid.heading.push_back(
+      fmt::format("by batch: . clean, X abnormal{}", report.is_traced() ? "" : ", - missing"));
   grid.widths.resize(grid.heading.size(), 1);
   for (const auto& [row, ranks] : rows) {
     if (grid.rows.size() == kMostRows && !table.all()) break;
@@ -106,7 +109,8 @@ void write_rank_grid(Table& table, const ScanReport& report) {
 void write_rank_answer(Table& table, const ScanReport& report) {
   const Ranks makers = report.ranks_that(State::made);
   const Ranks receivers = report.ranks_that(State::received);
-  if (const Ranks undecided = report.ranks_that(State::undecided); !undecided.empty()) {
+  const Ranks undecided = report.ranks_that(State::undecided);
+  if (!undecided.empty() && !report.is_traced()) {
     table.line(
         fmt::format("{} all have it there, and alike; to see which made it, dump what each holds "
                     "before the collective",
@@ -114,7 +118,8 @@ void write_rank_answer(Table& table, const ScanReport& report) {
   }
   if (!makers.empty()) table.line("made on " + name_ranks(makers), Tone::heading);
   if (!receivers.empty()) table.line("only received by " + name_ranks(receivers));
-  write_missing(table, report);
+  if (!report.is_traced()) return write_missing(table, report);
+  if (!undecided.empty()) table.line("also abnormal, but not traced: " + name_ranks(undecided));
 }
 
 void write_replica_answer(Table& table, const ScanReport& report) {

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "cli/render/text/scan_answer.hpp"
+#include "cli/render/text/scan_operator.hpp"
 
 namespace numcheck::cli {
 namespace {
@@ -142,6 +143,8 @@ void write_show_table(Table& table, const ShowReport& report) {
   table.gap();
   if (tensor.recorded) table.line("only its figures were recorded", Tone::warning);
   table.notes(report.scan.run.notes);
+  table.gap();
+  write_operator_answer(table, report.scan);
 }
 
 }  // namespace numcheck::cli
