@@ -1,7 +1,5 @@
-"""Checking many tensors with one wait for the device, and undoing an update that spoiled some."""
+"""Checking many tensors, on all ranks, with one wait for the device."""
 
-import copy
-import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -70,7 +68,7 @@ class Ranks:
 
     def __init__(self, weights: Tensors, models: Iterable[nn.Module]) -> None:
         self._groups: list[Any] = []
-        self._device = weights[0].device if weights else None
+        self._device = weights[0].device if weights else torch.device("cpu")
         if not (weights and dist.is_available() and dist.is_initialized()):
             return
         if hasattr(weights[0], "device_mesh"):
@@ -83,56 +81,16 @@ class Ranks:
                 self._groups = [group]
 
     def largest(self, value: Any) -> float:
-        if self._groups:
-            value = torch.as_tensor(value, dtype=torch.float32, device=self._device)
         for group in self._groups:
+            # FSDP may keep the weights on the host, which NCCL does not reach.
+            types = [device.type for device in group._device_types]
+            device = self._device if self._device.type in types else types[0]
+            value = torch.as_tensor(value, dtype=torch.float32, device=device)
             dist.all_reduce(value, dist.ReduceOp.MAX, group)
         return float(value)
 
-    def are_finite(self, norms: Tensors) -> bool:
-        """A norm can overflow while its values are finite, so False calls for a closer look."""
+    def doubt(self, norms: Tensors, at_least: float = 0) -> float:
+        """1 if any rank has a norm that is not finite. Its values may still be."""
         device = next((norm.device for norm in norms if not norm.is_cpu), "cpu")
-        total = sum((n if n.is_cpu else n.to(device) for n in norms), torch.zeros(()))
-        return not self.largest(~total.isfinite())
-
-
-def may_spoil(optimizer: Optimizer) -> bool:
-    """Whether finite gradients can give bad weights, even long after the first update."""
-    for group in optimizer.param_groups:
-        eps, rate = group.get("eps"), group.get("lr")
-        if isinstance(rate, float) and not math.isfinite(rate):
-            return True
-        weights = [p for p in group["params"] if p.grad is not None]
-        state = [each for p in weights[:1] for each in state_of(optimizer, p).values()]
-        types = {each.dtype for each in (*weights, *state) if each.is_floating_point()}
-        if torch.float16 in types:
-            return True
-        if isinstance(eps, int | float) and any(eps < torch.finfo(t).tiny for t in types):
-            return True
-    return isinstance(optimizer, torch.optim.LBFGS)
-
-
-class Backup:
-    """Weights and their optimizer's state, from before an update."""
-
-    def __init__(self, optimizer: Optimizer | None, weights: Tensors, on_host: bool) -> None:
-        self._optimizer = optimizer
-        self.weights = [p for p in weights if p.grad is not None]
-        states = optimizer.state.items() if optimizer else ()
-        self._states = {p: {k: _shallow(v) for k, v in state.items()} for p, state in states}
-        device = "cpu" if on_host else None
-        self.copies = {t: local(t).detach().to(device, copy=True) for t in self.tensors()}
-
-    def tensors(self) -> Tensors:
-        return [t for p in self.weights for t in (p, *state_of(self._optimizer, p).values())]
-
-    def restore(self) -> None:
-        for tensor, values in self.copies.items():
-            local(tensor).detach().copy_(values)
-        if self._optimizer:
-            self._optimizer.state.clear()
-            self._optimizer.state.update(self._states)
-
-
-def _shallow(value: Any) -> Any:
-    return copy.copy(value) if isinstance(value, list) else value
+        total = sum((n if n.is_cpu else n.to(device) for n in norms), torch.zeros((), device="cpu"))
+        return self.largest((~total.isfinite()).float().clamp(min=at_least))

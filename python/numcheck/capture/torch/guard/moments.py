@@ -20,7 +20,7 @@ _times = itertools.count()
 
 def random_state() -> dict[str, Any]:
     state = {"torch": torch.get_rng_state(), "python": random.getstate()}
-    state["numpy"] = np.random.get_state(legacy=False)
+    state["numpy"] = np.random.get_state()
     if torch.cuda.is_initialized():
         state["cuda"] = torch.cuda.get_rng_state()
     return state
@@ -29,8 +29,8 @@ def random_state() -> dict[str, Any]:
 def set_random_state(state: dict[str, Any]) -> None:
     torch.set_rng_state(state["torch"])
     version, words, spare = state["python"]
-    random.setstate((version, tuple(words), spare))
-    np.random.set_state(state["numpy"])
+    random.setstate((version, tuple(words.tolist()), spare))
+    np.random.set_state(tuple(state["numpy"]))
     if "cuda" in state:
         torch.cuda.set_rng_state(state["cuda"])
 
@@ -76,6 +76,11 @@ class Moment:
                     alias = value.detach()
                     kept[id(value)] = alias.clone() if alias.nbytes <= LARGEST_COPY else alias
                 self.values[path] = kept[id(value)]
+
+    def restore_buffers(self) -> None:
+        for buffer, values in self.buffers:
+            if buffer.shape == values.shape and not buffer.is_inference():
+                buffer.detach().copy_(values)
 
 
 def models_of(moments: Iterable[Moment]) -> list[nn.Module]:

@@ -5,7 +5,7 @@ import multiprocessing
 import os
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from types import FrameType
 from typing import Any, NoReturn
@@ -14,6 +14,7 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
+from ....chain.evidence import Stop, Watch
 from ....sink.ranks import own_rank, world_size
 from ....sink.reader import Dump
 from ..trace.steps import count_from
@@ -33,11 +34,11 @@ def _say(text: str) -> None:
 
 
 class Replay(Training):
-    """`last_look` lets the trace answer for what it has seen, before the replay gives up."""
+    """Before it gives up, it asks the `trace` whether that has seen harm after all."""
 
-    def __init__(self, folder: Path, last_look: Callable[[], None] = lambda: None) -> None:
+    def __init__(self, folder: Path, trace: Watch, stop: Stop) -> None:
         super().__init__()
-        self._folder, self._last_look = folder, last_look
+        self._folder, self._watch, self._stop = folder, trace, stop
         self._note: dict[str, Any] = {}
         self._moments: deque[dict[str, Any]] = deque()
         self._has_begun = self._is_in_loop = self._has_scale = False
@@ -143,14 +144,25 @@ class Replay(Training):
     def after_update(self, optimizer: Optimizer) -> None:
         self._load()
         if optimizer is self._last or (not self._has_begun and len(self.optimizers) == 1):
-            self._give_up()
+            if not self._has_scale:
+                self._give_up()
+            # The trace judges a skipped step by the scaler's next scale.
+            self.wrap(torch.amp.GradScaler, "update", self._last_scaler_update)
+        elif self._has_begun:
+            # The trace cannot know yet that another optimizer belongs to this step.
+            count_from(self._note["step"])
+
+    def _last_scaler_update(self, update: Function, /, *args: Any, **kwargs: Any) -> None:
+        update(*args, **kwargs)
+        self._give_up()
 
     def harm_at_end(self, error: BaseException | None) -> None:
         if self._has_begun or (self._note and multiprocessing.parent_process() is None):
             self._give_up()
 
     def _give_up(self) -> NoReturn:
-        self._last_look()
+        if evidence := self._watch.harm_at_end(None):
+            self._stop(evidence)
         step = self._note["step"]
         if self._moments or not self._has_begun:
             site = next((each["site"] for each in self._moments if each["site"]), None)

@@ -16,7 +16,7 @@ from ..subclasses import is_wrapper
 from ..values import can_capture, capture_weight
 from .checks import flaw_of, local, parameters_of
 from .moments import Moment, models_of
-from .variables import NUMBERS, is_input
+from .variables import MOST_ITEMS, NUMBERS, is_input
 
 NOTE = "guard"
 # A larger variable is a data set, which the script will load again.
@@ -76,7 +76,7 @@ class SavedStep:
             ],
         }
 
-    def name_of(self, weight: torch.Tensor) -> str:
+    def name_of(self, weight: torch.Tensor | None) -> str:
         return self._names.get(id(weight), ("parameter", None))[0]
 
     def add(self, name: str, role: str | None, tensor: torch.Tensor, **keys: Any) -> str:
@@ -123,6 +123,10 @@ class SavedStep:
 
     def _encode(self, name: str, role: str | None, value: Any) -> Any:
         """As JSON. What cannot be saved becomes None, and the replay keeps the script's own."""
+        # As the words of NumPy's and Python's generators.
+        is_long = isinstance(value, tuple) and len(value) > MOST_ITEMS
+        if isinstance(value, np.ndarray) or (is_long and all(type(v) is int for v in value)):
+            value = torch.tensor(np.asarray(value).tolist())
         if isinstance(value, torch.Tensor):
             if is_wrapper(local(value)) or not can_capture(name, value):
                 return None
@@ -130,7 +134,7 @@ class SavedStep:
                 self._names[id(value)] = self.add(name, role, value), value
             facts = {"on_host": value.is_cpu, "is_part": local(value) is not value}
             return {"$tensor": self.name_of(value), "learns": value.requires_grad} | facts
-        if isinstance(value, np.ndarray | np.generic):
+        if isinstance(value, np.generic):
             value = value.tolist()
         if isinstance(value, dict):
             return {str(k): self._encode(f"{name}.{k}", role, v) for k, v in value.items()}

@@ -42,6 +42,7 @@ _not_compiled(aside, and_callees=True)
 vars(aside)["_torchdynamo_disable"] = True
 
 
+@functools.partial(_not_compiled, and_callees=True)
 def _is_real_work() -> bool:
     """Not so a transform, a trace, or what checkpointing runs again in a backward pass."""
     return not (
@@ -81,7 +82,7 @@ class Training:
     def __init__(self) -> None:
         self._undo = contextlib.ExitStack()
         self._optimizers: list[weakref.ref[Optimizer]] = []
-        self._is_inside = self._has_updated = False
+        self.has_called = self._is_inside = self._has_updated = False
         # Global module hooks would be compiled into the model, and make torch.compile warn.
         self.wrap(nn.Module, "__call__", self._call)
         self.wrap(torch.autograd, "backward", self._backward)
@@ -131,6 +132,7 @@ class Training:
     def _call(self, call: Function, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         if self._is_inside or _frames.get_eval_frame_callback():
             return call(module, *args, **kwargs)
+        self.has_called = True
         arguments: dict[str, Any] = {"args": list(args), "kwargs": kwargs}
         learns = torch.is_grad_enabled() and any(p.requires_grad for p in module.parameters())
         after = learns and _is_real_work() and aside(self.before_call, module, arguments)

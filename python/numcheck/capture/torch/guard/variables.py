@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import itertools
 import os
 import sys
 import traceback
@@ -17,8 +18,9 @@ from ....chain.sites import Line, Owner, owner_of
 from ..subclasses import is_wrapper
 from ..values import has_memory
 
-# Longer or deeper containers are data sets and logs, not batches.
+# Longer, fuller or deeper containers are data sets and logs, not batches.
 MOST_ITEMS = 64
+MOST_PARTS = 256
 DEEPEST = 4
 NUMBERS = (bool, int, float)
 
@@ -42,7 +44,7 @@ def is_input(value: Any) -> bool:
     """A tensor with a history is computed again, and a parameter is saved with its model."""
     kind = type(value)
     is_tensor = issubclass(kind, torch.Tensor) and not issubclass(kind, nn.Parameter)
-    return is_tensor and value.grad_fn is None and is_plain(value)
+    return is_tensor and is_plain(value) and value.grad_fn is None
 
 
 def walk(
@@ -53,7 +55,7 @@ def walk(
     It calls no method of what it meets, since a mapping may read a file for each item.
     """
     for key in keys:
-        value = holder[key]
+        value = dict.__getitem__(holder, key) if isinstance(holder, dict) else holder[key]
         kind = type(value)
         if kind in NUMBERS or issubclass(kind, torch.Tensor | nn.Module):
             yield Variable(f"{path}{key}", value, holder, key)
@@ -64,12 +66,14 @@ def walk(
         if issubclass(kind, list | tuple):
             names = range(len(inner) if len(inner) <= MOST_ITEMS else 0)
         elif issubclass(type(inner), dict):
-            names = [k for k in inner if type(k) in (str, int)] if len(inner) <= MOST_ITEMS else ()
+            names = list(dict.keys(inner)) if dict.__len__(inner) <= MOST_ITEMS else ()
+            names = [name for name in names if type(name) in (str, int)]
         elif attributes != () and kind.__dictoffset__ and not issubclass(kind, nn.Module):
             inner = object.__getattribute__(value, "__dict__")
             names = [name for name in inner if attributes is None or name in attributes]
         if names:
-            yield from walk(f"{path}{key}.", inner, names, attributes, depth - 1)
+            parts = walk(f"{path}{key}.", inner, names, attributes, depth - 1)
+            yield from itertools.islice(parts, MOST_PARTS)
 
 
 def name_of(frame: FrameType) -> str:

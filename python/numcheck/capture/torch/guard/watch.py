@@ -2,45 +2,35 @@
 
 import contextlib
 import functools
+import multiprocessing
 import os
 import shlex
 import sys
 import traceback
+import warnings
 import weakref
 from collections import deque
-from collections.abc import Iterator
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import nn
 from torch.optim import Optimizer
 
 from ....chain.evidence import Evidence, Stop
+from ....sink.frames import join
 from ....sink.ranks import world_size
-from .checks import Backup, Ranks, Tensors, flaw_of, may_spoil, norms_of, parameters_of, state_of
+from .checks import Ranks, Tensors, parameters_of
 from .moments import Moment, models_of, random_state
 from .saved import NOTE, SavedStep
 from .training import Function, Training, aside
+from .update import Harm, Update, Verdict
 from .variables import calling_frames, variables_of, walk
 
 # Later calls before a backward pass follow from these, and each costs a walk of the stack.
 MOST_CALLS = 4
 # A script may run backward passes for ever, and never update.
 MOST_MOMENTS = 4096
-# The optimizer's state is checked once in so many steps, a slice in each.
-SLICES = 16
-# From the first cause to the last. A rank that has only a later one got it from another rank.
-KINDS = ("loss", "gradient", "update", "state")
-
-
-class Harm(NamedTuple):
-    kind: str
-    flaw: str
-    tensor: torch.Tensor
-    weight: torch.Tensor | None = None
-    # The key in the optimizer's state.
-    key: str = ""
 
 
 def _tensors_in(value: Any) -> Tensors:
@@ -55,6 +45,29 @@ def _learning_in(frames: list[FrameType]) -> Tensors:
             for _, value, _, _ in variables:
                 found += value.parameters() if isinstance(value, nn.Module) else [value]
     return list(dict.fromkeys(t for t in found if torch.is_tensor(t) and t.requires_grad))
+
+
+def _moment(*given: Any) -> Moment:
+    """It looks into the script's own objects, whose quirks must not end a long run."""
+    try:
+        return Moment(*given)
+    except Exception as failure:
+        warnings.warn(f"numcheck: a step's inputs could not be kept: {failure!r}", stacklevel=1)
+        return Moment([], None)
+
+
+def _describe(harm: Harm, name: str, scale: float | None) -> tuple[str, str, str, str]:
+    """The bad tensor's name, its role, what the answer calls it, and why."""
+    if harm.kind == "loss":
+        return "loss", "output", "loss", "the forward pass made it, or was given it"
+    if harm.kind == "gradient":
+        why = "the backward pass made it from a finite loss"
+        why += "" if scale is None else f", even at a loss scale of {scale:g}"
+        return f"{name}.grad", "grad", f"the gradient of {name}", why
+    subject = f"the optimizer's {harm.key} for {name}" if harm.key else f"weight {name}"
+    why = "the update made it from finite gradients, and was undone"
+    why = why if harm.kind == "update" else "it was so before this step"
+    return f"{join(name, harm.key) if harm.key else name}[bad]", "weight", subject, why
 
 
 def _replay_command() -> str:
@@ -83,16 +96,15 @@ class Guard(Training):
         self._gradients: set[tuple[int, int]] = set()
         self._updated: set[int] = set()
         self._is_over = False
-        self._has_moved: set[int] = set()
-        self._backup: Backup | None = None
-        self._norms: Tensors = []
+        self._moved: set[int] = set()
+        self._update: Update | None = None
         self.wrap(sys, "exit", self._exit)
 
     def before_call(self, module: nn.Module, arguments: dict[str, Any]) -> Function | None:
         self._end_own_update()
         if len(self._open) + len(self._reached) >= MOST_CALLS:
             return None
-        moment = Moment(calling_frames(), random_state(), module, arguments)
+        moment = _moment(calling_frames(), random_state(), module, arguments)
         return functools.partial(self._tie_to_graph, moment)
 
     def _tie_to_graph(self, moment: Moment, output: Any) -> None:
@@ -132,7 +144,7 @@ class Guard(Training):
         # The variables stand in for calls that were not seen, as in a step that is compiled whole.
         frames = [] if self._reached else calling_frames()
         self._add_calls(self._reached)
-        self._moments.append(Moment(frames, self._rng if frames else None))
+        self._moments.append(_moment(frames, self._rng if frames else None))
         self._gradients, self._rng = self._marks(), random_state()
         if not self.optimizers:
             self._begin(None, [t for t in _learning_in(calling_frames()) if t.is_leaf])
@@ -162,118 +174,54 @@ class Guard(Training):
             self._step += 1
             self._updated.clear()
         self._updated.add(id(optimizer))
-        self._is_over = True
-        self._optimizer, self._weights = optimizer, weights
-        self._ranks = Ranks(weights, models_of(self._moments))
-        moving = [p for p in weights if p.grad is not None]
-        turn = weights[self._step % SLICES :: SLICES]
-        state = [each for p in turn for each in state_of(optimizer, p).values()]
-        self._norms = norms_of([*self._losses, *(p.grad for p in moving), *state])
-        self._backup = None
-        # With a backup, the one wait can come after the update.
-        if optimizer and may_spoil(optimizer):
-            self._backup = Backup(optimizer, weights, on_host=False)
-            return
-        is_finite = self._ranks.are_finite(self._norms)
-        if not is_finite:
-            self._judge(has_run=False)
-            if self._loss_scale() is not None and any(flaw_of(p.grad) for p in moving):
-                return
-        # An update is tried if it is a weight's first, or if the gradients' squares may overflow.
-        if not is_finite or (optimizer and not self._has_moved.issuperset(map(id, moving))):
-            self._has_moved.update(map(id, moving))
-            self._backup = Backup(optimizer, weights, on_host=True)
+        self._is_over, self._unscaled = True, []
+        update = Update(optimizer, weights, list(self._losses), self._scaler)
+        verdict = update.before(self._step, Ranks(weights, models_of(self._moments)), self._moved)
+        self._update = update if update.has_backup else None
+        if verdict:
+            self._stop(self._evidence(update, verdict))
 
     def after_update(self, optimizer: Optimizer | None) -> None:
-        if self._backup and not self._ranks.are_finite(
-            self._norms + norms_of(self._backup.tensors())
-        ):
-            self._judge(has_run=True)
-        self._backup = None
+        update, self._update = self._update, None
+        if update and (verdict := update.after()):
+            self._stop(self._evidence(update, verdict))
 
     def _end_own_update(self) -> None:
-        """With no torch.optim, only the weights tell whether bad gradients were applied."""
-        if self._backup and self._optimizer is None:
+        if self._update and self._update.optimizer is None:
             self.after_update(None)
 
-    def _loss_scale(self) -> float | None:
-        return None if self._scaler is None else float(self._scaler.get_scale())
-
-    def _harms(self, has_run: bool) -> Iterator[Harm]:
-        yield from (Harm("loss", flaw_of(loss), loss) for loss in self._losses)
-        copies = self._backup.copies if self._backup and has_run else {}
-        is_applied = self._optimizer or any(flaw_of(t, old) for t, old in copies.items())
-        # Once the scale is below 1, overflow is no longer why the scaler skips.
-        if is_applied and ((scale := self._loss_scale()) is None or scale < 1):
-            for p in reversed(self._weights):
-                if p.grad is not None:
-                    yield Harm("gradient", flaw_of(p.grad), p.grad, p)
-        for p in self._weights:
-            if p in copies:
-                yield Harm("update", flaw_of(p, copies[p]), p, p)
-        for p in self._weights:
-            for key, each in state_of(self._optimizer, p).items():
-                # An average of a weight that is -Inf on purpose is -Inf too.
-                kind = "update" if p in copies and not flaw_of(copies.get(each, p)) else "state"
-                yield Harm(kind, flaw_of(each, p), each, p, key)
-
-    def _judge(self, has_run: bool) -> None:
-        harm = next((each for each in self._harms(has_run) if each.flaw), None)
-        own = KINDS.index(harm.kind) if harm else len(KINDS)
-        first = -self._ranks.largest(-own)
-        if first < len(KINDS):
-            self._stop(self._evidence(harm, received=own > first))
-
-    def _evidence(self, harm: Harm | None, received: bool = False) -> Evidence:
-        if harm and harm.kind == "update":
-            harm = harm._replace(tensor=harm.tensor.detach().clone())
-        if self._backup:
-            self._backup.restore()
-            self._backup = None
+    def _evidence(self, update: Update, verdict: Verdict) -> Evidence:
         for moment in reversed(self._moments):
-            for buffer, values in moment.buffers:
-                if buffer.shape == values.shape and not buffer.is_inference():
-                    buffer.detach().copy_(values)
-        optimizers = self.optimizers
+            moment.restore_buffers()
+        (harm, received), optimizers = verdict, self.optimizers
         saved = SavedStep(self._step, list(self._moments), optimizers)
         text = f"another rank went bad in step {self._step}"
         if harm:
-            name, role, subject, why = self._describe(harm, saved)
+            name, role, subject, why = _describe(harm, saved.name_of(harm.weight), update.scale)
             text = f"{subject} is {harm.flaw} in step {self._step}"
             saved.add(name, role, harm.tensor, chain=0, harm=text, why=why, received=received)
-        last = [place for place, each in enumerate(optimizers) if each is self._optimizer]
-        facts = {"harm": text, "scale": self._loss_scale(), "last": last, "ranks": world_size()}
-        advice = f"To find the operator and its line, run: {self._command}"
+        last = [place for place, each in enumerate(optimizers) if each is update.optimizer]
+        facts = {"harm": text, "scale": update.scale, "last": last, "ranks": world_size()}
+        advice = (
+            f"The dump holds the step. To find the operator and its line, run:\n{self._command}"
+        )
         if harm and harm.kind == "state":
             advice = "An earlier step or a checkpoint did this. Trace the run without --guard."
         return Evidence(text, saved.frames, received, [{NOTE: saved.note | facts}], advice)
 
-    def _describe(self, harm: Harm, saved: SavedStep) -> tuple[str, str, str, str]:
-        """The bad tensor's name, its role, what the answer calls it, and why."""
-        kept = "the dump has the weights from before this step"
-        if harm.weight is None:
-            return "loss", "output", "loss", f"the forward pass made it or was given it; {kept}"
-        name = ".".join(filter(None, (saved.name_of(harm.weight), harm.key)))
-        subject = f"{'optimizer state' if harm.key else 'weight'} {name}"
-        if harm.kind == "gradient":
-            scale = "" if self._scaler is None else f", even at a loss scale of {self._loss_scale():g}"
-            why = f"the backward pass made it from a finite loss{scale}; {kept}"
-            return f"{name}.grad", "grad", f"the gradient of {name}", why
-        if harm.kind == "update":
-            return f"{name}[after]", "weight", subject, f"the update made it; {kept}"
-        return f"{name}[found]", "weight", subject, "it was so before this step"
-
     def _own_stop(self, frames: list[FrameType]) -> Evidence | None:
         """The script gives up, perhaps since it saw a bad loss before any update could."""
+        # The gradients count only if they are this step's.
+        weights = parameters_of([] if self._is_over else self.optimizers[:1])
         if self._is_over:
             self._forget_step()
             self._step, self._updated = self._step + 1, set()
         self._add_calls([*self._reached, *self._open])
-        self._losses += [t.detach() for t in _learning_in(frames) if t.grad_fn and t.numel() == 1]
-        self._optimizer = next(iter(self.optimizers), None)
-        self._weights = parameters_of(self.optimizers[:1])
-        harm = next((each for each in self._harms(False) if each.flaw), None)
-        return harm and self._evidence(harm)
+        losses = [t.detach() for t in _learning_in(frames) if t.grad_fn and t.numel() == 1]
+        optimizer = next(iter(self.optimizers), None)
+        update = Update(optimizer, weights, [*self._losses, *losses], self._scaler)
+        harm = update.first_harm()
+        return harm and self._evidence(update, Verdict(harm))
 
     def _exit(self, exit: Function, status: Any = None) -> None:
         if status and (evidence := aside(self._own_stop, calling_frames())):
@@ -281,11 +229,18 @@ class Guard(Training):
         exit(status)
 
     def harm_at_end(self, error: BaseException | None) -> Evidence | None:
-        with contextlib.suppress(SystemExit):
-            aside(self._end_own_update)
-        if error is None:
-            return None
-        evidence: Evidence | None = aside(
-            self._own_stop, [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-        )
-        return evidence
+        update = self._update
+        if update and update.optimizer is None and (verdict := aside(update.after)):
+            return self._evidence(update, verdict)
+        if error is not None:
+            frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+            # After a fault on the device nothing can be fetched.
+            with contextlib.suppress(RuntimeError):
+                return self._own_stop(frames)
+        elif (
+            self.has_called
+            and not (self._step or self._updated)
+            and multiprocessing.parent_process() is None
+        ):
+            print("numcheck: the guard saw no training step, and checked nothing", file=sys.stderr)
+        return None
