@@ -30,7 +30,9 @@ _SPREADS = {"var", "std", "var_mean", "std_mean"}
 _SUMS = {"add", "sub", "rsub", "sum", "mean", "cumsum", "add_any", "reduce_sum", "lerp"}
 _CASTS = {"to", "copy", "convert_element_type"}
 
-UNINITIALISED = "uninitialised memory: part of this tensor was read before anything was written there"
+UNINITIALISED = (
+    "uninitialised memory: part of this tensor was read before anything was written there"
+)
 RECEIVED = "it came from another rank, unless the sum over the ranks overflowed"
 MASKED_ROW = "a wholly masked row: every score in it is -Inf, so softmax divides 0 by 0"
 UNUSED_BRANCH = (
@@ -124,6 +126,8 @@ def _of_domain(fault: Fault) -> str | None:
 
 
 def _of_too_few(fault: Fault) -> str | None:
+    if "cholesky" in fault.op:
+        return "the matrix is not positive definite"
     if fault.op == "gather" and math.isnan(fault.result):
         return "an index is out of range, and such a place is filled with NaN"
     if fault.op == "ctc_loss":
@@ -131,7 +135,9 @@ def _of_too_few(fault: Fault) -> str | None:
     if not math.isnan(fault.result):
         return None
     if fault.op.startswith("nll_loss"):
-        return "division by zero: every label is ignored or has no weight, so the mean is of nothing"
+        return (
+            "division by zero: every label is ignored or has no weight, so the mean is of nothing"
+        )
     if fault.op in _MEANS and fault.operands[0].count == 0:
         return "division by zero: the mean of an empty tensor"
     if fault.op in _SPREADS:
