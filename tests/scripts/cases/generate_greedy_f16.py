@@ -9,13 +9,7 @@ model = LlamaForCausalLM(LlamaConfig(**sizes, num_hidden_layers=2, num_attention
 with torch.no_grad():
     for parameter in model.model.layers[1].mlp.parameters():
         parameter *= 500
-optimizer = torch.optim.AdamW(model.parameters(), lr=1e-2)
-for step in range(2):
-    ids = torch.randint(3, 64, (2, 8))
-    loss = model(ids, labels=ids).loss
-    optimizer.zero_grad()
-    loss.backward()
-    optimizer.step()
-    print(step, loss.item())
+ids = torch.randint(3, 64, (2, 8))
+print("loss in f32", model(ids, labels=ids).loss.item())
 model.half().eval()
 print(model.generate(ids[:1, :4], do_sample=False, max_new_tokens=5))  # culprit: overflow
