@@ -70,7 +70,7 @@ def test_a_bad_gradient_stops_the_run_before_the_update(stopped):
     folder, result = stopped
     assert result.returncode == 1
     assert "the gradient of 4.weight is NaN in step 3" in result.stdout
-    assert f"--replay {folder}/dump {JOB} gradient {folder}" in result.stdout
+    assert f"--replay {folder}/dump --out {folder}/dump-trace {JOB} gradient {folder}" in result.stdout
     assert_last_good_state_is_kept(folder)
 
 

@@ -37,7 +37,7 @@ def watch(framework: str, given: dict[str, Any]) -> None:
         if options.replay:
             from ..capture.torch.guard.replay import Replay
 
-            _watches.append(Replay(Path(options.replay)))
+            _watches.append(Replay(Path(options.replay), _watches[-1], _stop))
 
 
 def end() -> None:
@@ -72,7 +72,7 @@ def _answer(evidence: Evidence) -> None:
 
 def _stop(evidence: Evidence) -> None:
     _answer(evidence)
-    if threading.current_thread() is not threading.main_thread():
-        # The main thread might wait for this one for ever.
+    if threading.current_thread() is not threading.main_thread() or (_options and _options.replay):
+        # The main thread might wait for this one for ever, and a replay must save no checkpoint.
         os._exit(FOUND_HARM)
     raise SystemExit(FOUND_HARM)

@@ -61,7 +61,7 @@ class Replay(Training):
             self._fail(f"{self._folder} is cut short or damaged")
         self._note = next((line[NOTE] for line in dump.headers if NOTE in line), {})
         if not self._note:
-            self._fail(f"{self._folder} holds no saved step; run the script with --guard first")
+            self._fail(f"{self._folder} holds no saved step; give the folder that --guard wrote")
         self._restorer = Restorer(dump, self._note)
         self._moments += self._note["moments"]
         if any(moment["loop"] for moment in self._moments):

@@ -77,7 +77,8 @@ def walk(
 
 
 def name_of(frame: FrameType) -> str:
-    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_code.co_name}"
+    stem = os.path.basename(frame.f_code.co_filename).removesuffix(".py")
+    return f"{stem}.{frame.f_code.co_name}".removesuffix(".<module>")
 
 
 def line_of(frame: FrameType) -> Line:
@@ -94,7 +95,7 @@ def calling_frames() -> list[FrameType]:
 def variables_of(frame: FrameType, writable: bool = False) -> Iterator[list[Variable]]:
     """A library's tensors and modules. The script's numbers too, and what its code names."""
     code, names, own = frame.f_code, frame.f_code.co_names, frame.f_locals
-    is_users, path = owner_of(code.co_filename) is Owner.USER, f"{name_of(frame)}:"
+    is_users, path = owner_of(code.co_filename) is Owner.USER, f"{name_of(frame)}."
     # Before Python 3.13 a function's f_locals is a copy, which the frame keeps.
     is_copy = sys.version_info < (3, 13) and own is not frame.f_globals
     is_ours = is_copy and sys.getrefcount(own) == 3 and frame.f_trace is None

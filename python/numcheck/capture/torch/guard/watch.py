@@ -76,7 +76,8 @@ def _replay_command() -> str:
     script = sys.argv[:1] if module in ("__main__", "__mp_main__") else ["-m", module]
     ranks = os.environ.get("LOCAL_WORLD_SIZE")
     python = f"torchrun --nproc-per-node {ranks}" if ranks else "python"
-    return f"{python} -m numcheck --replay {{dump}} {shlex.join(script + sys.argv[1:])}"
+    options = "--replay {dump} --out {dump}-trace"
+    return f"{python} -m numcheck {options} {shlex.join(script + sys.argv[1:])}"
 
 
 class Guard(Training):
