@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from tests.e2e import ported
+from tests.e2e.test_scan_operators import BMM, overflow
 from tests.support import FINE, NAN, PROGRAM, ROOT, make_huge, random_array, run, save
 
 pytestmark = pytest.mark.skipif(
@@ -94,6 +95,15 @@ def test_dumps_on_the_hosts_own_disks(tmp_path):
     assert together == timeless(run(*arguments, cwd=tmp_path / "all"))
     assert together[1]["first_abnormal"]["rank"] == 3
     assert "shared file system" in on_hosts(hosts, "diff", "dump", "dump").stderr
+
+
+def test_a_trace_on_another_host_keeps_its_operators(tmp_path):
+    hosts = [tmp_path / "host0", tmp_path / "host1"]
+    for rank, host in enumerate(hosts):
+        host.mkdir()
+        overflow(host, BMM | {"received": rank == 0}, rank=rank)
+    first = timeless(on_hosts(hosts, "scan", ".", "--json"))[1]["first_abnormal"]
+    assert (first["rank"], first["source"]["line"], first["chain"][0]["op"]) == (1, 13, "softmax")
 
 
 def test_hosts_whose_files_differ_only_in_their_values(tmp_path):
