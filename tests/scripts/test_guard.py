@@ -70,7 +70,9 @@ def test_a_bad_gradient_stops_the_run_before_the_update(stopped):
     folder, result = stopped
     assert result.returncode == 1
     assert "the gradient of 4.weight is NaN in step 3" in result.stdout
-    assert f"--replay {folder}/dump --out {folder}/dump-trace {JOB} gradient {folder}" in result.stdout
+    assert (
+        f"--replay {folder}/dump --out {folder}/dump-trace {JOB} gradient {folder}" in result.stdout
+    )
     assert_last_good_state_is_kept(folder)
 
 
@@ -91,6 +93,7 @@ def test_the_replay_names_the_line_and_spares_the_checkpoints(stopped):
     [
         ("loss = distance.mean()", "loss = model(x).mean()", "step 3 did not go bad again"),
         ("Linear(1, 2,", "Linear(1, 1,", "does not fit the dump: 4.weight is"),
+        ('f"{folder}/checkpoint.pt"', 'open(f"{folder}/checkpoint.pt", "wb")', "would write over"),
     ],
 )
 def test_a_replay_that_cannot_work_ends_at_once(stopped, tmp_path, old, new, message):
@@ -100,6 +103,7 @@ def test_a_replay_that_cannot_work_ends_at_once(stopped, tmp_path, old, new, mes
     assert result.returncode == 2
     assert message in result.stderr
     assert len(result.stdout.splitlines()) <= 2
+    assert_last_good_state_is_kept(stopped[0])
 
 
 class Stopped(Exception):

@@ -18,6 +18,7 @@ from ....chain.evidence import Stop, Watch
 from ....sink.ranks import own_rank, world_size
 from ....sink.reader import Dump
 from ..trace.steps import count_from
+from .checkpoints import spare_checkpoints
 from .moments import set_random_state, site_of_call
 from .restore import Misfit, Restorer
 from .saved import NOTE
@@ -44,7 +45,7 @@ class Replay(Training):
         self._has_begun = self._is_in_loop = self._has_scale = False
         self._last: Optimizer | None = None
         self._other_passes = 0
-        self.wrap(torch, "save", self._save)
+        spare_checkpoints(self, _say, self._fail)
         self._load(must=False)
 
     def _load(self, must: bool = True) -> None:
@@ -179,10 +180,3 @@ class Replay(Training):
         sys.stdout.flush()
         _say(text)
         os._exit(FAILED)
-
-    def _save(self, save: Function, /, obj: Any, f: Any, *args: Any, **kwargs: Any) -> None:
-        """The script starts anew, and may well save its fresh weights under the usual name."""
-        if isinstance(f, str | os.PathLike) and (self._has_begun or os.path.exists(f)):
-            return _say(f"the replay does not write {os.fspath(f)}")
-        save(obj, f, *args, **kwargs)
-        return None
