@@ -16,7 +16,7 @@ from .capture.arrays import ArrayValue
 from .capture.trees import arrays_in
 from .chain.evidence import Evidence, Watch
 from .sink.earlier import make_room
-from .sink.frames import ROLES, Value
+from .sink.frames import ROLES, Frame, Value
 from .sink.ranks import own_rank as own_rank
 from .sink.reader import Dump
 from .sink.sigterm import saved_on_sigterm
@@ -231,6 +231,7 @@ class Recording(Sink):
                 return
             self._has_evidence = True
             self._keep_unchecked()
+            self._number_after_own(evidence.frames)
             with self._writer.unfinished():
                 self._write_ring(*evidence.frames)
             for note in evidence.notes:
@@ -242,6 +243,13 @@ class Recording(Sink):
         if error is None:
             raise alarm
         logging.getLogger("numcheck").warning("numcheck: %s", alarm)
+
+    def _number_after_own(self, frames: list[Frame]) -> None:
+        """The tracer counts steps and calls by itself, and two tensors must not share a place."""
+        first_free = max(self._calls.values(), default=0)
+        for frame in frames if self._has_frames else ():
+            frame.batch, frame.call = self.batch, first_free + frame.call
+            self._calls[frame.layer] = frame.call + 1
 
     def _add_array(self, name: str, array: Any, role: str | None) -> None:
         jax, torch = sys.modules.get("jax"), sys.modules.get("torch")

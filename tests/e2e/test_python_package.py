@@ -60,20 +60,6 @@ def test_the_ring_has_a_byte_limit_and_is_written_on_an_exception(tmp_path):
     assert (found["summary"]["bytes"] <= 4000, found["tensors"][-1]["call"]) == (True, 49)
 
 
-def test_an_earlier_run_is_kept_unless_asked(tmp_path):
-    def run(name, **settings):
-        with numcheck.record(None, tmp_path, mode="all", **settings) as recording:
-            recording.tensor(name, FINE)
-
-    run("first")
-    with pytest.raises(FileExistsError, match="overwrite"):
-        run("second")
-    run("ignored", enabled=False)
-    assert names(scan(tmp_path)) == ["first"]
-    run("third", overwrite=True)
-    assert names(scan(tmp_path)) == ["third"]
-
-
 def test_a_failure_to_write_reaches_the_caller(tmp_path):
     (tmp_path / "numcheck").mkdir()
     (tmp_path / "numcheck" / "partial").symlink_to("/dev/full")
@@ -98,7 +84,8 @@ def test_all_that_is_listed_survives_a_kill(tmp_path):
     ) as job:
         assert job.stdout.readline() == b"False\n"
         job.send_signal(signal.SIGKILL)
-    assert len(scan(tmp_path)["tensors"]) >= 20
+    found = scan(tmp_path)
+    assert len(found["tensors"]) >= 20 and not found["complete"]
 
 
 def test_running_the_program(tmp_path):

@@ -317,8 +317,8 @@ def test_references_that_cannot_be_used(tmp_path):
     with numcheck.record(model, tmp_path / "plain", mode="all"):
         model(X)
     numcheck.reference(model, ref, X)
-    with pytest.raises(FileExistsError):
-        numcheck.reference(model, ref, X)
+    numcheck.reference(model, ref, X)
+    assert numcheck.diff(tmp_path / "ref.1", ref)["ok"]
     with pytest.raises(ValueError, match="precision must be one of"):
         numcheck.reference(model, new, X, precision="int3")
     with pytest.raises(ValueError, match="the reference itself"):

@@ -82,8 +82,8 @@ def test_a_compiled_function_is_recorded_each_time_and_then_left_alone(tmp_path,
         numcheck.record_jax(lambda: compiled(variables, X), tmp_path / folder)
     assert "callback" not in compiled.lower(variables, X).as_text()
     assert names(tmp_path / "one") == names(tmp_path / "two") != []
-    with pytest.raises(FileExistsError, match="remove it"):
-        numcheck.record_jax(compiled, tmp_path / "one", variables, X)
+    numcheck.record_jax(compiled, tmp_path / "one", variables, X)
+    assert names(tmp_path / "one.1") == names(tmp_path / "two")
 
 
 def test_a_gradient_is_unchanged(tmp_path, variables):

@@ -116,10 +116,11 @@ def test_a_nan_is_recorded_and_stops_nothing(tmp_path):
 
 def test_an_earlier_dump_is_replaced_only_on_request(tmp_path):
     record(tmp_path, DENSE)
-    with pytest.raises(FileExistsError, match="overwrite=True"):
-        numcheck.record_onnx(tmp_path / "m.onnx", {"x": -X}, tmp_path / "dump")
+    numcheck.record_onnx(tmp_path / "m.onnx", {"x": 2 * X}, tmp_path / "dump")
     numcheck.record_onnx(tmp_path / "m.onnx", {"x": -X}, tmp_path / "dump", overwrite=True)
     np.testing.assert_array_equal(dumps.read(tmp_path / "dump")["x"], [-X])
+    np.testing.assert_array_equal(dumps.read(tmp_path / "dump.1")["x"], [X])
+    assert not (tmp_path / "dump.2").exists()
 
 
 def test_a_missing_feed_leaves_no_dump(tmp_path):

@@ -45,20 +45,20 @@ class _Handler:
     def __call__(self, number: int, frame: FrameType | None) -> None:
         # If the signal interrupted the recorder itself, the saving has to wait for this thread.
         may_wait = not any(each.is_busy_on_this_thread() for each in _recordings)
-        if self._is_fatal():
-            # A script may put this handler back after the recording has ended.
-            if not self._listener.is_alive():
-                return _die()
+        if not self._is_fatal():
+            _save_all(SECONDS_TO_SAVE if may_wait else 0)
+            if callable(self._previous):
+                self._previous(number, frame)
+        elif self._listener.is_alive():
             os.write(self._tell, bytes([number]))
             if may_wait:
                 self._listener.join()
-            return
-        _save_all(SECONDS_TO_SAVE if may_wait else 0)
-        if callable(self._previous):
-            self._previous(number, frame)
+        else:
+            # The script has put this handler back after the recording ended.
+            _die()
 
     def remove(self) -> None:
-        if signal.getsignal(signal.SIGTERM) is self:
+        if self._is_set():
             signal.signal(signal.SIGTERM, self._previous)
         self._replace_wakeup_fd(self._tell, -1)
         # A child of fork shares the pipe, but has no listener.
@@ -74,15 +74,19 @@ class _Handler:
         if (found := signal.set_wakeup_fd(new)) != old:
             signal.set_wakeup_fd(found)
 
+    def _is_set(self) -> bool:
+        return signal.getsignal(signal.SIGTERM) is self
+
     def _is_fatal(self) -> bool:
         """Lightning, for one, sets a handler later that calls this one and then goes on."""
-        return self._previous == signal.SIG_DFL and signal.getsignal(signal.SIGTERM) is self
+        return self._previous == signal.SIG_DFL and self._is_set()
 
     def _listen(self) -> None:
         while number := os.read(self._heard, 1)[0]:
             if number == signal.SIGTERM and self._is_fatal():
                 _save_all(SECONDS_TO_SAVE)
-                return _die()
+                _die()
+                return
 
 
 _recordings: list[Savable] = []

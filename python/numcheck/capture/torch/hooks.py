@@ -70,7 +70,8 @@ class Hook:
             raise RuntimeError(COMPILED.format("torch.compile"))
         if torch._C._are_functorch_transforms_active():
             raise RuntimeError("torch.func hides a call's values; record the model without it")
-        with unseen():
+        # A tensor subclass may refuse even to tell its own shape.
+        with unseen(), torch._C.DisableTorchFunctionSubclass():
             return self._action(*self._first, *arguments)
 
     def __reduce__(self) -> tuple[Any, ...]:

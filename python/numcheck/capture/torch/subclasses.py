@@ -34,18 +34,16 @@ def _unwrap_once(tensor: Any) -> torch.Tensor | None:
 
 def unwrap(tensor: torch.Tensor) -> torch.Tensor | None:
     """Its values outside autograd, or None if it does not give them."""
-    if is_wrapper(tensor) and not tensor.is_nested:
-        try:
-            with torch.no_grad():
-                inner = _unwrap_once(tensor)
-        # This runs another library's code, whose failure must not end the user's run.
-        except Exception:
-            return None
-        return None if inner is None or inner is tensor else unwrap(inner)
-    if type(tensor) is torch.Tensor or tensor.is_nested:
-        return tensor.detach()
     with torch._C.DisableTorchFunctionSubclass():
-        return tensor.detach()
+        if not is_wrapper(tensor) or tensor.is_nested:
+            return tensor.detach()
+    try:
+        with torch.no_grad():
+            inner = _unwrap_once(tensor)
+    # This runs another library's code, whose failure must not end the user's run.
+    except Exception:
+        return None
+    return None if inner is None or inner is tensor else unwrap(inner)
 
 
 def warn_of_unreadable(tensor: torch.Tensor, name: str | None = None) -> None:
