@@ -20,6 +20,7 @@ from flax import nnx
 from flax.training.dynamic_scale import DynamicScale
 from numcheck.capture.jax.trace.harm import MOST_SKIPPED
 from numcheck.capture.jax.trace.watch import JaxWatch
+from safetensors.numpy import load_file
 
 from tests.frameworks.jax_runs import (
     batches,
@@ -33,6 +34,9 @@ from tests.frameworks.jax_runs import (
     train_in_two_calls,
     zero_row,
 )
+from tests.support import scan
+
+ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
 
 
 class Stopped(BaseException):
@@ -170,6 +174,29 @@ def all_steps_in_one_scan():
 
     data = np.stack(list(batches(zero_row, steps=3)))
     jax.lax.scan(body, [new_params(), optimizer.init(new_params())], data)
+
+
+def train_from_a_key(key, data):
+    def body(carry, x):
+        *carry, _ = step_of(lengths, optax.adam(1e-3))(*carry, x)
+        return carry, carry[0]["w"].sum() * (x > 5).sum() / (x > 5).sum()
+
+    params = {"w": jax.random.normal(key, (3, 2))}
+    return jax.lax.scan(body, [params, optax.adam(1e-3).init(params)], np.stack(list(data)))
+
+
+@fault("result[0][0].w is NaN in step 0", "sqrt backward", "lengths", "in turn 2 of the loop")
+def the_whole_training_in_one_call():
+    jax.jit(lambda key: train_from_a_key(key, batches(zero_row)))(jax.random.key(0))
+
+
+@fault("loss is NaN in step 2", "cholesky", "kernel", "not positive definite")
+def singular_kernel():
+    def loss_of(params, x):
+        y = x @ params["w"]
+        return jnp.linalg.cholesky(y @ y.T + jnp.diag(x[:, 0] - 0.5)).sum()  # kernel
+
+    train(loss_of, batches(zero_row))
 
 
 @fault("loss is NaN in step 2", None, "", "x: NaN at [3, 1], which is sample 3 of the batch")
@@ -310,7 +337,7 @@ def not_reproduced():
     train(loss_of, batches())
 
 
-@fault("model", "sqrt backward", "module", "a root's gradient at zero")
+@fault("model.kernel is NaN in step 2", "sqrt backward", "module", "a root's gradient at zero")
 def nnx_module():
     model = nnx.Linear(3, 2, use_bias=False, rngs=nnx.Rngs(0))
     optimizer = nnx.Optimizer(model, optax.adam(1e-3), wrt=nnx.Param)
@@ -390,6 +417,12 @@ def metrics_are_nan_and_add_up():
 
 
 @healthy
+def the_whole_training_in_one_call_with_a_nan_metric():
+    _, metric = jax.jit(lambda key: train_from_a_key(key, batches()))(jax.random.key(0))
+    assert np.isnan(metric).all()
+
+
+@healthy
 def a_weight_holds_minus_inf():
     params = {"w": new_params()["w"].at[0, 1].set(-np.inf)}
     train(
@@ -447,12 +480,12 @@ def test_results_are_the_same_to_the_bit():
 
 
 def test_a_watched_function_is_still_a_jitted_one():
-    class Scaler:
-        @functools.partial(jit_in_watch := jax.jit, static_argnums=0)
-        def double(self, x):
-            return 2 * x
-
     def run():
+        class Scaler:
+            @functools.partial(jax.jit, static_argnums=0)
+            def double(self, x):
+                return 2 * x
+
         @jax.jit(static_argnames="power", donate_argnums=0)
         def raised(x, power):
             """Its doc."""
@@ -473,8 +506,9 @@ def test_a_watched_function_is_still_a_jitted_one():
         assert jax.grad(jax.jit(copy.deepcopy(raised), static_argnums=1))(3.0, 2) == 6
         assert Scaler().double(2) == 4
 
+    original = jax.jit
     assert evidence_of(run) is None
-    assert jax.jit is Scaler.jit_in_watch
+    assert jax.jit is original
 
 
 def test_record_watches_what_was_jitted_before(tmp_path):
@@ -484,7 +518,33 @@ def test_record_watches_what_was_jitted_before(tmp_path):
         for x in batches(zero_row):
             before = np.array(params["w"])
             params, state, _ = step(params, state, x)
-    print(before, list(tmp_path.iterdir()))
+    culprit = scan(tmp_path, status=1)["first_abnormal"]
+    assert (culprit["op"], culprit["batch"]) == ("sqrt backward", 2)
+    assert culprit["source"]["text"].endswith("# lengths")
+    stored = {k: v for file in tmp_path.rglob("*.safetensors") for k, v in load_file(file).items()}
+    assert np.array_equal(stored["step.params.w"], before)
+    assert np.array_equal(stored["step.x"], x)
+    divisor = np.linalg.norm(x @ before, axis=-1)
+    assert np.allclose(stored["sqrt_backward.input[1]"], divisor)
+
+
+KERAS_FIT = """
+import keras, numpy as np
+model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1, kernel_initializer="ones")])
+model.compile("sgd", lambda y, rate: -y * keras.ops.log(rate))
+x = np.ones((8, 3), "f4")
+x[5] = -9
+model.fit(x, np.ones((8, 1)), batch_size=2, shuffle=False, verbose=0)
+"""
+
+
+def test_keras_under_the_launcher(tmp_path):
+    (tmp_path / "fit.py").write_text(KERAS_FIT)
+    command = [sys.executable, "-m", "numcheck", "fit.py"]
+    options = {"cwd": tmp_path, "env": ENVIRONMENT | {"KERAS_BACKEND": "jax"}}
+    ended = subprocess.run(command, **options, capture_output=True, text=True, check=False)
+    assert ended.returncode == 1
+    assert "loss is NaN in step 2\nmade by  log at fit.py:4" in ended.stdout
 
 
 ON_TWO_DEVICES = """
@@ -518,7 +578,7 @@ for run in (pmapped, shard_mapped, sharded):
 
 
 def test_a_step_on_several_devices():
-    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "PYTHONPATH": os.pathsep.join(sys.path)}
+    environment = ENVIRONMENT | {"JAX_NUM_CPU_DEVICES": "2"}
     command = [sys.executable, "-c", ON_TWO_DEVICES]
     lines = subprocess.check_output(command, env=environment, text=True).splitlines()
     assert lines == ["loss is +Inf in step 2 log logs log at zero gives -Inf"] * 3

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import inspect
 import re
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -35,13 +36,29 @@ def innermost(function: Any) -> Any:
 
 def key_of(function: Any) -> tuple[Any, ...]:
     """It is the same for a function that is wrapped, or defined, anew in each step."""
-    return tuple(getattr(each, "__code__", type(each)) for each in _layers(function))
+    layers = _layers(function)
+    codes = (getattr(each, "__code__", type(each)) for each in layers)
+    # A library may run every function through one of its own, and only rename that.
+    return (*codes, getattr(layers[-1], "__name__", None))
+
+
+def _paths_in_modules(tree: Any) -> dict[int, Any]:
+    """nnx.jit hands on a module's arrays by number. Its graph still has their names."""
+    nnx = sys.modules.get("flax.nnx")
+    if nnx is not None and isinstance(tree, nnx.NodeStates):
+        # A part that it shares with another argument is missing from its graph.
+        with contextlib.suppress(KeyError, ValueError, TypeError, AssertionError):
+            state = nnx.to_pure_dict(nnx.state(nnx.merge(tree.graphdef, *tree.states)))
+            return {id(leaf): path for path, leaf in jax.tree.leaves_with_path(state)}
+    return {}
 
 
 def _names_of_leaves(name: str, tree: Any) -> Iterator[str]:
-    for path, _ in jax.tree_util.tree_flatten_with_path(tree)[0]:
+    better = _paths_in_modules(tree)
+    for own_path, leaf in jax.tree.leaves_with_path(tree):
+        path = better.get(id(leaf), own_path)
         written = re.sub(r"\['([^']*)'\]", r".\1", jax.tree_util.keystr(path))
-        yield name + re.sub(r"<flat index |>", "", written)
+        yield name + re.sub(r"<flat index |>|^\.states\[0\](?=\.)|\.value$", "", written)
 
 
 def _parameters(function: Any) -> list[str]:

@@ -2,13 +2,14 @@
 
 import operator
 import types
+import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 
 from .calls import Call, key_of
-from .flaws import with_copies
+from .copier import Copier
 from .observers import call_taped, flatten, observer
 
 
@@ -37,6 +38,11 @@ class Signature(NamedTuple):
         donated |= {name for name in self.donated if isinstance(name, str)}
         traced = self.trace(*args, **kwargs)
         return Signature(self.function, lambda *_, **__: traced, set(), donated)
+
+
+def _is_live(value: Any) -> bool:
+    """If the script gives a deleted array, the error should come from its own call."""
+    return isinstance(value, jax.Array) and not value.is_deleted()
 
 
 class _StandIn:
@@ -78,11 +84,11 @@ class _Stage(_StandIn):
 class Compiled(_StandIn):
     """The script's own executable runs, so no bit of a result changes."""
 
-    __slots__ = ("__dict__", "_key")
+    __slots__ = ("__dict__", "_copier", "_key")
 
     def __init__(self, wrapped: Any, signature: Signature) -> None:
         super().__init__(wrapped, signature)
-        self._key = key_of(signature.function)
+        self._key, self._copier = key_of(signature.function), Copier()
         # So that functools.wraps finds the wrapped function's attributes, and no others.
         self.__dict__ = getattr(wrapped, "__dict__", {})
 
@@ -98,7 +104,11 @@ class Compiled(_StandIn):
             return call_taped(self._wrapped, self._key, args, kwargs)
         signature = self._signature
         given, structure = flatten(args, kwargs, signature.static)
-        inputs = with_copies(given, signature.donated_leaves(structure))
+        donated = [at for at in signature.donated_leaves(structure) if _is_live(given[at])]
+        copies = self._copier.copies_of([given[at] for at in donated])
+        inputs = list(given)
+        for at, copy in zip(donated, copies, strict=True):
+            inputs[at] = copy
         result = self._wrapped(*args, **kwargs)
 
         def trace() -> Any:
@@ -107,7 +117,10 @@ class Compiled(_StandIn):
             again = (by_position.get(at, arg) for at, arg in enumerate(args))
             return signature.trace(*again, **kwargs | by_keyword).jaxpr
 
-        watching.see(Call(signature.function, self._key, structure, given, inputs, trace, result))
+        call = Call(signature.function, self._key, structure, given, inputs, trace, result)
+        if copies:
+            weakref.finalize(call, self._copier.take_back, copies).atexit = False
+        watching.see(call)
         return result
 
     def __getattr__(self, name: str) -> Any:

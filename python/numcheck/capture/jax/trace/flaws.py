@@ -1,4 +1,4 @@
-"""Finding NaN and Inf in arrays, and copying arrays, on their device."""
+"""Finding NaN and Inf in arrays, on their device."""
 
 import enum
 import functools
@@ -79,12 +79,7 @@ def _exact_flaws(arrays: list[Any]) -> Any:
     return jnp.stack([_flaws(_widened(array), jnp) for array in arrays])
 
 
-@_compiled
-def _copies(arrays: list[Any]) -> list[Any]:
-    return [array.copy() for array in arrays]
-
-
-def _for_all(function: _OfArrays, arrays: list[Any]) -> Any:
+def for_all(function: _OfArrays, arrays: list[Any]) -> Any:
     if not arrays:
         return []
     try:
@@ -100,15 +95,8 @@ def flaws_of(values: Sequence[Any]) -> dict[int, Flaw]:
     here = [at for at in places if not isinstance(values[at], jax.Array)]
     found = {at: flaws_on_host(values[at]) for at in here}
     there = [at for at in places if at not in found]
-    are_bad = np.asarray(_for_all(_sums_are_bad, [values[at] for at in there]))
+    are_bad = np.asarray(for_all(_sums_are_bad, [values[at] for at in there]))
     suspects = [there[at] for at in np.flatnonzero(are_bad)]
-    exact = np.asarray(_for_all(_exact_flaws, [values[at] for at in suspects])).tolist()
+    exact = np.asarray(for_all(_exact_flaws, [values[at] for at in suspects])).tolist()
     found |= zip(suspects, map(Flaw, exact), strict=True)
     return {at: found[at] for at in sorted(found) if found[at]}
-
-
-def with_copies(values: list[Any], places: Sequence[int]) -> list[Any]:
-    """`values`, with copies of the device's arrays at `places`."""
-    places = [at for at in places if isinstance(values[at], jax.Array)]
-    copies = dict(zip(places, _for_all(_copies, [values[at] for at in places]), strict=True))
-    return [copies.get(at, value) for at, value in enumerate(values)]

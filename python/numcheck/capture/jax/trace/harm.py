@@ -59,6 +59,9 @@ def _spoiled_state(suspect: Suspect) -> Harm | None:
     for new, old in (*roles.weights.items(), *roles.state.items()):
         if _got_worse(suspect, new, old):
             return _loss(suspect) or Harm(suspect, new, suspect.call.input_names[old], "weight")
+    for new in roles.new_weights:
+        if suspect.call.flaws.get(new, 0) & Flaw.NAN:
+            return _loss(suspect) or Harm(suspect, new, suspect.call.output_names[new], "weight")
     return None
 
 
@@ -83,7 +86,8 @@ def _harm_to(name: str, source: Source) -> Harm:
 
 def _became_weight(suspect: Suspect, at: int, source: Source) -> bool:
     maker = source.suspect
-    if at not in suspect.roles.weight_inputs:
+    is_old_mask = suspect.input_flaws[at] == Flaw.NEG_INF in maker.input_flaws.values()
+    if at not in suspect.roles.weight_inputs or is_old_mask:
         return False
     if suspect.bad_losses or suspect.bad_gradients:
         return maker.call.key != suspect.call.key or at not in maker.input_flaws
@@ -94,7 +98,10 @@ def _became_weight(suspect: Suspect, at: int, source: Source) -> bool:
 def _became_state(suspect: Suspect, at: int, source: Source) -> bool:
     """The function gets its own output back, where it last had a finite value to compute on."""
     call, maker = suspect.call, source.suspect
-    is_fed_back = source.is_exact and (maker.call.key, maker.call.structure) == (call.key, call.structure)
+    is_fed_back = source.is_exact and (maker.call.key, maker.call.structure) == (
+        call.key,
+        call.structure,
+    )
     return (
         is_fed_back
         and not maker.roles.has_gradient
@@ -157,7 +164,7 @@ class Judge:
         harm, last = self._unsettled, self._last
         if harm is not None:
             key = harm.suspect.call.key
-            is_dropped = bool(harm.suspect.roles.weights) or key in self._recovered
+            is_dropped = harm.suspect.roles.updates or key in self._recovered
             has_given_up = harm.subject == "loss" and self._skipped[key] >= MOST_SKIPPED_AT_END
             if _is_about_bad_values(error) or has_given_up or not is_dropped:
                 return harm
@@ -203,7 +210,7 @@ class Judge:
         has_bad_weights = any(
             suspect.input_flaws.get(at, 0) & Flaw.NAN for at in roles.weight_inputs
         )
-        may_be_dropped = _was_skipped(suspect) if roles.weights else bool(suspect.bad_gradients)
+        may_be_dropped = _was_skipped(suspect) if roles.updates else bool(suspect.bad_gradients)
         if not may_be_dropped or (has_bad_weights and suspect.bad_losses):
             return harm
         self._skipped[call.key] += 1

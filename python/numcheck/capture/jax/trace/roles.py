@@ -15,13 +15,13 @@ LOSS_MARK = "numcheck.loss"
 _AVERAGES = {
     *("add", "div", "mul", "neg", "psum", "psum_invariant", "reduce_sum", "convert_element_type"),
     *("broadcast_in_dim", "dynamic_slice", "reshape", "slice", "squeeze", "stop_gradient"),
-    *("copy", "name", "pvary", "reshard", "sharding_constraint"),
+    *("copy", "transpose", "name", "pvary", "reshard", "sharding_constraint"),
 }
 # Running totals, records and histories are kept with these alone.
 _TALLIES = _AVERAGES | {
     *("sub", "min", "max", "select_n", "lt", "le", "gt", "ge", "eq", "ne", "is_finite", "and"),
     *("or", "not", "concatenate", "dynamic_update_slice", "gather", "pad", "rev", "scatter"),
-    *("scatter-add", "stack", "transpose"),
+    *("scatter-add", "stack"),
 }
 
 
@@ -35,6 +35,8 @@ class Flow(NamedTuple):
     carries: int = 0
     # The inputs that reach it through more than a tally.
     computed_from: int = 0
+    # A loop of steps both differentiates and updates it.
+    is_trained: bool = False
     # The equation that made it.
     path: Path = ()
 
@@ -65,7 +67,7 @@ def _kind(variable: Any) -> tuple[Any, bool]:
 
 
 def _marks_loss(equation: Any) -> bool:
-    return equation.primitive.name == "name" and equation.params["name"] == LOSS_MARK
+    return bool(equation.primitive.name == "name" and equation.params["name"] == LOSS_MARK)
 
 
 class Roles:
@@ -77,6 +79,7 @@ class Roles:
         # It takes several steps.
         self.has_loop = False
         self._differentiated = 0
+        self._bits = len(jaxpr.invars)
         self._marks: dict[int, int] = {}
         given = [Flow(carries=1 << at) for at in range(len(jaxpr.invars))]
         self.flows = self._run(jaxpr, given, ())
@@ -86,12 +89,16 @@ class Roles:
         self.weights = {at: old for at, old in replaced.items() if self._differentiated >> old & 1}
         feeds = _joined(self.flows[at] for at in self.weights).carries
         self.state = {at: old for at, old in replaced.items() if feeds >> old & 1}
+        # Those of a call that runs the whole training, from the first weights on.
+        trained = (at for at, flow in enumerate(self.flows) if flow.is_trained)
+        self.new_weights = [at for at in trained if at not in replaced]
+        self.updates = bool(self.weights or self.new_weights)
         # The inputs of a differentiated function, by shape.
         candidates: dict[Any, list[int]] = {}
         for at in _members(self._differentiated):
             candidates.setdefault(_shape(jaxpr.invars[at]), []).append(at)
         results = [at for at, flow in enumerate(self.flows) if flow.after_gradient]
-        results = [] if self.weights else [at for at in results if at not in self.losses]
+        results = [] if self.updates else [at for at in results if at not in self.losses]
         shaped = [at for at in results if _shape(jaxpr.outvars[at]) in candidates]
         # Gradients for each sample have an axis more, and a function may close over its weights.
         self.gradients = set(shaped or results)
@@ -151,7 +158,7 @@ class Roles:
             self.has_gradient = True
             self.has_loop |= any(each.primitive.name in ("scan", "while") for each in path[:-1])
             flow = _joined(inputs)
-            result = Flow(0, True, 0, flow.carries | flow.computed_from, path)
+            result = Flow(0, True, 0, flow.carries | flow.computed_from, path=path)
             return [result] * len(equation.outvars)
         if name == "shard_map" or CALLS.get(name) in params:
             return self._run(params[CALLS.get(name, "jaxpr")], inputs, path)
@@ -170,6 +177,26 @@ class Roles:
         return [self._primitive(path, inputs)] * len(equation.outvars)
 
     def _loop(self, body: Any, inputs: list[Flow], carried: range, path: Path) -> list[Flow]:
+        """Inside it, what it carries counts as further inputs."""
+        first, inputs = self._bits, list(inputs)
+        self._bits += len(carried)
+        for bit, at in enumerate(carried, first):
+            inputs[at] |= Flow(carries=1 << bit)
+        results = self._until_settled(body, inputs, carried, path)
+        outer = (1 << first) - 1
+        for at, flow in enumerate(results):
+            is_weight = at < len(carried) and self._differentiated >> first + at & 1
+            results[at] = flow._replace(
+                carries=flow.carries & outer,
+                computed_from=flow.computed_from & outer,
+                is_trained=bool(is_weight) and flow.after_gradient and not flow.losses,
+            )
+        self._bits, self._differentiated = first, self._differentiated & outer
+        return results
+
+    def _until_settled(
+        self, body: Any, inputs: list[Flow], carried: range, path: Path
+    ) -> list[Flow]:
         while True:
             results = self._run(body, inputs, path)
             grown = list(inputs)
@@ -188,4 +215,4 @@ class Roles:
         computed = flow.computed_from | (flow.carries if name not in _TALLIES or is_square else 0)
         is_update = any(each.after_gradient and not each.losses for each in inputs)
         losses = flow.losses if name in _AVERAGES and not is_update else 0
-        return Flow(losses, flow.after_gradient, flow.carries, computed, path)
+        return Flow(losses, flow.after_gradient, flow.carries, computed, path=path)

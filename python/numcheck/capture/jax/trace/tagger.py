@@ -124,7 +124,11 @@ class Tagger:
 
     def _gradient_of(self, path: Path) -> str | None:
         forward = self._forward.get(expression_at(path))
-        return None if forward is None or forward is path[-1] else str(forward.primitive.name)
+        if forward is None or forward is path[-1]:
+            return None
+        name: str = forward.primitive.name
+        is_part = path[-1].primitive.name in _STEEP | {"mul"} or is_backward(path)
+        return name if is_part else None
 
     def _name(self, path: Path) -> str:
         name: str = path[-1].primitive.name
