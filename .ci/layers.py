@@ -54,6 +54,7 @@ STACKS = [
     [
         ["python/numcheck/_rules.py"],
         ["python/numcheck/sink/"],
+        ["python/numcheck/chain/"],
         ["python/numcheck/capture/"],
         ["python/numcheck/"],
     ],

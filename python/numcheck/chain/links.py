@@ -27,7 +27,9 @@ class Start(enum.IntEnum):
 
 
 def name_of(value: float) -> str:
-    return "NaN" if math.isnan(value) else f"{value:+}".title() if math.isinf(value) else f"{value:.3g}"
+    if math.isnan(value):
+        return "NaN"
+    return f"{value:+}".title() if math.isinf(value) else f"{value:.3g}"
 
 
 @dataclass(eq=False)

@@ -31,9 +31,11 @@ _SUMS = {"add", "sub", "rsub", "sum", "mean", "cumsum", "add_any", "reduce_sum",
 _CASTS = {"to", "copy", "convert_element_type"}
 
 UNINITIALISED = (
-    "uninitialised memory: part of this tensor was read before anything was written there"
+    "uninitialised memory: part of this tensor was read before PyTorch had written there"
 )
 RECEIVED = "it came from another rank, unless the sum over the ranks overflowed"
+_UNEXPLAINED = "it made NaN from finite values"
+EMPTY_MEAN = "division by zero: the mean of an empty tensor"
 MASKED_ROW = "a wholly masked row: every score in it is -Inf, so softmax divides 0 by 0"
 UNUSED_BRANCH = (
     "0 times Inf or NaN in an unused branch: the backward pass runs through values that the "
@@ -139,7 +141,7 @@ def _of_too_few(fault: Fault) -> str | None:
             "division by zero: every label is ignored or has no weight, so the mean is of nothing"
         )
     if fault.op in _MEANS and fault.operands[0].count == 0:
-        return "division by zero: the mean of an empty tensor"
+        return EMPTY_MEAN
     if fault.op in _SPREADS:
         return f"division by zero: {fault.op} needs at least two values"
     return None
@@ -153,7 +155,7 @@ def _of_size(fault: Fault) -> str:
     subject = "the operands reach" if sizes[1:] else "the operand reaches"
     reach = f"{subject} {listed}, and " if sizes else ""
     if math.isnan(fault.result) and fault.op not in _CASTS:
-        return f"{reach}it made NaN from finite values"
+        return f"{reach}{_UNEXPLAINED}"
     kind, largest = _TYPES.get(fault.dtype, (fault.dtype, "less"))
     return f"{kind} overflow: {reach}{kind} ends at {largest}"
 
@@ -166,7 +168,8 @@ def why_made(fault: Fault) -> str:
 
 
 def is_overflow(why: str) -> bool:
-    return " overflow: " in why
+    """A fused kernel that overflows may give NaN at once."""
+    return " overflow: " in why or why.endswith(_UNEXPLAINED)
 
 
 def how_turned(fault: Fault, given: float) -> str:

@@ -13,6 +13,8 @@ from typing import NamedTuple
 
 _OWN_PACKAGE = str(Path(__file__).parents[1]) + os.sep
 _FRAMEWORKS = ("torch", "jax", "jaxlib", "numpy")
+# Their lines only hand a call on.
+_PLUMBING = ("torch/_tensor.py", "torch/_utils.py", "torch/_ops.py", "torch/utils/_device.py")
 
 
 class Line(NamedTuple):
@@ -79,7 +81,7 @@ def owner_of(file: str) -> Owner:
         return Owner.NOBODY if is_generated or is_pythons else Owner.USER
     package = installed.partition(os.sep)[0]
     if package in _FRAMEWORKS:
-        return Owner.FRAMEWORK
+        return Owner.NOBODY if installed in _PLUMBING else Owner.FRAMEWORK
     # With `python -m`, the script is itself in a package.
     main = getattr(sys.modules["__main__"], "__package__", None) or ""
     return Owner.USER if package == main.partition(".")[0] else Owner.LIBRARY

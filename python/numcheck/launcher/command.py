@@ -20,7 +20,8 @@ def _parser() -> argparse.ArgumentParser:
         "python -m numcheck",
         USAGE,
         "Runs a PyTorch or JAX script. If a NaN or Inf does harm, it names the operator and the "
-        "line that made it, leaves a dump, and exits with 1. Otherwise it exits as the script does.",
+        "line that made it, leaves a dump, and exits with 1. Otherwise it exits as the script "
+        "does.",
         allow_abbrev=False,
     )
     parser.add_argument(

@@ -61,7 +61,8 @@ def _answer(evidence: Evidence) -> None:
         return
     _exit_with(FOUND_HARM)
     if threading.current_thread() is not threading.main_thread():
-        return leave_dump_and_answer(evidence, _options)
+        leave_dump_and_answer(evidence, _options)
+        return
     # A launcher ends all ranks as soon as one has stopped.
     handler = signal.signal(signal.SIGTERM, signal.SIG_IGN)
     try:

@@ -54,7 +54,8 @@ class Causes:
         """Marks the results."""
         effect = record.operator.effect
         if effect is not Effect.COMPUTES:
-            return self._mark_unread(record)
+            self._mark_unread(record)
+            return
         sources = None
         for result, extent in zip(record.results, record.ranges, strict=True):
             links: list[Link] = []
@@ -103,9 +104,8 @@ class Causes:
     def place_in_batch(self, record: Record, link: Link, batch: Held, name: str | None) -> None:
         """Bad data is shown where the user will look for it: in the batch, or the model's input."""
         assert isinstance(link, TorchLink)
-        if link.start is Start.DATA and link.parent is None and batch.is_intact:
-            if link.step == record.step and link.input_name:
-                return
+        is_placed = link.step == record.step and link.input_name
+        if link.start is Start.DATA and link.parent is None and batch.is_intact and not is_placed:
             link.step, link.input_name, link.in_batch = record.step, name, True
             self._exhibits.keep(link, Exhibit(batch, [], record.history), not link.is_habit)
 
@@ -137,43 +137,51 @@ class Causes:
         links: list[Link] = []
         constant = constant_of(record)
         parents = [link for source in sources for link in source.links]
-        faulty_nan = [link for link in parents if is_nan(link) and _is_likely_fault(link)]
+        if garbage := [source for source in sources if math.isfinite(source.value)]:
+            parent, why = (
+                garbage[0].links[0],
+                reasons.why_turned(garbage[0].value, extent.worst, ""),
+            )
+            return [self._begin(record, result, extent, parent.start, extent.worst, why, parent)]
         if constant is not None:
             why = reasons.why_written(constant)
             links.append(self._begin(record, result, extent, Start.CONSTANT, constant, why))
         elif not sources:
             return [self._made(record, result, extent, None)]
-        elif self._may_add_bad_values(record, extent) and not (extent.has_nan and faulty_nan):
-            if found := new_places(result, [source.held for source in sources]):
-                sources = [source for source in sources if source.held in found[1]]
-                if found[0].any():
-                    links.append(self._made(record, result, extent, found[0]))
+        elif self._may_add_bad_values(record, extent, parents):
+            places, used = new_places(result, [source.held for source in sources])
+            sources = [source for source in sources if source.held in used]
+            if places is not None:
+                links.append(self._made(record, result, extent, places))
         if record.operator.name in GATHERS_A_BATCH and record.place.layer is None:
             for link in parents:
                 self.place_in_batch(record, link, result, None)
         return links + self._handed_on(record, result, extent, sources)
 
     @staticmethod
-    def _may_add_bad_values(record: Record, extent: Range) -> bool:
-        """Attention adds its mask in every layer, and looking at each place would cost too much."""
+    def _may_add_bad_values(record: Record, extent: Range, parents: list[Link]) -> bool:
+        """Looking at each place costs too much for every layer's mask, or once a NaN spreads."""
         is_masked = extent.worst == -math.inf and not record.operator.name.startswith("log")
-        return record.operator.is_elementwise and not is_masked
+        is_spreading = extent.has_nan and any(is_nan(p) and _is_likely_fault(p) for p in parents)
+        return record.operator.is_elementwise and not (is_masked or is_spreading)
 
     def _handed_on(
         self, record: Record, result: Held, extent: Range, sources: list[Source]
     ) -> list[Link]:
         given = [(link, source) for source in sources for link in source.links]
         nans = [pair for pair in given if is_nan(pair[0])]
-        if record.place.gradient_of is not None and extent.has_nan:
-            # The loss was finite, so a bad value of the forward pass went unused until now.
-            if not any(_is_gradient(link) for link, _ in given):
-                return [self._revived(record, result, extent, link) for link, _ in given]
         if not extent.has_nan:
             return [link for link, _ in given]
+        # The loss was finite, so a bad value of the forward pass went unused until now.
+        if record.place.gradient_of is not None and not any(_is_gradient(p[0]) for p in given):
+            return [self._revived(record, result, extent, link) for link, _ in given]
         links = [link for link, _ in nans]
         if any(map(_is_likely_fault, links)):
             return links
         infinities = [pair for pair in given if not is_nan(pair[0])]
+        # Where -Inf meets +Inf, it is probably a mask.
+        overflows = [p for p in infinities if min(p[0].value, p[1].value) > 0]
+        infinities = [p for p in overflows if _is_likely_fault(p[0])] or infinities
         if _normalises(record) and infinities and not nans:
             infinities = self._that_spoil_a_row(record, infinities)
             if not infinities:
@@ -187,7 +195,7 @@ class Causes:
     ) -> list[tuple[Link, Source]]:
         """Of softmax, which takes -Inf well unless a row has nothing else."""
         if positive := [pair for pair in infinities if pair[1].value > 0]:
-            return [pair for pair in positive if pair[0].value > 0] or positive
+            return positive
         axis = record.argument("dim")
 
         def may_mask_a_row(held: Held) -> bool:
@@ -223,10 +231,14 @@ class Causes:
     def _continue(
         self, record: Record, result: Held, extent: Range, parent: Link, given: float, how: str
     ) -> Link:
-        first = parent.first
-        if first.start is Start.CONSTANT and how and how != reasons.MASKED_ROW:
+        if (
+            parent.start is Start.CONSTANT
+            and parent.parent is None
+            and how
+            and how != reasons.MASKED_ROW
+        ):
             # The constant was meant, so the fault is to compute with it.
-            why = f"{how}; the {name_of(given)} is from {_in_words(first)}"
+            why = f"{how}; the {name_of(given)} is from {_in_words(parent)}"
             return self._begin(record, result, extent, Start.ARITHMETIC, math.nan, why)
         why = reasons.why_turned(given, math.nan, how)
         link = self._begin(record, result, extent, parent.start, math.nan, why, parent)
@@ -251,11 +263,11 @@ class Causes:
         return link
 
     def _arrival(self, record: Record, held: Held, extent: Range) -> Link:
-        site, step = held.tag.arrival or (record.place.site, None)
+        site, step = held.tag.arrival or (record.place.site, record.step)
         link = TorchLink(None, site, record.step, Start.DATA, extent.worst, place=record.place)
-        if hint := self._hints.about(extent.worst, step):
+        if hint := self._hints.about(extent.worst, list(held.tensor.shape), step):
             link.site, link.why, link.op = hint.site, hint.why, hint.op
-        elif held.tensor.numel() == 1 and held.is_whole and step is not None:
+        elif held.tensor.numel() == 1 and held.is_whole and held.tag.arrival:
             # Such as torch.tensor(-math.inf), which x[mask] = -math.inf also makes.
             link.op, link.start, link.why = (
                 "tensor",

@@ -3,7 +3,7 @@
 A link cannot hold them itself: a storage holds its links, so nothing would ever be freed.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 
@@ -120,20 +120,20 @@ class Exhibits:
         exhibit = self.of(first)
         inputs, outputs = exhibit.history if exhibit and any(exhibit.history) else now
         frames = [_frame_of(call) for call in (*inputs, *outputs) if call.step == first.step]
-        chain = [(link, self._witness(link)) for link in last.chain()]
+        chain = [self._witness(link) for link in last.chain()]
         shown = {witness.name for _, witness in chain}
         for frame in frames:
             frame.items = [item for item in frame.items if item.name not in shown]
         return evidence_of(harm, chain, [frame for frame in frames if frame.items], harmed)
 
-    def _witness(self, link: Link) -> Witness:
+    def _witness(self, link: Link) -> tuple[Link, Witness]:
         assert isinstance(link, TorchLink) and link.outline is not None
         exhibit = self.of(link)
         result = (exhibit and _value_of(exhibit.result)) or link.outline
         layer = link.place.layer or ""
         if link.start is not Start.DATA or link.parent is not None:
             values = map(_value_of, exhibit.operands if exhibit else [])
-            return Witness(result, [value for value in values if value is not None], layer)
+            return link, Witness(result, [value for value in values if value is not None], layer)
         index, value = [], link.value
         if exhibit is not None:
             tensor = exhibit.result.tensor
@@ -141,5 +141,5 @@ class Exhibits:
             value = value_at(tensor, index, tensor.shape)
         name = link.input_name or f"a tensor of shape {result.shape}"
         came_in = why_came_in(value, name, index, link.in_batch)
-        link.why = "; ".join(filter(None, (came_in, link.why)))
-        return Witness(result, [], layer, link.input_name or "data", "input")
+        link = replace(link, why="; ".join(filter(None, (came_in, link.why))))
+        return link, Witness(result, [], layer, link.input_name or "data", "input")

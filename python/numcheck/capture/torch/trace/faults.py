@@ -42,10 +42,10 @@ def has_masked_row(scores: torch.Tensor, axis: Any) -> bool:
     return bool(widened(scores).isneginf().all(-1 if axis is None else axis).any())
 
 
-def new_places(result: Held, sources: list[Held]) -> tuple[torch.Tensor, list[Held]] | None:
-    """Of an elementwise operator: the bad values that no source explains, and those that explain any."""
+def new_places(result: Held, sources: list[Held]) -> tuple[torch.Tensor | None, list[Held]]:
+    """An elementwise operator's own bad values, if any, and the sources of the others."""
     if not all(held.is_intact for held in (result, *sources)):
-        return None
+        return None, sources
     new = bad = bad_places(result.tensor)
     used = []
     for source in sources:
@@ -53,7 +53,7 @@ def new_places(result: Held, sources: list[Held]) -> tuple[torch.Tensor, list[He
         if (given & bad).any():
             used.append(source)
             new = new & ~given
-    return new, used
+    return new if new.any() else None, used
 
 
 def _operand(value: Any, index: list[int] | None, shape: torch.Size) -> Operand:

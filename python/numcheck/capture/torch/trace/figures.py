@@ -53,7 +53,8 @@ def range_of(tensor: torch.Tensor) -> Range:
 
 def is_surely_clean(tensor: torch.Tensor) -> bool:
     """A sum is the fastest pass that PyTorch has, and no NaN or Inf cancels in it."""
-    return tensor.element_size() > 1 and abs(tensor.sum().item()) < HUGE
+    has_sum = tensor.element_size() > 1 and tensor.dtype is not torch.complex32
+    return has_sum and abs(tensor.sum().item()) < HUGE
 
 
 def widened(tensor: torch.Tensor) -> torch.Tensor:

@@ -5,6 +5,7 @@ import math
 import os
 import re
 import tempfile
+from collections import deque
 from typing import Any, NamedTuple
 
 from ....chain.sites import Line, Site
@@ -12,8 +13,8 @@ from .places import current_site
 from .steps import steps
 
 _NUMPY_WARNING = re.compile(r"(invalid value|divide by zero|overflow) encountered in")
-# A worker reports so many of its bad batches.
-MOST_REPORTS = 1000
+# Of NumPy's warnings, and of each worker's bad batches.
+MOST_REPORTS = 100
 
 
 class Hint(NamedTuple):
@@ -21,7 +22,8 @@ class Hint(NamedTuple):
     why: str
     op: str | None
     is_nan: bool
-    step: int
+    # Of the tensor, if that is known.
+    shape: list[int] | None = None
 
 
 def _site_from(fields: list[Any]) -> Site:
@@ -31,32 +33,34 @@ def _site_from(fields: list[Any]) -> Site:
 
 class Hints:
     def __init__(self) -> None:
-        self._warnings: list[Hint] = []
+        # Each with its step.
+        self._warnings: deque[tuple[int, Hint]] = deque(maxlen=MOST_REPORTS)
         # Workers inherit it when they are forked.
         self._from_workers = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
-        self._reports = 0
+        self._reported: set[bytes] = set()
 
     def close(self) -> None:
         self._from_workers.close()
 
-    def note_warning(self, message: Any) -> None:
+    def show_warning(self, original: Any, message: Any) -> Any:
         text = str(message.message)
         if message.category is RuntimeWarning and (match := _NUMPY_WARNING.match(text)):
             why = f"NumPy warned at this line: {text}"
-            hint = Hint(current_site(), why, None, match[1] == "invalid value", steps.now)
-            self._warnings = [*self._warnings[-15:], hint]
+            hint = Hint(current_site(), why, None, match[1] == "invalid value")
+            self._warnings.append((steps.now, hint))
+        return original(message)
 
     def report_from_worker(self, hint: Hint) -> None:
-        self._reports += 1
-        if self._reports <= MOST_REPORTS:
-            self._from_workers.write(json.dumps(hint).encode() + b"\n")
+        line = json.dumps(hint).encode() + b"\n"
+        if line not in self._reported and len(self._reported) < MOST_REPORTS:
+            self._reported.add(line)
+            self._from_workers.write(line)
 
-    def about(self, value: float, arrival_step: int | None) -> Hint | None:
-        """A tensor from a worker has no step of arrival."""
+    def about(self, value: float, shape: list[int], arrival_step: int) -> Hint | None:
         # Python shows a line's warning only once, and a data set is often made before step 0.
-        hints = [hint for hint in self._warnings if hint.step in (0, arrival_step)]
-        if arrival_step is None:
-            descriptor = self._from_workers.fileno()
-            lines = os.pread(descriptor, os.fstat(descriptor).st_size, 0).split(b"\n")[:-1]
-            hints += [Hint(_site_from(site), *rest) for site, *rest in map(json.loads, lines)]
-        return next((hint for hint in reversed(hints) if hint.is_nan == math.isnan(value)), None)
+        hints = [hint for step, hint in self._warnings if step in (0, arrival_step)]
+        descriptor = self._from_workers.fileno()
+        lines = os.pread(descriptor, os.fstat(descriptor).st_size, 0).split(b"\n")[:-1]
+        hints += [Hint(_site_from(site), *rest) for site, *rest in map(json.loads, lines)]
+        fitting = (h for h in hints if h.is_nan == math.isnan(value) and h.shape in (None, shape))
+        return next(reversed(list(fitting)), None)

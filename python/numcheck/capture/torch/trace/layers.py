@@ -9,7 +9,9 @@ import torch
 
 from ....sink.frames import join
 from .steps import steps
-from .storages import Held, plain
+from .storages import Held, has_memory, plain
+
+Tensors = list[tuple[str, Held]]
 
 MOST_FRAMES = 21
 MOST_INPUTS = 8
@@ -24,7 +26,7 @@ class Call(NamedTuple):
     layer_class: str
     step: int
     role: str
-    tensors: list[tuple[str, Held]]
+    tensors: Tensors
     nbytes: int
 
 
@@ -49,8 +51,7 @@ def _has_plain_memory(tensor: torch.Tensor) -> bool:
     if tensor.is_floating_point() or tensor.is_complex():
         return plain(tensor) is tensor
     is_dense = tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized)
-    is_real = type(tensor) is torch.Tensor and torch._C._has_storage(tensor) and not tensor.is_meta
-    return is_dense and is_real and tensor.numel() > 0
+    return is_dense and type(tensor) is torch.Tensor and not tensor.is_meta and has_memory(tensor)
 
 
 def _with(calls: tuple[Call, ...], call: Call, most: int) -> tuple[Call, ...]:
@@ -58,6 +59,11 @@ def _with(calls: tuple[Call, ...], call: Call, most: int) -> tuple[Call, ...]:
     while calls[1:] and sum(each.nbytes for each in calls) > MOST_BYTES:
         calls = calls[1:]
     return calls
+
+
+def _as_written(name: str) -> str:
+    """Without the wrapper that torch.compile adds."""
+    return ".".join(part for part in name.split(".") if part != "_orig_mod")
 
 
 class _Running(threading.local):
@@ -77,7 +83,7 @@ class Layers:
         for name, module in root.named_modules(prefix=prefix):
             if id(module) not in self._names:
                 weakref.finalize(module, self._names.pop, id(module), None).atexit = False
-            self._names[id(module)] = name
+            self._names[id(module)] = _as_written(name)
 
     def name_of(self, module: Any) -> str:
         if id(module) not in self._names:
@@ -88,17 +94,22 @@ class Layers:
     def weights(self) -> Iterator[tuple[str, torch.Tensor]]:
         for root in list(self._roots.values()):
             # Keras gives named_parameters another meaning.
-            yield from torch.nn.Module.named_parameters(root, self._names[id(root)])
+            for name, weight in torch.nn.Module.named_parameters(root, self._names[id(root)]):
+                yield _as_written(name), weight
 
-    def note(self, module: Any, layer: str, role: str, value: Any) -> Call:
-        found = tensors_in(join(layer, role), value[0] if role == "input" else value)
-        more = tensors_in(join(layer, role), value[1]) if role == "input" else ()
-        tensors = [(name, Held(t.detach())) for name, t in (*found, *more) if _has_plain_memory(t)]
+    def note_inputs(self, module: Any, args: Any, kwargs: Any) -> Tensors:
+        call = self._call(module, "input", [args, kwargs])
+        self.history = self.history._replace(inputs=_with(self.history.inputs, call, MOST_INPUTS))
+        return call.tensors
+
+    def note_outputs(self, module: Any, result: Any) -> Tensors:
+        call = self._call(module, "output", [result])
+        self.history = History(self.history.inputs, _with(self.history.outputs, call, MOST_FRAMES))
+        return call.tensors
+
+    def _call(self, module: Any, role: str, values: list[Any]) -> Call:
+        layer = self.name_of(module)
+        found = [pair for value in values for pair in tensors_in(join(layer, role), value)]
+        tensors = [(name, Held(t.detach())) for name, t in found if _has_plain_memory(t)]
         size = sum(held.tensor.nbytes for _, held in tensors)
-        call = Call(layer, type(module).__name__, steps.now, role, tensors, size)
-        inputs, outputs = self.history
-        if role == "input":
-            self.history = History(_with(inputs, call, MOST_INPUTS), outputs)
-        else:
-            self.history = History(inputs, _with(outputs, call, MOST_FRAMES))
-        return call
+        return Call(layer, type(module).__name__, steps.now, role, tensors, size)

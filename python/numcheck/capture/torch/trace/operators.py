@@ -2,10 +2,12 @@
 
 import enum
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import torch
+
+from . import formulas
 
 # Each argument with its name in the schema. A list is given item by item.
 Arguments = list[tuple[str, Any]]
@@ -23,38 +25,18 @@ class Effect(enum.Enum):
     COMMUNICATES = enum.auto()
 
 
-_EFFECTS = {
-    **dict.fromkeys(
-        (
-            "empty",
-            "empty_like",
-            "empty_strided",
-            "empty_permuted",
-            "new_empty",
-            "new_empty_strided",
-        ),
-        Effect.ALLOCATES,
-    ),
-    **dict.fromkeys(("lift_fresh", "set"), Effect.ADOPTS),
-    **dict.fromkeys(
-        ("unsafe_view", "unsafe_split", "resize", "resize_as", "record_stream", "wait_tensor"),
-        Effect.NOTHING,
-    ),
-}
-_COLLECTIVES = ("c10d", "_c10d_functional", "c10d_functional", "_c10d_functional_autograd")
+_ALLOCATES = re.compile(r"(new_)?empty(_like|_strided|_permuted)?")
+_WRITES_NOTHING = re.compile(r"unsafe_(view|split\w*)|resize(_as)?|record_stream|wait_tensor")
 # They take at most the shape of their first argument.
-_OVERWRITE = re.compile(
-    r"copy|fill|zero|normal|uniform|bernoulli|random|exponential|\w+_like|new_\w+"
-)
+_OVERWRITES = re.compile(r"(copy|fill|zero|normal|uniform|random|exponential)_|\w+_like|new_\w+")
 # Their schemas do not say that they write the running statistics.
 _BATCH_NORMS = {"batch_norm", "cudnn_batch_norm", "miopen_batch_norm"}
-_FACTORS = {"alpha", "scalars"}
-_ELEMENTWISE = {"to", "copy", "masked_fill", "where", "dropout"}
+_ELEMENTWISE = {"to", "copy", "masked_fill", "where"}
+_READS_A_NUMBER = {"local_scalar_dense", "item", "is_nonzero", "equal"}
 TAKES_AN_EPSILON = {"add", "clamp", "clamp_min", "clamp_max"}
 KEEPS_AN_EPSILON = {"sqrt", "rsub", "to"}
 CHOOSES = {"argmax", "argmin", "topk", "max", "multinomial"}
 GATHERS_A_BATCH = {"stack", "cat", "index", "index_select", "to", "pin_memory"}
-_READS_A_NUMBER = {"local_scalar_dense", "item", "is_nonzero", "equal"}
 
 
 def _plain_name(name: str) -> str:
@@ -62,97 +44,109 @@ def _plain_name(name: str) -> str:
     return {"to_copy": "to", "safe_softmax": "softmax"}.get(name, name)
 
 
+def _effect_of(function: Any, name: str) -> Effect:
+    if not hasattr(function, "_schema"):
+        return Effect.COMPUTES
+    if _ALLOCATES.fullmatch(name):
+        return Effect.ALLOCATES
+    if name in ("lift_fresh", "set"):
+        return Effect.ADOPTS
+    if _WRITES_NOTHING.fullmatch(name) or function.namespace in ("profiler", "prim"):
+        return Effect.NOTHING
+    if "c10d" in function.namespace:
+        return Effect.COMMUNICATES
+    # In inference mode, operators such as reshape arrive whole, and may copy.
+    may_copy = function.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd)
+    is_view = torch.Tag.inplace_view in function.tags or (function.is_view and not may_copy)
+    return Effect.NOTHING if is_view else Effect.COMPUTES
+
+
+def flattened(values: Iterable[Any]) -> list[Any]:
+    flat = []
+    for value in values:
+        if isinstance(value, list | tuple):
+            flat += flattened(value)
+        else:
+            flat.append(value)
+    return flat
+
+
+def _in_lane(values: Iterable[Any], lane: int | None) -> list[Any]:
+    if lane is not None:
+        values = [v[lane : lane + 1] if isinstance(v, list | tuple) else v for v in values]
+    return flattened(values)
+
+
 class Operator:
     def __init__(self, function: Any) -> None:
         # It must outlive this, since it is looked up by its id.
-        self.function = function
-        schema = getattr(function, "_schema", None)
-        self.has_schema = schema is not None
-        parameters = schema.arguments if schema else []
+        self._function = function
+        # A higher-order operator, such as flex_attention, has none.
+        self.has_schema = hasattr(function, "_schema")
+        parameters = function._schema.arguments if self.has_schema else []
         full_name = function.__name__.partition(".")[0]
         self.name = name = _plain_name(full_name)
+        self.effect = _effect_of(function, name)
         self._names = [parameter.name for parameter in parameters]
+
         self.written = {p.name for p in parameters if p.alias_info and p.alias_info.is_write}
-        self.unread = {p.name for p in parameters if p.name in self.written and p.kwarg_only}
-        if _OVERWRITE.fullmatch(name):
-            self.unread |= (
-                {"self"} if self.written or name.endswith("like") or "new_" in name else set()
-            )
         if name in _BATCH_NORMS:
             self.written |= {"running_mean", "running_var"}
         self._written_places = [at for at, each in enumerate(self._names) if each in self.written]
-        self.has_lanes = full_name.startswith(("_foreach_", "_fused_", "_amp_foreach")) and any(
-            isinstance(p.type, torch.ListType) for p in parameters[:1]
+        self._unread = {p.name for p in parameters if p.name in self.written and p.kwarg_only}
+        if _OVERWRITES.fullmatch(full_name.removeprefix("_foreach_")):
+            self._unread.add("self")
+        self.changes_in_place = bool(self.written - self._unread) and self.effect is Effect.COMPUTES
+        # Factors such as a learning rate would be taken for operands.
+        self._unread |= {"alpha", "scalars", "value" if name.startswith("addc") else "alpha"}
+
+        self.unscales = full_name.startswith("_amp_foreach_")
+        # It takes lists, and works on each parameter apart from the others.
+        self._has_lanes = full_name.startswith(("_foreach_", "_fused_", "_amp_foreach_")) and any(
+            isinstance(parameter.type, torch.ListType) for parameter in parameters[:1]
         )
-        tags = getattr(function, "tags", ())
         self.is_elementwise = (
-            torch.Tag.pointwise in tags
+            torch.Tag.pointwise in getattr(function, "tags", ())
             or name in _ELEMENTWISE
             or (full_name.startswith("_foreach_") and name not in ("norm", "max"))
         )
+        self.has_two_formulas = function.__name__.removesuffix(".default") in formulas.OPERATORS
         self.reads_a_number = name in _READS_A_NUMBER
+        # Its operands matter even if its result is finite.
         self.always_matters = name in KEEPS_AN_EPSILON | TAKES_AN_EPSILON
-        # In inference mode, operators such as reshape arrive whole, and may copy.
-        self.may_be_view = bool(schema and function.is_view)
-        self.effect = _EFFECTS.get(name, Effect.COMPUTES)
-        if self.effect is not Effect.COMPUTES:
-            return
-        if function.namespace in _COLLECTIVES:
-            self.effect = Effect.COMMUNICATES
-        elif function.namespace in ("profiler", "prim") or torch.Tag.inplace_view in tags:
-            self.effect = Effect.NOTHING
-        elif self.may_be_view and not function.has_kernel_for_dispatch_key(
-            torch._C.DispatchKey.CompositeImplicitAutograd
-        ):
-            self.effect = Effect.NOTHING
 
     def targets(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         """The arguments that it writes. Each is a tensor, a list of them, or None."""
         targets = [args[at] for at in self._written_places if at < len(args)]
         return targets + [kwargs[name] for name in self.written if name in kwargs]
 
-    def results(self, args: tuple[Any, ...], kwargs: dict[str, Any], returned: Any) -> list[Any]:
-        """What it wrote, and then what else it returned."""
-        if self.function.namespace == "c10d":
+    def results(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], returned: Any
+    ) -> list[tuple[int | None, list[Any]]]:
+        """What it wrote or returned, in each lane."""
+        if self.written:
+            results = self.targets(args, kwargs) + ([returned] if self.name in _BATCH_NORMS else [])
+        elif self.effect is Effect.COMMUNICATES and self._function.namespace == "c10d":
             # Their schemas do not say what they write.
-            return [] if self.name == "send" else list(args[:1])
-        if not self.written:
-            return [returned]
-        return self.targets(args, kwargs) + ([returned] if self.name in _BATCH_NORMS else [])
+            results = [] if self.name == "send" else [args[0]]
+        else:
+            results = [returned]
+        if not self._has_lanes:
+            return [(None, flattened(results))]
+        lists = [each for each in results if isinstance(each, list | tuple)]
+        return [(lane, _in_lane(lists, lane)) for lane in range(len(args[0]))]
 
     def arguments(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], lane: int | None
     ) -> Arguments:
-        """Those that it reads. A foreach or fused operator has a lane for each parameter."""
-        names = self._names or [""] * len(args)
-        given = [*zip(names, args, strict=False), *kwargs.items()]
-        skipped = self.unread | _FACTORS | ({"value"} if self.name.startswith("addc") else set())
+        """Those that it reads."""
+        given = [*zip(self._names or [""] * len(args), args, strict=False), *kwargs.items()]
         return [
             (name, item)
             for name, value in given
-            if name not in skipped
-            for item in _in_lane(value, lane)
+            if name not in self._unread
+            for item in _in_lane([value], lane)
         ]
-
-
-def _in_lane(value: Any, lane: int | None) -> Iterator[Any]:
-    if not isinstance(value, list | tuple):
-        yield value
-    elif lane is not None:
-        yield from value[lane : lane + 1]
-    else:
-        for item in value:
-            yield from _in_lane(item, None)
-
-
-def flattened(values: Any) -> Iterator[Any]:
-    return _in_lane(values, None)
-
-
-def lanes_of(results: list[Any]) -> Iterator[tuple[int, list[Any]]]:
-    lists = [each for each in results if isinstance(each, list | tuple)]
-    for lane in range(len(lists[0]) if lists else 0):
-        yield lane, [each[lane] for each in lists if lane < len(each)]
 
 
 _known: dict[int, Operator] = {}

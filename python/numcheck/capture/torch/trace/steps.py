@@ -8,6 +8,8 @@ class Steps:
         self.now = 0
         # A backward pass has run since the last step.
         self.has_gradients = False
+        # The last call of a model took gradients.
+        self.is_training = True
         # The script has changed a weight itself, so its next forward pass begins a step.
         self.was_updated_by_hand = False
         self._optimizers: list[int] = []
@@ -16,6 +18,16 @@ class Steps:
     def advance(self) -> None:
         self.now += 1
         self.has_gradients = self.was_updated_by_hand = False
+
+    def in_words(self) -> str:
+        if self.is_training:
+            return f" in step {self.now}"
+        return f" after step {self.now - 1}" if self.now else ""
+
+    def note_scaler(self) -> None:
+        """A step that it skipped counts too."""
+        if self.has_gradients:
+            self.advance()
 
     def note_optimizer(self, optimizer: Any) -> None:
         """Where several optimizers take turns, the last of them ends the step."""

@@ -48,6 +48,11 @@ def is_plain_type(kind: Any) -> bool:
     return kind.__torch_dispatch__ is _PLAIN
 
 
+def has_memory(tensor: torch.Tensor) -> bool:
+    """Autograd makes tensors of zeros that have none, and reading one would crash."""
+    return bool(tensor.numel() and torch._C._has_storage(tensor) and not tensor._is_zerotensor())
+
+
 def plain(value: Any) -> torch.Tensor | None:
     """The tensor that holds its floating-point values, if it has any."""
     if not isinstance(value, torch.Tensor):
@@ -60,7 +65,7 @@ def plain(value: Any) -> torch.Tensor | None:
         return None
     if value.layout is not torch.strided:
         return None if value.is_mkldnn else value._values() if value.is_sparse else value.values()
-    return value if value.numel() and torch._C._has_storage(value) else None
+    return value if has_memory(value) else None
 
 
 def known_tag(tensor: torch.Tensor) -> Tag | None:
@@ -76,6 +81,10 @@ def tag_of(tensor: torch.Tensor, is_foreign: bool = True) -> Tag:
         if is_foreign:
             tag.is_foreign = True
     return tag
+
+
+def note_write(tensor: torch.Tensor) -> None:
+    tag_of(tensor, is_foreign=False).writes += 1
 
 
 class Held:
@@ -99,6 +108,13 @@ class Held:
     @property
     def is_whole(self) -> bool:
         return self.tensor.nbytes >= self._size
+
+    def overlaps(self, value: Any) -> bool:
+        tensor = plain(value)
+        if tensor is None or known_tag(tensor) is not self.tag:
+            return False
+        begin, end = Held(tensor).span
+        return begin < self.span[1] and self.span[0] < end
 
     def links(self) -> list[Link]:
         begin, end = self.span

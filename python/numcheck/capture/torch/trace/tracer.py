@@ -5,41 +5,59 @@ import sys
 import warnings
 from collections.abc import Callable
 from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from .causes import Causes
+from . import formulas
 from .figures import Range, extremes, is_surely_clean
-from .harms import Harms
+from .harms.judge import Judge
 from .layers import Layers
-from .operators import TAKES_AN_EPSILON, Effect, Operator, flattened, lanes_of, operator_of
+from .operators import TAKES_AN_EPSILON, Arguments, Effect, Operator, flattened, operator_of
 from .places import Places, current_site
 from .records import Queue, Record, is_asynchronous
 from .steps import steps
-from .storages import Held, is_plain_type, known_tag, plain, tag_of
+from .storages import Held, is_plain_type, known_tag, note_write, plain, tag_of
 
 _without_modes: Any = torch._C._DisableTorchDispatch
 _without_functions: Any = torch._C.DisableTorchFunction
 _FAKE = torch._C._TorchDispatchModeKey.FAKE
-_READ = torch.ops.aten._local_scalar_dense.default
+# It stands for a whole node of autograd's.
+_NODE = operator_of(torch.ops.aten.cumprod_backward.default)
+_READ = operator_of(torch.ops.aten._local_scalar_dense.default)
+
+
+class Call(NamedTuple):
+    op: Operator
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    # On an accelerator, autograd's threads have no Python frame.
+    caller: FrameType | None
+
+    def arguments(self, lane: int | None = None) -> Arguments:
+        return self.op.arguments(self.args, self.kwargs, lane)
 
 
 def _is_capturing_graph() -> bool:
     return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
 
 
+def _has_own_operators(types: tuple[type, ...]) -> bool:
+    if torch._C._get_dispatch_mode(_FAKE) is not None:
+        return False
+    return not all(is_plain_type(kind) or kind.__name__ == "FakeTensor" for kind in types)
+
+
 class Tracer(TorchDispatchMode):
     supports_higher_order_operators = True
 
-    def __init__(
-        self, causes: Causes, harms: Harms, layers: Layers, stop: Callable[[], None]
-    ) -> None:
+    def __init__(self, judge: Judge, layers: Layers, stop: Callable[[], None]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._causes, self._harms, self._layers, self._stop = causes, harms, layers, stop
+        self._judge, self._layers, self._stop = judge, layers, stop
         self.places, self.queue = Places(), Queue()
         self.is_on = True
+        self._has_seen_two_formulas = False
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -47,153 +65,129 @@ class Tracer(TorchDispatchMode):
         return False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        op = operator_of(func)
-        if types and op.has_schema and torch._C._get_dispatch_mode(_FAKE) is None:
-            if not all(is_plain_type(kind) or kind.__name__ == "FakeTensor" for kind in types):
-                # The subclass goes first, and the tracer then sees its operators on plain tensors.
-                return NotImplemented
+        kwargs, op = kwargs or {}, operator_of(func)
+        if types and op.has_schema and _has_own_operators(types):
+            # The subclass goes first, and the tracer then sees its operators on plain tensors.
+            return NotImplemented
         if op.effect is Effect.NOTHING or not self.is_on:
             return func(*args, **kwargs)
-        # On an accelerator, autograd's threads have no Python frame.
-        caller = sys._getframe().f_back
-        if op.written or op.name == "multinomial":
-            self._guarded(self._before, op, args, kwargs, caller)
+        call = Call(op, args, kwargs, sys._getframe().f_back)
+        if op.changes_in_place or op.name == "multinomial":
+            self._guarded(self._before, call, None)
         try:
             result = func(*args, **kwargs)
         except Exception as error:
-            self._guarded(self._after_failure, op, args, kwargs, caller, error)
+            self._guarded(self._after_failure, call, error)
             raise
-        self._guarded(self._after, op, args, kwargs, caller, result)
+        self._guarded(self._after, call, result)
         return result
 
-    def _guarded(self, action: Callable[..., None], op: Operator, *args: Any) -> None:
+    def reading(self, tensors: list[Any]) -> Record:
+        """The record of code that is no operator, and looks at these tensors."""
+        return self._record(Call(_READ, (), {}, sys._getframe()), [("self", t) for t in tensors])
+
+    def keep_formulas(self, roots: Any) -> None:
+        """Walking the graph takes time, so only scripts that need it pay."""
+        if self._has_seen_two_formulas:
+            formulas.run_without(self, roots, self._after_node)
+
+    def _after_node(self, given: Any, made: Any) -> None:
+        with torch.set_grad_enabled(False):
+            self._guarded(self._after, Call(_NODE, (given,), {}, None), made)
+
+    def _guarded(self, action: Callable[[Call, Any], None], call: Call, outcome: Any) -> None:
         """The script must not fail because the tracer does."""
         try:
             with _without_modes(), _without_functions():
-                action(op, *args)
+                action(call, outcome)
         except Exception as failure:
-            warnings.warn(f"numcheck: it could not check {op.name}: {failure!r}", stacklevel=1)
-        if self._harms.found:
+            warnings.warn(f"numcheck: it could not check {call.op.name}: {failure!r}", stacklevel=1)
+        if self._judge.verdict.found:
             self._stop()
 
-    def record(
-        self, op: Operator, arguments: list[tuple[str, Any]], caller: FrameType | None
-    ) -> Record:
-        """Without results."""
+    def _record(self, call: Call, arguments: Arguments) -> Record:
         arguments = [
             (name, value if (tensor := plain(value)) is None else Held(tensor))
             for name, value in arguments
         ]
         inputs = [value for _, value in arguments if isinstance(value, Held)]
-        place = self.places.place_of(op.name, self._layers.running.layer, caller)
-        return Record(op, place, steps.now, self._layers.history, inputs, arguments, [])
+        place = self.places.place_of(call.op.name, self._layers.running.layer, call.caller)
+        return Record(call.op, place, steps.now, self._layers.history, inputs, arguments, [])
 
-    def record_of_reading(self, tensors: list[Any]) -> Record:
-        return self.record(operator_of(_READ), [("self", t) for t in tensors], sys._getframe())
-
-    def _before(self, op: Operator, args: Any, kwargs: Any, caller: FrameType | None) -> None:
-        if op.name == "multinomial":
+    def _before(self, call: Call, _: None) -> None:
+        if call.op.name == "multinomial":
             # On a GPU its failure would take the device with it.
             self.queue.settle()
-            return self._harms.after_operator(
-                self.record(op, op.arguments(args, kwargs, None), caller), []
-            )
-        if op.unread or op.effect is not Effect.COMPUTES:
-            return
-        for target in flattened(op.targets(args, kwargs)):
+            self._judge.after_operator(self._record(call, call.arguments()), [])
+        for target in flattened(call.op.targets(call.args, call.kwargs)):
             tensor = plain(target)
             # Afterwards nobody could tell whether it was bad already.
             if tensor is not None and tag_of(tensor).is_foreign and not _is_capturing_graph():
-                record = self.record(op, [("self", tensor)], caller)
-                self.queue.add(
-                    functools.partial(self._check_arrival, record), [extremes(tensor)], []
-                )
+                check = functools.partial(self._check_arrival, self._record(call, [("", tensor)]))
+                self.queue.add(check, [extremes(tensor)], [])
 
     def _check_arrival(self, record: Record, ranges: list[Range]) -> None:
-        self._causes.source(record, record.inputs[0], ranges[0])
+        self._judge.causes.source(record, record.inputs[0], ranges[0])
 
-    def _after_failure(
-        self, op: Operator, args: Any, kwargs: Any, caller: FrameType | None, error: Exception
-    ) -> None:
+    def _after_failure(self, call: Call, error: Exception) -> None:
         self.queue.settle()
-        self._harms.after_failure(self.record(op, op.arguments(args, kwargs, None), caller), error)
+        operands = self._judge.causes.sources(self._record(call, call.arguments()))
+        self._judge.errors.after_failure(operands, error)
 
-    def _after(
-        self, op: Operator, args: Any, kwargs: Any, caller: FrameType | None, result: Any
-    ) -> None:
-        self._harms.operators += 1
+    def _after(self, call: Call, result: Any) -> None:
+        op = call.op
+        self._judge.errors.operators += 1
         if self.places.makes_node():
-            if steps.was_updated_by_hand:
-                self.queue.settle()
-                steps.advance()
-            self.places.note_node(self.places.place_of(op.name, self._layers.running.layer, caller))
+            self.end_step_by_hand()
+            self._has_seen_two_formulas |= op.has_two_formulas
+            layer = self._layers.running.layer
+            self.places.note_node(self.places.place_of(op.name, layer, call.caller))
         if op.effect is Effect.ADOPTS:
             if (tensor := plain(result)) is not None:
                 tag_of(tensor).arrival = current_site(), steps.now
             return
-        results = op.results(args, kwargs, result)
-        if op.has_lanes:
-            for lane, each in lanes_of(results):
-                self._check(op, args, kwargs, caller, each, lane)
-        else:
-            self._check(op, args, kwargs, caller, results, None)
+        for lane, results in op.results(call.args, call.kwargs, result):
+            self._check(call, [t for each in results if (t := plain(each)) is not None], lane)
         if op.name == "amp_update_scale":
             self.queue.settle()
-            self._harms.after_scaler(args[0].item())
-            if steps.has_gradients:
-                steps.advance()
+            self._judge.updates.after_scaler(call.args[0].item())
+            steps.note_scaler()
 
-    def _check(
-        self,
-        op: Operator,
-        args: Any,
-        kwargs: Any,
-        caller: FrameType | None,
-        results: list[Any],
-        lane: int | None,
-    ) -> None:
-        tensors = [tensor for each in flattened(results) if (tensor := plain(each)) is not None]
+    def end_step_by_hand(self) -> None:
+        """A forward pass is about to begin."""
+        if steps.was_updated_by_hand:
+            self.queue.settle()
+            steps.advance()
+
+    def _check(self, call: Call, results: list[torch.Tensor], lane: int | None) -> None:
+        op = call.op
         if op.written:
-            if steps.has_gradients and not self._harms.in_optimizer:
-                steps.was_updated_by_hand |= any(t.requires_grad and t.is_leaf for t in tensors)
-        elif op.effect is Effect.COMPUTES and tensors and (known := known_tag(tensors[0])):
-            # It gave back its operand, or a view of it.
-            if (
-                len(tensors) == 1
-                and (first := plain(args[0])) is not None
-                and tag_of(first) is known
-            ):
-                return
-        if self._is_dull(op, args, tensors):
-            for tensor in tensors:
-                tag_of(tensor, is_foreign=False).writes += 1
+            if steps.has_gradients and not self._judge.updates.optimizers:
+                steps.was_updated_by_hand |= any(t.requires_grad and t.is_leaf for t in results)
+        elif op.effect is Effect.COMPUTES and len(results) == 1 and known_tag(results[0]):
+            # It gave back an operand, or a view of one.
             return
-        if _is_capturing_graph():
-            return
-        record = self.record(op, op.arguments(args, kwargs, lane), caller)
-        for tensor in tensors:
-            tag_of(tensor, is_foreign=False).writes += 1
-        record.results = [Held(tensor) for tensor in tensors]
-        pairs = [extremes(tensor) for tensor in tensors] if op.effect is Effect.COMPUTES else []
-        self.queue.add(functools.partial(self._examine, record), pairs, record.results)
-        if op.reads_a_number and self.queue.waiting and record.inputs:
-            # The script has just waited for the device itself.
-            if is_asynchronous(record.inputs[0].tensor):
-                self.queue.settle()
+        if self._is_dull(call, results):
+            for tensor in results:
+                note_write(tensor)
+        elif not _is_capturing_graph():
+            self._add(self._record(call, call.arguments(lane)), results)
 
-    def _is_dull(self, op: Operator, args: Any, tensors: list[torch.Tensor]) -> bool:
-        """Whether it is already known that the operator changes nothing that the tracer notes."""
-        if op.effect is not Effect.COMPUTES or self.queue.waiting or self._harms.output:
+    def _is_dull(self, call: Call, results: list[torch.Tensor]) -> bool:
+        """Whether it is known at once that the operator changes nothing that the tracer notes."""
+        op = call.op
+        if op.effect is not Effect.COMPUTES or self.queue.waiting or self._judge.results.output:
             return False
-        if not tensors or op.name in ("max", "topk") or op.always_matters:
-            if op.name in TAKES_AN_EPSILON and any(type(a) is float for a in args):
-                return False
-            for argument in args:
-                tag = None if (tensor := plain(argument)) is None else known_tag(tensor)
-                if tag is not None and (tag.marks or tag.lost_epsilon):
-                    return False
-        for tensor in tensors:
+        if not results or op.always_matters:
+            for argument in flattened(call.args):
+                if type(argument) is float and op.name in TAKES_AN_EPSILON and results:
+                    if results[0].element_size() < 4 or op.name != "add":
+                        return False
+                elif (tensor := plain(argument)) is not None:
+                    tag = known_tag(tensor)
+                    if is_asynchronous(tensor) or (tag and (tag.marks or tag.lost_epsilon)):
+                        return False
+        for tensor in results:
             if is_asynchronous(tensor) or not is_surely_clean(tensor):
                 return False
             tag = known_tag(tensor) if op.written else None
@@ -201,9 +195,13 @@ class Tracer(TorchDispatchMode):
                 return False
         return True
 
-    def _examine(self, record: Record, ranges: list[Range]) -> None:
-        record.ranges = ranges
-        before = [held.links() for held in record.results]
-        self._causes.explain(record)
-        if record.operator.effect is Effect.COMPUTES:
-            self._harms.after_operator(record, before)
+    def _add(self, record: Record, results: list[torch.Tensor]) -> None:
+        op = record.operator
+        for tensor in results:
+            note_write(tensor)
+        record.results = [Held(tensor) for tensor in results]
+        pairs = [extremes(tensor) for tensor in results] if op.effect is Effect.COMPUTES else []
+        self.queue.add(functools.partial(self._judge.after_operator, record), pairs, record.results)
+        # The script has just waited for the device itself.
+        if op.reads_a_number and any(is_asynchronous(held.tensor) for held in record.inputs):
+            self.queue.settle()
