@@ -66,7 +66,7 @@ def leave_dump_and_answer(evidence: Evidence, options: Options) -> None:
     patience = SECONDS_FOR_THE_MAKER if evidence.received else SECONDS_FOR_OTHERS
     if rank is not None and not _is_first_of_those_that_wrote(folder, rank, patience):
         return
-    answer = answer_of_scan(folder)
+    answer = answer_of_scan(folder) or evidence.harm
     _say(f"the evidence is in {_shown(folder)}; to look at it, run: numcheck show {_shown(folder)}")
     advice = evidence.advice.replace("{dump}", _shown(folder))
     print("", answer, *filter(None, [advice]), sep="\n", flush=True)

@@ -37,6 +37,15 @@ def _normalises(record: Record) -> bool:
     return ("softmax" in name or "attention" in name) and record.place.gradient_of is None
 
 
+def _completes_a_collective(record: Record) -> bool:
+    """On being waited for, gloo copies the result from a tensor that it made unseen."""
+    if record.operator.name != "copy" or not (record.inputs and record.results):
+        return False
+    tag = record.inputs[0].tag
+    is_awaited = any(link.start is Start.RECEIVED for link in record.results[0].links())
+    return is_awaited and tag.is_foreign and tag.arrival is None
+
+
 def _in_words(link: Link) -> str:
     line = link.site.user or link.site.library
     return " at ".join(str(part) for part in (link.op, line) if part)
@@ -49,12 +58,15 @@ class Causes:
         self._lines: dict[Any, list[int]] = {}
         # The last link that was neither a constant nor a habit.
         self.latest: Link | None = None
+        self.has_lost_epsilon = False
 
     def explain(self, record: Record) -> None:
         """Marks the results."""
         effect = record.operator.effect
         if effect is not Effect.COMPUTES:
             self._mark_unread(record)
+            return
+        if _completes_a_collective(record):
             return
         sources = None
         for result, extent in zip(record.results, record.ranges, strict=True):
@@ -68,6 +80,7 @@ class Causes:
             epsilon = lost_epsilon(record, result.tensor.dtype)
             result.mark(likeliest(links))
             result.tag.lost_epsilon = epsilon
+            self.has_lost_epsilon |= epsilon is not None
             if extent.is_bad:
                 result.tag.extent = result.span, extent
                 is_loss = "loss" in record.operator.name or "entropy" in record.operator.name

@@ -11,7 +11,6 @@ from typing import Any
 import torch
 
 from ....chain.links import Start
-from ..unseen import unseen
 from .causes import Source
 from .harms.judge import Judge
 from .harms.verdict import blame
@@ -20,18 +19,12 @@ from .layers import Layers, Tensors, tensors_in
 from .places import current_site
 from .records import Record
 from .steps import steps
-from .tracer import Tracer
+from .tracer import Tracer, aside
+from .untraced import keep_formulas
 
 
 def _in_backward() -> bool:
     return torch._C._current_autograd_node() is not None
-
-
-@contextlib.contextmanager
-def aside() -> Iterator[None]:
-    """For the tracer's own work between the script's operators."""
-    with unseen(), torch._C.DisableTorchFunction(), torch.set_grad_enabled(False):
-        yield
 
 
 class Events:
@@ -104,7 +97,7 @@ class Events:
                 ]
                 for _, loss in self._bad_ones(losses):
                     self._judge.results.before_backward(loss)
-        self._tracer.keep_formulas(roots)
+        keep_formulas(self._tracer, roots)
         return original(roots, *args, **kwargs)
 
     def before_optimizer(self, optimizer: Any, *_: Any) -> None:

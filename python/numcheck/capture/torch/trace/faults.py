@@ -1,13 +1,14 @@
 """Examining a bad result: which of its values are new, and what the operands were there."""
 
+import functools
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 
 from ....chain.reasons import Fault, Operand
 from .figures import Range, bad_places, first_index, range_of, value_at, widened
-from .operators import KEEPS_AN_EPSILON, TAKES_AN_EPSILON
 from .records import Record
 from .storages import Held
 
@@ -24,14 +25,25 @@ def constant_of(record: Record) -> float | None:
     return next((v for v in numbers if isinstance(v, float) and not math.isfinite(v)), None)
 
 
-def lost_epsilon(record: Record, dtype: torch.dtype) -> float | None:
-    """A constant that was to keep the result from 0 or 1, and that its type cannot hold."""
-    if record.operator.name in TAKES_AN_EPSILON:
-        for number in (value for _, value in record.arguments if isinstance(value, float)):
+@functools.lru_cache(maxsize=1024)
+def _rounds_to_0_or_1(number: float, dtype: torch.dtype) -> bool:
+    return torch.tensor(number, dtype=torch.float64).to(dtype).item() in (0, 1)
+
+
+def lost_in(arguments: Iterable[Any], dtype: torch.dtype) -> float | None:
+    """A constant that was to keep a result from 0 or 1, and that its type cannot hold."""
+    for number in arguments:
+        if type(number) is float:
             margin = min(abs(number), abs(1 - number))
-            if 0 < margin < _EPSILON and torch.tensor(number).to(dtype).item() in (0, 1):
+            if 0 < margin < _EPSILON and _rounds_to_0_or_1(number, dtype):
                 return margin
-    if record.operator.name in KEEPS_AN_EPSILON and record.inputs:
+    return None
+
+
+def lost_epsilon(record: Record, dtype: torch.dtype) -> float | None:
+    if record.operator.takes_an_epsilon:
+        return lost_in((value for _, value in record.arguments), dtype)
+    if record.operator.keeps_an_epsilon and record.inputs:
         return record.inputs[0].tag.lost_epsilon
     return None
 

@@ -1,13 +1,12 @@
 """What the tracer knows of an operator, from its schema and its name."""
 
+import copy
 import enum
 import re
 from collections.abc import Iterable
 from typing import Any
 
 import torch
-
-from . import formulas
 
 # Each argument with its name in the schema. A list is given item by item.
 Arguments = list[tuple[str, Any]]
@@ -32,9 +31,8 @@ _OVERWRITES = re.compile(r"(copy|fill|zero|normal|uniform|random|exponential)_|\
 # Their schemas do not say that they write the running statistics.
 _BATCH_NORMS = {"batch_norm", "cudnn_batch_norm", "miopen_batch_norm"}
 _ELEMENTWISE = {"to", "copy", "masked_fill", "where"}
+_TWO_FORMULAS = {"prod", "prod.dim_int", "cumprod", "masked_fill.Tensor", "masked_fill_.Tensor"}
 _READS_A_NUMBER = {"local_scalar_dense", "item", "is_nonzero", "equal"}
-TAKES_AN_EPSILON = {"add", "clamp", "clamp_min", "clamp_max"}
-KEEPS_AN_EPSILON = {"sqrt", "rsub", "to"}
 CHOOSES = {"argmax", "argmin", "topk", "max", "multinomial"}
 GATHERS_A_BATCH = {"stack", "cat", "index", "index_select", "to", "pin_memory"}
 
@@ -81,6 +79,8 @@ class Operator:
     def __init__(self, function: Any) -> None:
         # It must outlive this, since it is looked up by its id.
         self._function = function
+        # Calling the function itself adds a Python frame.
+        self.run = function._op if type(function) is torch._ops.OpOverload else function
         # A higher-order operator, such as flex_attention, has none.
         self.has_schema = hasattr(function, "_schema")
         parameters = function._schema.arguments if self.has_schema else []
@@ -110,10 +110,17 @@ class Operator:
             or name in _ELEMENTWISE
             or (full_name.startswith("_foreach_") and name not in ("norm", "max"))
         )
-        self.has_two_formulas = function.__name__.removesuffix(".default") in formulas.OPERATORS
+        self.has_two_formulas = function.__name__.removesuffix(".default") in _TWO_FORMULAS
         self.reads_a_number = name in _READS_A_NUMBER
-        # Its operands matter even if its result is finite.
-        self.always_matters = name in KEEPS_AN_EPSILON | TAKES_AN_EPSILON
+        self.takes_an_epsilon = name in ("add", "clamp", "clamp_min", "clamp_max")
+        self.keeps_an_epsilon = name in ("sqrt", "rsub", "to")
+        returns = [str(each.type) for each in function._schema.returns] if self.has_schema else []
+        self.returns_one_tensor = returns == ["Tensor"] and not self.written
+
+    def standing_for(self, name: str) -> "Operator":
+        other = copy.copy(self)
+        other.name, other.takes_an_epsilon = name, False
+        return other
 
     def targets(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         """The arguments that it writes. Each is a tensor, a list of them, or None."""

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ....chain.sites import Site, site_of
+from ....chain.sites import Owner, Site, owner_of, site_of
 
 # Autograd's nodes that are remembered, at the least.
 MOST_NODES = 100_000
 # An in-place operator on a view makes a few more nodes once it has run.
 _LATE_NODES = 4
+_USER, _LIBRARY = Owner.USER, Owner.LIBRARY
 _ENGINE = torch.autograd.graph._engine_run_backward.__code__
 _running_node: Any = torch._C._current_autograd_node
 _next_node: Any = torch.autograd._get_sequence_nr  # type: ignore[attr-defined]
@@ -33,8 +34,13 @@ class Place(NamedTuple):
 
 
 def _stack(frame: FrameType | None, into_engine: bool = True) -> Iterator[tuple[str, int]]:
+    """Past a library's innermost frame only the user's matter, and a line's number takes time."""
+    is_past_library = False
     while frame is not None and (into_engine or frame.f_code is not _ENGINE):
-        yield frame.f_code.co_filename, frame.f_lineno
+        owner = owner_of(file := frame.f_code.co_filename)
+        if owner is _USER or not is_past_library:
+            is_past_library = owner is _LIBRARY
+            yield file, frame.f_lineno
         frame = frame.f_back
 
 

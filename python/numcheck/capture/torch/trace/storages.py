@@ -55,11 +55,12 @@ def has_memory(tensor: torch.Tensor) -> bool:
 
 def plain(value: Any) -> torch.Tensor | None:
     """The tensor that holds its floating-point values, if it has any."""
-    if not isinstance(value, torch.Tensor):
-        return None
-    if not is_plain_type(type(value)):
-        # A DTensor's shard.
-        return plain(getattr(value, "_local_tensor", None))
+    if type(value) is not torch.Tensor:
+        if not isinstance(value, torch.Tensor):
+            return None
+        if not is_plain_type(type(value)):
+            # A DTensor's shard.
+            return plain(getattr(value, "_local_tensor", None))
     dtype = value.dtype
     if not (dtype.is_floating_point or dtype.is_complex) or value.is_meta or value.is_nested:
         return None

@@ -1,20 +1,22 @@
 """The dispatch mode that sees each operator, below autograd and autocast."""
 
+import contextlib
 import functools
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from . import formulas
+from ..unseen import unseen
+from .faults import lost_in
 from .figures import Range, extremes, is_surely_clean
 from .harms.judge import Judge
 from .layers import Layers
-from .operators import TAKES_AN_EPSILON, Arguments, Effect, Operator, flattened, operator_of
+from .operators import Arguments, Effect, Operator, flattened, operator_of
 from .places import Places, current_site
 from .records import Queue, Record, is_asynchronous
 from .steps import steps
@@ -23,8 +25,6 @@ from .storages import Held, is_plain_type, known_tag, note_write, plain, tag_of
 _without_modes: Any = torch._C._DisableTorchDispatch
 _without_functions: Any = torch._C.DisableTorchFunction
 _FAKE = torch._C._TorchDispatchModeKey.FAKE
-# It stands for a whole node of autograd's.
-_NODE = operator_of(torch.ops.aten.cumprod_backward.default)
 _READ = operator_of(torch.ops.aten._local_scalar_dense.default)
 
 
@@ -39,6 +39,13 @@ class Call(NamedTuple):
         return self.op.arguments(self.args, self.kwargs, lane)
 
 
+@contextlib.contextmanager
+def aside() -> Iterator[None]:
+    """For the tracer's own work between the script's operators."""
+    with unseen(), _without_functions(), torch.set_grad_enabled(False):
+        yield
+
+
 def _is_capturing_graph() -> bool:
     return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
 
@@ -49,6 +56,13 @@ def _has_own_operators(types: tuple[type, ...]) -> bool:
     return not all(is_plain_type(kind) or kind.__name__ == "FakeTensor" for kind in types)
 
 
+def _may_be_marked(value: Any) -> bool:
+    if (tensor := plain(value)) is None:
+        return False
+    tag = known_tag(tensor)
+    return is_asynchronous(tensor) or bool(tag and tag.marks)
+
+
 class Tracer(TorchDispatchMode):
     supports_higher_order_operators = True
 
@@ -57,7 +71,7 @@ class Tracer(TorchDispatchMode):
         self._judge, self._layers, self._stop = judge, layers, stop
         self.places, self.queue = Places(), Queue()
         self.is_on = True
-        self._has_seen_two_formulas = False
+        self.has_seen_two_formulas = False
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -70,12 +84,12 @@ class Tracer(TorchDispatchMode):
             # The subclass goes first, and the tracer then sees its operators on plain tensors.
             return NotImplemented
         if op.effect is Effect.NOTHING or not self.is_on:
-            return func(*args, **kwargs)
+            return op.run(*args, **kwargs)
         call = Call(op, args, kwargs, sys._getframe().f_back)
         if op.changes_in_place or op.name == "multinomial":
             self._guarded(self._before, call, None)
         try:
-            result = func(*args, **kwargs)
+            result = op.run(*args, **kwargs)
         except Exception as error:
             self._guarded(self._after_failure, call, error)
             raise
@@ -86,14 +100,14 @@ class Tracer(TorchDispatchMode):
         """The record of code that is no operator, and looks at these tensors."""
         return self._record(Call(_READ, (), {}, sys._getframe()), [("self", t) for t in tensors])
 
-    def keep_formulas(self, roots: Any) -> None:
-        """Walking the graph takes time, so only scripts that need it pay."""
-        if self._has_seen_two_formulas:
-            formulas.run_without(self, roots, self._after_node)
-
-    def _after_node(self, given: Any, made: Any) -> None:
+    def check(self, call: Call, result: Any) -> None:
+        """Of work that ran unseen."""
         with torch.set_grad_enabled(False):
-            self._guarded(self._after, Call(_NODE, (given,), {}, None), made)
+            self._guarded(self._after, call, result)
+
+    def settle(self) -> None:
+        with aside():
+            self.queue.settle()
 
     def _guarded(self, action: Callable[[Call, Any], None], call: Call, outcome: Any) -> None:
         """The script must not fail because the tracer does."""
@@ -139,12 +153,15 @@ class Tracer(TorchDispatchMode):
         self._judge.errors.operators += 1
         if self.places.makes_node():
             self.end_step_by_hand()
-            self._has_seen_two_formulas |= op.has_two_formulas
+            self.has_seen_two_formulas |= op.has_two_formulas
             layer = self._layers.running.layer
             self.places.note_node(self.places.place_of(op.name, layer, call.caller))
         if op.effect is Effect.ADOPTS:
             if (tensor := plain(result)) is not None:
                 tag_of(tensor).arrival = current_site(), steps.now
+            return
+        if op.returns_one_tensor:
+            self._check(call, [] if (tensor := plain(result)) is None else [tensor], None)
             return
         for lane, results in op.results(call.args, call.kwargs, result):
             self._check(call, [t for each in results if (t := plain(each)) is not None], lane)
@@ -164,8 +181,8 @@ class Tracer(TorchDispatchMode):
         if op.written:
             if steps.has_gradients and not self._judge.updates.optimizers:
                 steps.was_updated_by_hand |= any(t.requires_grad and t.is_leaf for t in results)
-        elif op.effect is Effect.COMPUTES and len(results) == 1 and known_tag(results[0]):
-            # It gave back an operand, or a view of one.
+        elif op.effect is Effect.COMPUTES and results and all(map(known_tag, results)):
+            # It gave back its operands, or views of them.
             return
         if self._is_dull(call, results):
             for tensor in results:
@@ -178,15 +195,12 @@ class Tracer(TorchDispatchMode):
         op = call.op
         if op.effect is not Effect.COMPUTES or self.queue.waiting or self._judge.results.output:
             return False
-        if not results or op.always_matters:
-            for argument in flattened(call.args):
-                if type(argument) is float and op.name in TAKES_AN_EPSILON and results:
-                    if results[0].element_size() < 4 or op.name != "add":
-                        return False
-                elif (tensor := plain(argument)) is not None:
-                    tag = known_tag(tensor)
-                    if is_asynchronous(tensor) or (tag and (tag.marks or tag.lost_epsilon)):
-                        return False
+        if not results:
+            return not any(map(_may_be_marked, flattened(call.args)))
+        if op.takes_an_epsilon and lost_in(call.args, results[0].dtype):
+            return False
+        if op.keeps_an_epsilon and self._judge.causes.has_lost_epsilon:
+            return False
         for tensor in results:
             if is_asynchronous(tensor) or not is_surely_clean(tensor):
                 return False

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import sys
 import threading
 import warnings
 from collections.abc import Callable
@@ -15,12 +16,13 @@ from torch.optim.optimizer import (
 from torch.utils.data._utils import fetch
 
 from ....chain.evidence import Evidence, Stop
-from .events import Events, aside
+from .events import Events
 from .harms.judge import Judge
 from .hints import Hints
 from .layers import Layers
 from .steps import start_anew
-from .tracer import Tracer
+from .tracer import Tracer, aside
+from .untraced import run_adam
 
 
 class TorchWatch:
@@ -65,6 +67,8 @@ class TorchWatch:
         # Hooks on modules would make some of them take another path.
         self._wrap(torch.nn.Module, "_call_impl", events.call_module)
         self._wrap(torch.autograd, "_engine_run_backward", events.run_backward)
+        adam = functools.partial(run_adam, self._tracer)
+        self._wrap(sys.modules["torch.optim.adam"], "adam", adam)
         for name in ("tolist", "numpy", "__repr__"):
             self._wrap(torch.Tensor, name, events.read)
         for fetcher in (fetch._MapDatasetFetcher, fetch._IterableDatasetFetcher):
