@@ -50,7 +50,7 @@ class Operand(NamedTuple):
     value: float | None = None
     # The largest finite magnitude.
     abs_max: float | None = None
-    count: int | None = None
+    size: int | None = None
 
 
 @dataclass
@@ -140,7 +140,7 @@ def _of_too_few(fault: Fault) -> str | None:
         return (
             "division by zero: every label is ignored or has no weight, so the mean is of nothing"
         )
-    if fault.op in _MEANS and fault.operands[0].count == 0:
+    if fault.op in _MEANS and fault.operands[0].size == 0:
         return EMPTY_MEAN
     if fault.op in _SPREADS:
         return f"division by zero: {fault.op} needs at least two values"

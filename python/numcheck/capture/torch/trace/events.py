@@ -11,13 +11,13 @@ from typing import Any
 import torch
 
 from ....chain.links import Start
-from .causes import Source
 from .harms.judge import Judge
 from .harms.verdict import blame
 from .hints import Hint, Hints
 from .layers import Layers, Tensors, tensors_in
 from .places import current_site
 from .records import Record
+from .sources import Source
 from .steps import steps
 from .tracer import Tracer, aside
 from .untraced import keep_formulas
@@ -44,7 +44,7 @@ class Events:
 
     def _bad_ones(self, tensors: list[Any]) -> Iterator[tuple[Record, Source]]:
         record = self._tracer.reading([tensor.detach() for tensor in tensors])
-        return ((record, each) for each in self._judge.causes.sources(record, only_marked=True))
+        return ((record, each) for each in self._judge.sources.of(record, only_marked=True))
 
     def call_module(self, original: Any, module: Any, /, *args: Any, **kwargs: Any) -> Any:
         running = self._layers.running
@@ -73,16 +73,16 @@ class Events:
         self._tracer.queue.add(lambda _: action(record, tensors), [], [])
 
     def _after_inputs(self, record: Record, inputs: Tensors) -> None:
-        causes = self._judge.causes
+        sources = self._judge.sources
         for name, held in inputs:
             may_be_bad = held.tensor.is_floating_point() and (held.tag.marks or held.tag.is_foreign)
-            if may_be_bad and (source := causes.source(record, held)):
+            if may_be_bad and (source := sources.examine(record, held)):
                 for link in source.links:
-                    causes.place_in_batch(record, link, held, name)
+                    sources.place_in_batch(record, link, held, name)
 
     def _after_outputs(self, record: Record, outputs: Tensors) -> None:
         for _, held in outputs:
-            if held.tag.marks and (source := self._judge.causes.source(record, held)):
+            if held.tag.marks and (source := self._judge.sources.examine(record, held)):
                 self._judge.results.after_model(source)
 
     def run_backward(self, original: Any, roots: Any, *args: Any, **kwargs: Any) -> Any:

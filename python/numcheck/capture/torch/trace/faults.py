@@ -75,7 +75,7 @@ def _operand(value: Any, index: list[int] | None, shape: torch.Size) -> Operand:
         return Operand()
     tensor = value.tensor if isinstance(value, Held) else value
     if not isinstance(value, Held) and (tensor.layout is not torch.strided or not tensor.numel()):
-        return Operand(count=tensor.numel())
+        return Operand(size=tensor.numel())
     if index is not None:
         return Operand(value_at(tensor, index, shape))
     size = range_of(tensor).abs_max if isinstance(value, Held) else math.inf

@@ -119,7 +119,7 @@ class Operator:
 
     def standing_for(self, name: str) -> "Operator":
         other = copy.copy(self)
-        other.name, other.takes_an_epsilon = name, False
+        other.name, other.takes_an_epsilon, other.returns_one_tensor = name, False, False
         return other
 
     def targets(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:

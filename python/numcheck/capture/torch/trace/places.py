@@ -16,7 +16,7 @@ _LATE_NODES = 4
 _USER, _LIBRARY = Owner.USER, Owner.LIBRARY
 _ENGINE = torch.autograd.graph._engine_run_backward.__code__
 _running_node: Any = torch._C._current_autograd_node
-_next_node: Any = torch.autograd._get_sequence_nr  # type: ignore[attr-defined]
+_next_node: Any = torch.autograd._get_sequence_nr
 
 
 class Place(NamedTuple):

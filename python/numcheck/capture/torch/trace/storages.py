@@ -104,18 +104,18 @@ class Held:
     def is_intact(self) -> bool:
         """FSDP frees a storage by resizing it."""
         fits = self.tensor.untyped_storage().nbytes() >= self.span[1]
-        return fits and self.tag.writes == self._writes
+        return bool(fits and self.tag.writes == self._writes)
 
     @property
     def is_whole(self) -> bool:
-        return self.tensor.nbytes >= self._size
+        return bool(self.tensor.nbytes >= self._size)
 
     def overlaps(self, value: Any) -> bool:
         tensor = plain(value)
         if tensor is None or known_tag(tensor) is not self.tag:
             return False
         begin, end = Held(tensor).span
-        return begin < self.span[1] and self.span[0] < end
+        return bool(begin < self.span[1] and self.span[0] < end)
 
     def links(self) -> list[Link]:
         begin, end = self.span

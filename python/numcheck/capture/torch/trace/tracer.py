@@ -47,7 +47,7 @@ def aside() -> Iterator[None]:
 
 
 def _is_capturing_graph() -> bool:
-    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
+    return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
 
 
 def _has_own_operators(types: tuple[type, ...]) -> bool:
@@ -67,7 +67,7 @@ class Tracer(TorchDispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self, judge: Judge, layers: Layers, stop: Callable[[], None]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._judge, self._layers, self._stop = judge, layers, stop
         self.places, self.queue = Places(), Queue()
         self.is_on = True
@@ -141,11 +141,11 @@ class Tracer(TorchDispatchMode):
                 self.queue.add(check, [extremes(tensor)], [])
 
     def _check_arrival(self, record: Record, ranges: list[Range]) -> None:
-        self._judge.causes.source(record, record.inputs[0], ranges[0])
+        self._judge.sources.examine(record, record.inputs[0], ranges[0])
 
     def _after_failure(self, call: Call, error: Exception) -> None:
         self.queue.settle()
-        operands = self._judge.causes.sources(self._record(call, call.arguments()))
+        operands = self._judge.sources.of(self._record(call, call.arguments()))
         self._judge.errors.after_failure(operands, error)
 
     def _after(self, call: Call, result: Any) -> None:

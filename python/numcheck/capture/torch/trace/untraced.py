@@ -1,7 +1,8 @@
 """Work that runs without the tracer, which then checks it as one operator.
 
-For a few operators, autograd takes another formula while any dispatch mode is on, which would change
-the gradients' last bits. Adam is nearly half of a step's operators, and seldom at fault in f32.
+For a few operators, autograd takes another formula while any dispatch mode is on. That would
+change the gradients' last bits. Adam is nearly half of a step's operators, and seldom at fault
+in f32.
 """
 
 import re
@@ -17,7 +18,7 @@ from .tracer import Call, Tracer
 
 _NODES_WITH_TWO_FORMULAS = re.compile(r"ProdBackward\d|CumprodBackward0|MaskedFillBackward1")
 # Their schemas stand for a node, and for an update of some lists from another.
-_NODE = operator_of(torch.ops.aten.cumprod_backward.default)
+_NODE = operator_of(torch.ops.aten.cumprod_backward.default).standing_for("backward")
 _ADAM = operator_of(torch.ops.aten._foreach_add_.List).standing_for("adam")
 _C: Any = torch._C
 

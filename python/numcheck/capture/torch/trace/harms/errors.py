@@ -1,9 +1,11 @@
 """Telling whether a bad value caused the exception that ended the script."""
 
+import math
 import re
 
 from .....chain.links import Link, likeliest
-from ..causes import Causes, Source
+from ..linker import Linker
+from ..sources import Source
 from ..steps import steps
 from .verdict import blame, is_meant
 
@@ -13,8 +15,8 @@ _SAYS_BAD = re.compile(r"(?<![a-z])(nans?|infs?|infinit[ye]|finite)(?![a-z])", r
 
 
 class Errors:
-    def __init__(self, causes: Causes) -> None:
-        self._causes = causes
+    def __init__(self, linker: Linker) -> None:
+        self._linker = linker
         self.operators = 0
         self._tested: tuple[Link, int] | None = None
         # By the exception's id, since it would keep its frames' tensors alive.
@@ -26,7 +28,7 @@ class Errors:
 
     def after_failure(self, operands: list[Source], error: Exception) -> None:
         """An operator refused operands with bad values. Masks are beside the point."""
-        links = likeliest(blame(source) for source in operands if source.value != -float("inf"))
+        links = likeliest(blame(source) for source in operands if source.value != -math.inf)
         if links and not (is_meant(links[0]) or links[0].first.is_habit):
             self._failed = id(error), links[0]
 
@@ -37,7 +39,7 @@ class Errors:
         if self.operators - time > OPERATORS_TO_AN_ASSERTION:
             tested = None
         if _SAYS_BAD.search(str(error)):
-            latest = self._causes.latest
+            latest = self._linker.latest
             return tested or (latest if latest and latest.step >= steps.now - 1 else None)
         is_check = isinstance(error, AssertionError | FloatingPointError)
         return tested if tested and is_check and not tested.first.is_habit else None

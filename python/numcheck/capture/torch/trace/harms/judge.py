@@ -4,13 +4,15 @@ from typing import Any
 
 from .....chain.evidence import Evidence
 from .....chain.links import name_of
-from ..causes import Causes, Source
+from ..causes import Causes
 from ..exhibits import Exhibits
 from ..figures import Range
 from ..hints import Hints
 from ..layers import Layers
+from ..linker import Linker
 from ..operators import CHOOSES, Effect
 from ..records import Record
+from ..sources import Source, Sources
 from .errors import Errors
 from .results import BAD_OUTPUT, Results
 from .updates import Updates
@@ -20,14 +22,17 @@ from .verdict import Verdict
 class Judge:
     def __init__(self, layers: Layers, hints: Hints) -> None:
         exhibits = Exhibits()
-        self.causes, self.verdict = Causes(exhibits, hints), Verdict(exhibits, layers)
-        self.results, self.errors = Results(self.verdict), Errors(self.causes)
+        linker = Linker(exhibits)
+        self.sources = Sources(linker, exhibits, hints)
+        self.causes = Causes(self.sources, linker, exhibits)
+        self.verdict = Verdict(exhibits, layers)
+        self.results, self.errors = Results(self.verdict), Errors(linker)
         self.updates = Updates(self.verdict, layers)
 
     def after_operator(self, record: Record, ranges: list[Range]) -> None:
         record.ranges = ranges
         before = [held.links() for held in record.results]
-        self.causes.explain(record)
+        self.causes.mark_results(record)
         if record.operator.effect is not Effect.COMPUTES:
             return
         if record.operator.written and not record.place.in_backward:
@@ -35,7 +40,7 @@ class Judge:
         if ranges and not any(extent.is_bad for extent in ranges):
             self.results.after_clean_result(record)
         if record.operator.name in CHOOSES or not record.results:
-            for source in self.causes.sources(record, only_marked=True):
+            for source in self.sources.of(record, only_marked=True):
                 self.errors.after_test(source)
                 self.results.after_test(record, source)
 

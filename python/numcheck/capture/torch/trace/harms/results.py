@@ -7,10 +7,10 @@ from typing import Any
 from .....chain.links import Link, name_of
 from .....chain.reasons import EMPTY_MEAN
 from .....chain.sites import Owner, owner_of
-from ..causes import Source
 from ..exhibits import TorchLink
 from ..operators import CHOOSES
 from ..records import Record
+from ..sources import Source
 from ..steps import steps
 from ..storages import Held, Meaning, Tag, is_nan, known_tag, plain
 from .verdict import Verdict, blame, is_meant, scale_can_mend

@@ -7,9 +7,9 @@ from .....chain.links import Link, Start, likeliest
 from .....chain.reasons import is_overflow
 from .....sink.frames import Frame, Item
 from ...values import capture
-from ..causes import Source
 from ..exhibits import Exhibits
 from ..layers import Layers
+from ..sources import Source
 from ..steps import steps
 from ..storages import Held, is_nan
 
