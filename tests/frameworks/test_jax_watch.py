@@ -325,6 +325,20 @@ def every_step_is_skipped():
         gradient(new_params(), np.zeros((4, 3)))
 
 
+@fault("loss is +Inf in step 0", "div", "rounded", "division by zero")
+def only_as_xla_rounds():
+    # XLA multiplies the two constants first, which for some values rounds differently.
+    values = np.arange(1, 100, dtype=np.float32)
+    compiled = np.asarray(jax.jit(lambda x: x * 0.1 * 0.7)(values))
+    at = np.flatnonzero(compiled != values * np.float32(0.1) * np.float32(0.7))[0]
+
+    def loss_of(params, x):
+        pole = 1 / ((x[0] * 0.1 * 0.7 != x[1]).astype(float))  # rounded
+        return params["w"].sum() + pole
+
+    train(loss_of, [np.array([values[at], compiled[at]])])
+
+
 @fault("params.w is NaN in step 0", "step", "", "the step gave no such value")
 def not_reproduced():
     values = itertools.chain([np.nan], itertools.repeat(1))

@@ -139,6 +139,10 @@ def product_whose_gradient_overflows(h, step):
     return scaled.prod() * 1e10  # here
 
 
+def weight_norm_of_zeros(h, step):
+    return torch._weight_norm(0 * h, torch.ones(3, 1)).sum()  # here
+
+
 def complex_division(h, step):
     z = torch.fft.rfft(h)
     return (z / (z - z.detach())).abs().sum()  # here
@@ -161,6 +165,7 @@ def complex_division(h, step):
         (root_in_a_selective_checkpoint, "sqrt", "a root of a negative number"),
         (gradient_of_a_gradient, "sqrt backward", "a root's gradient at zero"),
         (product_whose_gradient_overflows, "prod backward", "overflow"),
+        (weight_norm_of_zeros, "weight_norm_interface", "division by zero"),
         (complex_division, "div", "division by zero"),
     ],
     ids=lambda value: getattr(value, "__name__", ""),

@@ -123,7 +123,7 @@ def guarded(tmp_path):
 
 @pytest.mark.parametrize(
     ("fault", "harm"),
-    [("input", "loss is NaN in step 3"), ("update", "weight 0.weight is (Inf|NaN) in step 3")],
+    [("input", "loss is NaN in step 3"), ("update", "parameter 0.weight is (Inf|NaN) in step 3")],
 )
 def test_what_the_step_spoiled_is_put_back(guarded, tmp_path, monkeypatch, fault, harm):
     with pytest.raises(Stopped, match=harm):

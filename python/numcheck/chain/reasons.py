@@ -111,6 +111,13 @@ def _of_division(fault: Fault) -> str | None:
     return _at_zero(fault, "division by zero" + (f": {dividend} / 0" if dividend else ""))
 
 
+def _of_norm(fault: Fault) -> str | None:
+    divides = "norm" in fault.op or fault.op == "cosine_similarity"
+    if divides and math.isnan(fault.result) and fault.operands[0].abs_max == 0:
+        return f"division by zero: {fault.op} divides by the size of a tensor that is all zero"
+    return None
+
+
 def _of_root(fault: Fault) -> str | None:
     base = fault.operands[0].value
     if fault.op in _ROOTS and math.isnan(fault.result):
@@ -162,7 +169,7 @@ def _of_size(fault: Fault) -> str:
 
 def why_made(fault: Fault) -> str:
     """For a bad result of finite operands."""
-    rules = (_of_gradient, _of_log, _of_division, _of_root, _of_domain, _of_too_few)
+    rules = (_of_gradient, _of_log, _of_division, _of_norm, _of_root, _of_domain, _of_too_few)
     reasons = (rule(fault) for rule in rules if fault.operands)
     return next(filter(None, reasons), None) or _of_size(fault)
 

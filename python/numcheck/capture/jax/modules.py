@@ -10,6 +10,7 @@ from typing import Any
 
 from ...sink.frames import join
 from ...sink.sink import Sink
+from ..patches import patch
 from ..trees import leaves
 from .taps import Taps
 
@@ -85,8 +86,7 @@ class Modules:
                     name == "__call__" and hasattr(method, "__get__")
                 )
                 if is_method and _is_recorded(name):
-                    setattr(owner, name, self._wrapped(base, name, method))
-                    undo.callback(setattr, owner, name, method)
+                    patch(undo, owner, name, self._wrapped(base, name, method))
 
     def _wrapped(self, base: type, name: str, method: Any) -> Any:
         @functools.wraps(method, updated=())

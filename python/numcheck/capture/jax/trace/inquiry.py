@@ -69,7 +69,11 @@ class Inquiry:
             rerun = Rerun(call.step, self._operands)
             inputs = [self._tagged_input(suspect, at, rerun) for at in range(len(call.inputs))]
             rerun.known = [each for each in inputs if each.links]
-            self._outputs[suspect] = rerun.run(call.program, inputs)
+            outputs = rerun.run(call.program, inputs)
+            if not all(outputs[place].links for place in call.flaws):
+                compiled = rerun.run_as_compiled(call.program, inputs)
+                outputs = [a if a.links else b for a, b in zip(outputs, compiled, strict=True)]
+            self._outputs[suspect] = outputs
             self._makers = dict.fromkeys(self._operands, suspect) | self._makers
         return self._outputs[suspect]
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from ....chain.links import Link
 from ..interpreter import Interpreter, Path, apply
+from .collected import run_compiled, run_shards
 from .epsilons import lost_epsilon
 from .flaws import Flaw, flaws_on_host, is_float, jit, on_host
 from .places import is_backward
-from .shards import run_shards
 from .tagger import Tagger
 from .tags import Operands, Tagged, holding
 
@@ -23,7 +23,7 @@ class Rerun(Interpreter):
         self.known: list[Tagged] = []
         self._compiled: dict[int, Any] = {}
         self._last_turns: dict[int, tuple[list[Any], list[Flaw], list[Tagged]]] = {}
-        self._shards_results: Iterator[list[Any]] = iter(())
+        self._collected: Iterator[list[Any]] = iter(())
 
     def array(self, value: Tagged) -> Any:
         return value.array
@@ -47,13 +47,19 @@ class Rerun(Interpreter):
                 return Tagged(array, each.links)
         return self.tagger.constant(array, flaws, path)
 
+    def run_as_compiled(self, program: Any, inputs: list[Tagged]) -> list[Tagged]:
+        """With XLA's rewrites, which round differently. A loop then counts as one primitive."""
+        self._collected = iter(run_compiled(program, [each.array for each in inputs]))
+        self.has_values = False
+        return self.run(program, inputs)
+
     def step(self, path: Path, inputs: list[Tagged]) -> list[Tagged]:
         equation = path[-1]
         if equation.primitive.name != "shard_map" or not self.has_values:
             return super().step(path, inputs)
         arrays = [each.array for each in inputs]
-        self._shards_results = iter(run_shards(equation, arrays))
-        blocks = zip(inputs, next(self._shards_results), strict=True)
+        self._collected = iter(run_shards(equation, arrays))
+        blocks = zip(inputs, next(self._collected), strict=True)
         self.has_values = False
         inside = self.run(equation.params["jaxpr"], [x._replace(array=b) for x, b in blocks], path)
         self.has_values = True
@@ -87,7 +93,7 @@ class Rerun(Interpreter):
         self.tagger.note(path)
         drops = name == "select_n" or any(each.has_dropped for each in inputs)
         arrays = [each.array for each in inputs]
-        results = apply(equation, arrays) if self.has_values else next(self._shards_results)
+        results = apply(equation, arrays) if self.has_values else next(self._collected)
         shared = Tagged(
             None,
             has_dropped=drops and is_backward(path),

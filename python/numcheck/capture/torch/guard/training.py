@@ -16,6 +16,7 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
+from ...patches import patch
 from ..gradients import backward_pass
 from ..unseen import unseen
 
@@ -89,8 +90,8 @@ class Training:
         self.wrap(Optimizer, "__init__", self._construct)
         self._wrap_scaler(torch.amp.GradScaler)
         # FSDP's scaler is defined later, and has a `scale` of its own.
-        torch.amp.GradScaler.__init_subclass__ = classmethod(lambda kind: self._wrap_scaler(kind))
-        self._undo.callback(delattr, torch.amp.GradScaler, "__init_subclass__")
+        on_subclass: Any = classmethod(lambda kind: self._wrap_scaler(kind))
+        patch(self._undo, torch.amp.GradScaler, "__init_subclass__", on_subclass)
         self._undo.enter_context(register_optimizer_step_pre_hook(self._pre_hook))
         self._undo.enter_context(register_optimizer_step_post_hook(self._post_hook))
 
@@ -112,8 +113,7 @@ class Training:
                 return original(*args, **kwargs)
             return around(original, *args, **kwargs)
 
-        setattr(owner, name, _not_compiled(wrapper))
-        self._undo.callback(setattr, owner, name, original)
+        patch(self._undo, owner, name, _not_compiled(wrapper))
 
     def _wrap_scaler(self, kind: type) -> None:
         for name, around in (("scale", self._scale), ("step", self._scaler_step)):

@@ -64,7 +64,7 @@ def _describe(harm: Harm, name: str, scale: float | None) -> tuple[str, str, str
         why = "the backward pass made it from a finite loss"
         why += "" if scale is None else f", even at a loss scale of {scale:g}"
         return f"{name}.grad", "grad", f"the gradient of {name}", why
-    subject = f"the optimizer's {harm.key} for {name}" if harm.key else f"weight {name}"
+    subject = f"the optimizer's {harm.key} for {name}" if harm.key else f"parameter {name}"
     why = "the update made it from finite gradients, and was undone"
     why = why if harm.kind == "update" else "it was so before this step"
     return f"{join(name, harm.key) if harm.key else name}[bad]", "weight", subject, why

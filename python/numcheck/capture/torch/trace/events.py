@@ -19,7 +19,7 @@ from .places import current_site
 from .records import Record
 from .sources import Source
 from .steps import steps
-from .tracer import Tracer, aside
+from .tracer import Tracer, own_work
 from .untraced import keep_formulas
 
 
@@ -37,7 +37,7 @@ class Events:
     @contextlib.contextmanager
     def _looking(self) -> Iterator[None]:
         """With every operator so far examined."""
-        with aside():
+        with own_work():
             self._tracer.queue.settle()
             yield
         self._stop_on_harm()
@@ -53,7 +53,7 @@ class Events:
         is_noted = not _in_backward()
         if outer is None and is_noted:
             steps.is_training = torch.is_grad_enabled()
-            with aside():
+            with own_work():
                 self._tracer.end_step_by_hand()
                 self._in_turn(self._after_inputs, self._layers.note_inputs(module, args, kwargs))
         running.layer = layer
@@ -62,7 +62,7 @@ class Events:
         finally:
             running.layer = outer
         if is_noted:
-            with aside():
+            with own_work():
                 outputs = self._layers.note_outputs(module, result)
                 if outer is None:
                     self._in_turn(self._after_outputs, outputs)

@@ -40,7 +40,7 @@ class Call(NamedTuple):
 
 
 @contextlib.contextmanager
-def aside() -> Iterator[None]:
+def own_work() -> Iterator[None]:
     """For the tracer's own work between the script's operators."""
     with unseen(), _without_functions(), torch.set_grad_enabled(False):
         yield
@@ -106,7 +106,7 @@ class Tracer(TorchDispatchMode):
             self._guarded(self._after, call, result)
 
     def settle(self) -> None:
-        with aside():
+        with own_work():
             self.queue.settle()
 
     def _guarded(self, action: Callable[[Call, Any], None], call: Call, outcome: Any) -> None:

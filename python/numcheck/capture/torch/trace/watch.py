@@ -16,12 +16,13 @@ from torch.optim.optimizer import (
 from torch.utils.data._utils import fetch
 
 from ....chain.evidence import Evidence, Stop
+from ...patches import patch
 from .events import Events
 from .harms.judge import Judge
 from .hints import Hints
 from .layers import Layers
 from .steps import start_anew
-from .tracer import Tracer, aside
+from .tracer import Tracer, own_work
 from .untraced import run_adam
 
 
@@ -51,7 +52,7 @@ class TorchWatch:
     def harm_at_end(self, error: BaseException | None) -> Evidence | None:
         if not self._tracer.is_on:
             return None
-        with aside():
+        with own_work():
             # After a fault on the device nothing can be fetched.
             with contextlib.suppress(RuntimeError):
                 self._tracer.queue.settle()
@@ -83,11 +84,7 @@ class TorchWatch:
                 return original(*args, **kwargs)
             return wrapper(original, *args, **kwargs)
 
-        if name in vars(owner):
-            self._undo.callback(setattr, owner, name, original)
-        else:
-            self._undo.callback(delattr, owner, name)
-        setattr(owner, name, wrapped)
+        patch(self._undo, owner, name, wrapped)
 
     def _stop_on_harm(self) -> None:
         verdict = self._judge.verdict
@@ -95,7 +92,7 @@ class TorchWatch:
         # A loader's worker only prepares data.
         if evidence is not None and self._tracer.is_on and not torch.utils.data.get_worker_info():
             self._tracer.is_on = False
-            with aside():
+            with own_work():
                 self._stop(evidence)
 
     def _run_thread(self, original: Any, thread: threading.Thread) -> None:

@@ -1,10 +1,11 @@
-"""Running the body of a shard_map so that every primitive's result comes out of it."""
+"""Running a program, or the body of a shard_map, compiled but with every primitive's result."""
 
 from typing import Any
 
 import jax
 
 from ..interpreter import Interpreter, Path, apply
+from .flaws import jit
 
 
 class _Collector(Interpreter):
@@ -18,6 +19,16 @@ class _Collector(Interpreter):
             return []
         self.results.append(apply(path[-1], inputs))
         return self.results[-1]
+
+
+def run_compiled(program: Any, arrays: list[Any]) -> list[list[Any]]:
+    def whole(*inputs: Any) -> list[list[Any]]:
+        collector = _Collector()
+        collector.run(program, inputs)
+        return collector.results
+
+    results: list[list[Any]] = jit(whole)(*arrays)
+    return results
 
 
 def run_shards(equation: Any, arrays: list[Any]) -> list[list[Any]]:
