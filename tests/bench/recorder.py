@@ -50,7 +50,7 @@ def small_llama():
     sizes = {"hidden_size": 256, "intermediate_size": 688, "num_hidden_layers": 4}
     return (
         LlamaForCausalLM(LlamaConfig(vocab_size=4096, num_attention_heads=4, **sizes)),
-        (8, 128),
+        (6, 128),
         {},
     )
 

@@ -143,6 +143,23 @@ def weight_norm_of_zeros(h, step):
     return torch._weight_norm(0 * h, torch.ones(3, 1)).sum()  # here
 
 
+def singular_matrix(h, step):
+    return (0 * h.T @ h).logdet()  # here
+
+
+def equal_singular_values(h, step):
+    square = torch.eye(3) + 0 * h[:, :3]
+    return torch.linalg.svd(square).U[0].sum()  # here
+
+
+def pole(h, step):
+    return (0 * h).lgamma().sum()  # here
+
+
+def python_nan(h, step):
+    return h.sum() * math.nan  # here
+
+
 def complex_division(h, step):
     z = torch.fft.rfft(h)
     return (z / (z - z.detach())).abs().sum()  # here
@@ -166,6 +183,10 @@ def complex_division(h, step):
         (gradient_of_a_gradient, "sqrt backward", "a root's gradient at zero"),
         (product_whose_gradient_overflows, "prod backward", "overflow"),
         (weight_norm_of_zeros, "weight_norm_interface", "division by zero"),
+        (singular_matrix, "linalg_slogdet", "singular"),
+        (equal_singular_values, "linalg_svd backward", "gaps between"),
+        (pole, "lgamma", "poles"),
+        (python_nan, "mul", "the Python number NaN"),
         (complex_division, "div", "division by zero"),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
@@ -251,6 +272,107 @@ def test_an_exception_that_a_nan_caused():
         torch.distributions.Normal(torch.tensor([1.0, -1.0]).sqrt(), 1.0)
     first = scan("dump", status=1)["first_abnormal"]
     assert (first["op"], first["harm"]) == ("sqrt", "NaN caused the ValueError in step 0")
+
+
+def losses_of_each_sample(model):
+    each = F.mse_loss(model(torch.ones(2, 4)), torch.ones(2, 4).neg().sqrt(), reduction="none")
+    each.numpy().mean()
+
+
+def loss_by_its_variable(model):
+    val_loss = model(torch.ones(4)).abs().neg().sqrt().sum()
+    f"{val_loss:.3f}"
+
+
+def loss_by_its_label(model):
+    error = model(torch.ones(4)).abs().neg().sqrt().sum()
+    logs = {"val_loss": error.clone()}
+    logs["val_loss"].item()
+
+
+def loss_that_is_tested_last(model):
+    loss = model(torch.ones(4)).abs().neg().sqrt().sum()
+    assert loss.isnan()
+
+
+def saved_embeddings(model):
+    torch.save({"rows": model(torch.ones(2, 4)).abs().neg().sqrt()}, "rows.pt")
+
+
+def image_of_nan(model):
+    model(torch.ones(16, 4)).abs().neg().sqrt().numpy()
+
+
+def functional_training(model):
+    torch.func.grad(lambda x: x.neg().sqrt().sum())(torch.ones(4))
+
+
+@pytest.mark.parametrize(
+    ("job", "harm"),
+    [
+        (losses_of_each_sample, "loss is NaN"),
+        (loss_by_its_variable, "loss is NaN"),
+        (loss_by_its_label, "loss is NaN"),
+        (loss_that_is_tested_last, "loss is NaN"),
+        (saved_embeddings, "a tensor was saved with NaN in it"),
+        (image_of_nan, "a result is all NaN"),
+        (functional_training, "loss is NaN in step 0"),
+    ],
+)
+def test_harm_with_no_call_of_backward(job, harm):
+    first = answer_for(torch.no_grad()(lambda: job(nn.Linear(4, 4))))
+    assert (first["op"], first["harm"]) == ("sqrt", harm)
+
+
+def test_a_bad_weight_that_was_loaded_is_named():
+    model = nn.Sequential(nn.Linear(4, 4))
+    state = model.state_dict() | {"0.bias": torch.tensor([0, 0, math.nan, 0])}
+
+    def job():
+        model.load_state_dict(state)
+        train(lambda h, step: h.sum(), model=model)
+
+    first = answer_for(job)
+    assert (first["name"], first["why"]) == ("0.bias", "it came in with 0.bias: NaN at [2]")
+
+
+def test_an_operators_warning_keeps_its_line():
+    with pytest.warns(UserWarning) as caught, numcheck.record(None, "dump", ops=True):
+        torch.ones(1).std()
+    assert [each.filename for each in caught] == [__file__]
+
+
+def metric_beside_the_loss():
+    with torch.no_grad():
+        loss = nn.Linear(4, 4)(torch.ones(4)).abs().sum() + 111
+        precision, perplexity = torch.zeros(()) / torch.zeros(()), torch.exp(loss)
+        f"loss {loss.item()} precision {precision.item()} perplexity {perplexity.item()}"
+
+
+def metric_that_is_a_module():
+    class Overlap(nn.Module):
+        def forward(self, counts):
+            return counts / counts
+
+    Overlap()(torch.tensor([1.0, 0.0])).tolist()
+
+
+def skipped_validation_batch():
+    model = nn.Linear(4, 4)
+    with torch.no_grad():
+        for label in (1, -100, 2):
+            loss = F.cross_entropy(model(torch.ones(1, 4)), torch.tensor([label]))
+            if not loss.isnan():
+                loss.item()
+
+
+def saved_masks_and_metrics():
+    torch.save({"mask": torch.eye(3).log(), "recall": torch.zeros(()) / 0}, "state.pt")
+
+
+def jagged_batch():
+    rows = torch.nested.nested_tensor([torch.ones(2, 4), torch.ones(3, 4)], layout=torch.jagged)
+    nn.Linear(4, 4)(rows).values().sum().backward()
 
 
 def skipped_batch():
@@ -354,6 +476,11 @@ def another_thread():
 @pytest.mark.parametrize(
     "job",
     [
+        metric_beside_the_loss,
+        metric_that_is_a_module,
+        skipped_validation_batch,
+        saved_masks_and_metrics,
+        jagged_batch,
         skipped_batch,
         loss_of_each_class,
         best_loss_so_far,

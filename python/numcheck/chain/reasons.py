@@ -1,6 +1,7 @@
 """Saying why an operator gave NaN or Inf. Operators have their plain names, such as log or div."""
 
 import math
+import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -18,13 +19,15 @@ _TYPES = {
     "float8_e5m2": ("e5m2", "57344"),
     "float8_e5m2fnuz": ("e5m2fnuz", "57344"),
 }
-_LOGS = {"log", "log2", "log10", "log1p", "xlogy", "logit"}
+_LOGS = {"log", "log2", "log10", "log1p", "xlogy"}
 # The divisor is the last operand.
 _DIVISIONS = {"div", "reciprocal", "addcdiv", "remainder", "fmod", "rem", "floor_divide"}
 _ROOTS = {"sqrt", "rsqrt", "pow", "cbrt"}
 _HAS_A_ROOT = _ROOTS | {"norm", "linalg_vector_norm", "std", "hypot", "cdist", "dist"}
 _DOMAINS = {"acos": "-1 to 1", "asin": "-1 to 1", "atanh": "-1 to 1", "erfinv": "-1 to 1"}
-_DOMAINS["erf_inv"] = _DOMAINS["erfinv"]
+_DOMAINS |= {"erf_inv": "-1 to 1", "logit": "0 to 1"}
+_INVERTS = re.compile(r"(linalg_)?(s?logdet|inv|pinv|solve|lu_solve|lstsq|triangular_solve).*")
+_POLES = {"lgamma", "digamma", "polygamma", "mvlgamma"}
 _MEANS = {"mean", "nanmean", "nll_loss", "nll_loss2d", "mse_loss", "smooth_l1_loss", "huber_loss"}
 _SPREADS = {"var", "std", "var_mean", "std_mean"}
 _SUMS = {"add", "sub", "rsub", "sum", "mean", "cumsum", "add_any", "reduce_sum", "lerp"}
@@ -84,6 +87,10 @@ def _at_zero(fault: Fault, what: str) -> str:
 def _of_gradient(fault: Fault) -> str | None:
     first, last = (fault.operands[at].value for at in (0, -1))
     divides_by_zero = last == 0 if fault.op in _DIVISIONS else fault.op in _ROOTS and first == 0
+    if re.match("(linalg_)?(svd|eig)", fault.gradient_of or ""):
+        return (
+            "its gradient divides by the gaps between eigenvalues or singular values, and one is 0"
+        )
     if fault.gradient_of in _HAS_A_ROOT and (divides_by_zero or fault.op == fault.gradient_of):
         return _at_zero(fault, "a root's gradient at zero is infinite")
     if fault.gradient_of in _DOMAINS and divides_by_zero:
@@ -106,8 +113,8 @@ def _of_division(fault: Fault) -> str | None:
         return "division by zero: its epsilon is 0"
     if fault.op not in _DIVISIONS or fault.operands[-1].value not in (0, None):
         return None
-    values = fault.values
-    dividend = "0" if math.isnan(fault.result) else name_of(values[-2]) if values[1:] else None
+    dividend = name_of(fault.values[-2]) if fault.values[1:] else None
+    dividend = dividend or ("0" if math.isnan(fault.result) and "div" in fault.op else None)
     return _at_zero(fault, "division by zero" + (f": {dividend} / 0" if dividend else ""))
 
 
@@ -128,8 +135,16 @@ def _of_root(fault: Fault) -> str | None:
 
 
 def _of_domain(fault: Fault) -> str | None:
+    if _INVERTS.fullmatch(fault.op):
+        return "the matrix is singular" + (", or its determinant negative" * ("det" in fault.op))
+    if fault.op in _POLES:
+        return f"{fault.op} has poles at 0 and at the negative integers"
     if fault.op not in _DOMAINS:
         return None
+    if math.isinf(fault.result):
+        return _at_zero(
+            fault, f"{fault.op} is infinite at the ends of its range, {_DOMAINS[fault.op]}"
+        )
     given = "".join(f", and was given {x:.9g}" for x in fault.values[:1])
     return f"{fault.op} takes values from {_DOMAINS[fault.op]}{given}"
 
@@ -192,12 +207,16 @@ def how_turned(fault: Fault, given: float) -> str:
 
 def why_turned(given: float, result: float, how: str) -> str:
     """It follows on from the operator and its line."""
-    verb = "handed on" if math.isnan(given) else f"turned {name_of(given)} into"
+    verb = "handed on" if math.isnan(given) or given == result else f"turned {name_of(given)} into"
     return f"{verb} {name_of(result)}" + (f": {how.partition(':')[0]}" if how else "")
 
 
 def why_written(value: float) -> str:
     return f"it writes the constant {name_of(value)}"
+
+
+def why_given(value: float) -> str:
+    return f"it was given the Python number {name_of(value)}"
 
 
 def why_came_in(value: float, name: str, index: list[int], in_batch: bool) -> str:

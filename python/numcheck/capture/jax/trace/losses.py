@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 
+from ....chain.names import assigns_loss
 from .calls import Call
 from .flaws import is_float
 from .places import frames_of
@@ -15,7 +16,7 @@ _WHOLE_LOSS = re.compile(r"\.((train|eval|val|valid|test|total|mean)[_/]?)?loss$
 
 
 def named_losses(call: Call, roles: Roles) -> set[int]:
-    """A scalar that is called the loss, or else the first scalar, if a loss function made it."""
+    """A scalar that is called the loss, or else the first, if its maker or its variable is."""
     scalars = [at for at, each in enumerate(call.outputs) if is_float(each) and np.size(each) == 1]
     if named := {at for at in scalars if _WHOLE_LOSS.search(call.output_names[at])}:
         return named
@@ -23,6 +24,7 @@ def named_losses(call: Call, roles: Roles) -> set[int]:
         makers = [frame.function_name for frame in frames_of(roles.flows[at].path)][:8]
         names = [call.name, *makers]
         is_unnamed = "." not in call.output_names[at]
-        if is_unnamed and not roles.flows[at].after_gradient and any(map(_LOSS.search, names)):
+        says_loss = any(map(_LOSS.search, names)) or assigns_loss(call.site.user)
+        if is_unnamed and not roles.flows[at].after_gradient and says_loss:
             return {at}
     return set()

@@ -8,6 +8,7 @@ from .exhibits import Exhibits, TorchLink
 from .faults import constant_of, has_masked_row, lost_epsilon, new_places
 from .figures import HUGE
 from .linker import BadResult, Linker, unread
+from .meanings import is_loss, meaning_of
 from .operators import GATHERS_A_BATCH, Effect
 from .records import Record
 from .sources import Source, Sources, garbage_in
@@ -47,12 +48,6 @@ def _may_add_bad_values(result: BadResult, parents: list[Link]) -> bool:
     return op.is_elementwise and not (is_masked or is_spreading)
 
 
-def _meaning_of(record: Record, sources: list[Source]) -> Meaning:
-    if "loss" in record.operator.name or "entropy" in record.operator.name:
-        return Meaning.LOSS
-    return max((source.held.tag.meaning for source in sources), default=Meaning.NOTHING)
-
-
 class Causes:
     def __init__(self, sources: Sources, linker: Linker, exhibits: Exhibits) -> None:
         self._sources, self._linker, self._exhibits = sources, linker, exhibits
@@ -69,12 +64,13 @@ class Causes:
 
     def _mark_computed(self, record: Record) -> None:
         sources = self._sources.of(record) if any(each.is_bad for each in record.ranges) else []
-        meaning = _meaning_of(record, sources)
+        meaning = meaning_of(record, sources)
         for held, extent in zip(record.results, record.ranges, strict=True):
             epsilon = lost_epsilon(record, held.tensor.dtype)
             if extent.is_bad:
                 held.mark(likeliest(self._links_of(BadResult(record, held, extent), sources)))
-                held.tag.extent, held.tag.meaning = (held.span, extent), meaning
+                held.tag.extent = held.span, extent
+                held.tag.meaning = Meaning.LOSS if is_loss(record, held) else meaning
             else:
                 operands = record.inputs if extent.abs_max >= HUGE else []
                 held.mark(likeliest(link for each in operands for link in garbage_in(each)))
@@ -101,7 +97,14 @@ class Causes:
         given = [(link, source) for source in sources for link in source.links]
         if result.extent.has_nan:
             return links + self._links_of_nan(result, given)
-        return links + [link for link, _ in given]
+        return links + [self._handed_on(result, link, source) for link, source in given]
+
+    def _handed_on(self, result: BadResult, link: Link, source: Source) -> Link:
+        """A mask alone is no answer, so the operator that sums it up is named too."""
+        is_reduced = result.held.tensor.numel() == 1 < source.held.tensor.numel()
+        if is_reduced and link.start is Start.CONSTANT and link.parent is None:
+            return self._linker.turned(result, link, source.value, "")
+        return link
 
     def _links_of_nan(self, result: BadResult, given: list[Given]) -> list[Link]:
         # The loss was finite, so a bad value of the forward pass went unused until now.
@@ -144,4 +147,6 @@ class Causes:
     def _revived(self, result: BadResult, parent: Link) -> Link:
         if parent.start in (Start.RECEIVED, Start.UNINITIALISED):
             return parent
-        return self._linker.turned(result, parent, parent.value, reasons.UNUSED_BRANCH)
+        is_masked = result.record.place.gradient_of == "logsumexp" and not is_nan(parent)
+        how = reasons.MASKED_ROW if is_masked else reasons.UNUSED_BRANCH
+        return self._linker.turned(result, parent, parent.value, how)

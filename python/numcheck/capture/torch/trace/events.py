@@ -27,6 +27,13 @@ def _in_backward() -> bool:
     return torch._C._current_autograd_node() is not None
 
 
+def _unwrapped(tensor: torch.Tensor) -> torch.Tensor:
+    """Inside torch.func, a tensor only wraps the one with the values."""
+    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    return tensor
+
+
 class Events:
     def __init__(
         self, tracer: Tracer, judge: Judge, layers: Layers, hints: Hints, stop: Callable[[], None]
@@ -43,7 +50,7 @@ class Events:
         self._stop_on_harm()
 
     def _bad_ones(self, tensors: list[Any]) -> Iterator[tuple[Record, Source]]:
-        record = self._tracer.reading([tensor.detach() for tensor in tensors])
+        record = self._tracer.reading([_unwrapped(tensor) for tensor in tensors])
         return ((record, each) for each in self._judge.sources.of(record, only_marked=True))
 
     def call_module(self, original: Any, module: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -64,7 +71,8 @@ class Events:
         if is_noted:
             with own_work():
                 outputs = self._layers.note_outputs(module, result)
-                if outer is None:
+                # A metric may be a module too.
+                if outer is None and next(torch.nn.Module.parameters(module), None) is not None:
                     self._in_turn(self._after_outputs, outputs)
         return result
 
@@ -74,6 +82,7 @@ class Events:
 
     def _after_inputs(self, record: Record, inputs: Tensors) -> None:
         sources = self._judge.sources
+        self._judge.verdict.go_on()
         for name, held in inputs:
             may_be_bad = held.tensor.is_floating_point() and (held.tag.marks or held.tag.is_foreign)
             if may_be_bad and (source := sources.examine(record, held)):
@@ -88,15 +97,14 @@ class Events:
     def run_backward(self, original: Any, roots: Any, *args: Any, **kwargs: Any) -> Any:
         if not _in_backward():
             self._tracer.places.backward_site = current_site()
-            # torch.autograd.grad also takes the gradients of what is no loss.
-            roots_of_loss = roots if kwargs.get("accumulate_grad") else ()
             with self._looking():
                 steps.has_gradients = steps.is_training = True
-                losses = [
-                    t for t in roots_of_loss if isinstance(t, torch.Tensor) and t.numel() == 1
-                ]
-                for _, loss in self._bad_ones(losses):
-                    self._judge.results.before_backward(loss)
+                scalars = [t for t in roots if isinstance(t, torch.Tensor) and t.numel() == 1]
+                losses = [source for _, source in self._bad_ones(scalars)]
+                if not kwargs.get("accumulate_grad"):
+                    self._judge.results.before_gradient(losses)
+                elif losses:
+                    self._judge.results.before_backward(losses[0])
         keep_formulas(self._tracer, roots)
         return original(roots, *args, **kwargs)
 
@@ -123,6 +131,13 @@ class Events:
                 for record, source in self._bad_ones([tensor]):
                     self._judge.after_reading(record, source)
         return original(tensor, *args, **kwargs)
+
+    def save(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        with self._looking():
+            for name, tensor in tensors_in("saved", args[0] if args else kwargs.get("obj")):
+                for _, source in self._bad_ones([tensor]):
+                    self._judge.results.before_saving(name, source)
+        return original(*args, **kwargs)
 
     def fetch_batch(self, original: Any, *args: Any) -> Any:
         batch = original(*args)

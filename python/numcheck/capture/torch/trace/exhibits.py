@@ -41,7 +41,8 @@ class TorchLink(Link):
     outline: Outline | None = field(default=None, kw_only=True)
     # It multiplied a single number, as a loss scaler does.
     is_scaling: bool = field(default=False, kw_only=True)
-    # Of bad data: the module's input that it is.
+    # Of bad data: the module's input or the weight that it is.
+    role: str = field(default="input", kw_only=True)
     input_name: str | None = field(default=None, kw_only=True)
     in_batch: bool = field(default=False, kw_only=True)
 
@@ -139,7 +140,8 @@ class Exhibits:
             tensor = exhibit.result.tensor
             index = first_index(bad_places(tensor))
             value = value_at(tensor, index, tensor.shape)
-        name = link.input_name or f"a tensor of shape {result.shape}"
-        came_in = why_came_in(value, name, index, link.in_batch)
+        name = link.input_name or "data"
+        subject = link.input_name or f"a tensor of shape {result.shape}"
+        came_in = why_came_in(value, subject, index, link.in_batch)
         link = replace(link, why="; ".join(filter(None, (came_in, link.why))))
-        return link, Witness(result, [], layer, link.input_name or "data", "input")
+        return link, Witness(result, [], name.rpartition(".")[0], name, link.role)

@@ -93,7 +93,7 @@ def fault_of(record: Record, result: Held, extent: Range, places: torch.Tensor |
         _operand(argument, index, shape)
         for name, argument in record.arguments
         if isinstance(argument, Held | torch.Tensor)
-        or (is_elementwise and _is_number(argument) and name != "eps")
+        or (is_elementwise and _is_number(argument) and name not in record.operator.factors)
     ]
     epsilons = (held.tag.lost_epsilon for held in record.inputs)
     return Fault(

@@ -1,6 +1,7 @@
 """Making links: their reasons, whether they are habits, and what is kept of their tensors."""
 
 import math
+import re
 from typing import NamedTuple
 
 import torch
@@ -17,6 +18,7 @@ from .storages import Held, is_nan
 
 # The tensors of so many of a line's links are copied. Those of later ones are only referred to.
 COPIES_FOR_A_LINE = 4
+_WRITES = re.compile("fill|full|tensor|pad|scatter")
 
 
 class BadResult(NamedTuple):
@@ -48,7 +50,9 @@ class Linker:
         self.latest: Link | None = None
 
     def constant(self, result: BadResult, value: float) -> Link:
-        return self._link(result, Start.CONSTANT, value, reasons.why_written(value))
+        writes = _WRITES.search(result.record.operator.name)
+        why = reasons.why_written(value) if writes else reasons.why_given(value)
+        return self._link(result, Start.CONSTANT, value, why)
 
     def made(self, result: BadResult, places: torch.Tensor | None = None) -> Link:
         """From finite operands, at these places if the result has other bad values too."""
@@ -56,7 +60,8 @@ class Linker:
         link = self._link(result, Start.ARITHMETIC, fault.result, reasons.why_made(fault))
         link.is_scaling = fault.op == "mul" and result.held.tensor.numel() == 1
         # The gradient that came from above is 0.
-        if fault.gradient_of and fault.op in ("div", "mul") and fault.values[:1] == [0]:
+        is_zero = fault.op in ("div", "mul") and fault.values[:1] == [0]
+        if is_zero and fault.gradient_of and not fault.gradient_of.startswith("linalg"):
             link.decisive = reasons.UNUSED_BRANCH
         return link
 

@@ -24,6 +24,7 @@ class Effect(enum.Enum):
     COMMUNICATES = enum.auto()
 
 
+_MADE_OF_OTHERS = torch._C.DispatchKey.CompositeImplicitAutograd
 _ALLOCATES = re.compile(r"(new_)?empty(_like|_strided|_permuted)?")
 _WRITES_NOTHING = re.compile(r"unsafe_(view|split\w*)|resize(_as)?|record_stream|wait_tensor")
 # They take at most the shape of their first argument.
@@ -53,9 +54,10 @@ def _effect_of(function: Any, name: str) -> Effect:
         return Effect.NOTHING
     if "c10d" in function.namespace:
         return Effect.COMMUNICATES
-    # In inference mode, operators such as reshape arrive whole, and may copy.
-    may_copy = function.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd)
-    is_view = torch.Tag.inplace_view in function.tags or (function.is_view and not may_copy)
+    is_view = torch.Tag.inplace_view in function.tags
+    if function.is_view and not is_view:
+        # In inference mode, operators such as reshape arrive whole, and may copy.
+        is_view = not function.has_kernel_for_dispatch_key(_MADE_OF_OTHERS)
     return Effect.NOTHING if is_view else Effect.COMPUTES
 
 
@@ -97,8 +99,8 @@ class Operator:
         if _OVERWRITES.fullmatch(full_name.removeprefix("_foreach_")):
             self._unread.add("self")
         self.changes_in_place = bool(self.written - self._unread) and self.effect is Effect.COMPUTES
-        # Factors such as a learning rate would be taken for operands.
-        self._unread |= {"alpha", "scalars", "value" if name.startswith("addc") else "alpha"}
+        # Such as a learning rate. They are not shown as operands.
+        self.factors = {"alpha", "scalars", "eps", *(["value"] if name.startswith("addc") else [])}
 
         self.unscales = full_name.startswith("_amp_foreach_")
         # It takes lists, and works on each parameter apart from the others.

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import sys
+import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from types import FrameType
@@ -219,3 +220,19 @@ class Tracer(TorchDispatchMode):
         # The script has just waited for the device itself.
         if op.reads_a_number and any(is_asynchronous(held.tensor) for held in record.inputs):
             self.queue.settle()
+
+
+def show_as_the_callers(original: Any, message: Any) -> Any:
+    """PyTorch gives an operator's warning the innermost Python line, which is now the tracer's."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    own = next((f for f in frames if f.f_code is Tracer.__torch_dispatch__.__code__), None)
+    if (
+        own is None
+        or own.f_back is None
+        or (message.filename, message.lineno) != (__file__, own.f_lineno)
+    ):
+        return original(message)
+    caller, names = own.f_back, own.f_back.f_globals
+    place = caller.f_code.co_filename, caller.f_lineno, names.get("__name__")
+    registry = names.setdefault("__warningregistry__", {})
+    return warnings.warn_explicit(message.message, message.category, *place, registry)

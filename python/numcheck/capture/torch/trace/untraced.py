@@ -5,6 +5,7 @@ change the gradients' last bits. Adam is nearly half of a step's operators, and 
 in f32.
 """
 
+import math
 import re
 import sys
 from collections.abc import Iterable, Iterator
@@ -79,7 +80,8 @@ def run_adam(tracer: Tracer, original: Any, *lists: Any, **options: Any) -> None
     """Stands in for torch.optim.adam.adam."""
     weights, gradients, _, squares = lists[:4] if lists[3:] else ([], [], [], [])
     tracer.settle()
-    is_plain = options.get("eps") and not options.get("fused") and not options.get("differentiable")
+    has_sound_settings = options.get("eps") and options.get("lr", 0) < math.inf
+    is_plain = has_sound_settings and not options.get("fused") and not options.get("differentiable")
     if not (weights and is_plain and all(map(_is_known_clean, (*weights, *gradients)))):
         original(*lists, **options)
         return

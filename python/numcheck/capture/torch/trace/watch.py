@@ -22,7 +22,7 @@ from .harms.judge import Judge
 from .hints import Hints
 from .layers import Layers
 from .steps import start_anew
-from .tracer import Tracer, own_work
+from .tracer import Tracer, own_work, show_as_the_callers
 from .untraced import run_adam
 
 
@@ -41,6 +41,7 @@ class TorchWatch:
         # Compiled code would run its operators unseen.
         self._undo.push(torch.compiler.set_stance("force_eager"))
         self._wrap(warnings, "_showwarnmsg", hints.show_warning)
+        self._wrap(warnings, "_showwarnmsg", show_as_the_callers)
         self._listen(Events(self._tracer, self._judge, layers, hints, self._stop_on_harm))
         if whole_process:
             self._wrap(threading.Thread, "_bootstrap_inner", self._run_thread)
@@ -72,6 +73,7 @@ class TorchWatch:
         self._wrap(sys.modules["torch.optim.adam"], "adam", adam)
         for name in ("tolist", "numpy", "__repr__"):
             self._wrap(torch.Tensor, name, events.read)
+        self._wrap(torch, "save", events.save)
         for fetcher in (fetch._MapDatasetFetcher, fetch._IterableDatasetFetcher):
             self._wrap(fetcher, "fetch", events.fetch_batch)
 

@@ -14,7 +14,7 @@ from ..operators import CHOOSES, Effect
 from ..records import Record
 from ..sources import Source, Sources
 from .errors import Errors
-from .results import BAD_OUTPUT, Results
+from .results import Results, output_is
 from .updates import Updates
 from .verdict import Verdict
 
@@ -61,4 +61,4 @@ class Judge:
             harm = f"{name_of(link.value)} caused the {type(error).__name__}{{when}}"
             return verdict.evidence(harm, link)
         output = self.results.output
-        return output and verdict.evidence(BAD_OUTPUT, output[1])
+        return output and verdict.evidence(output_is(output[1]), output[1])
