@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from numcheck.capture.torch.trace import records, sources, tracer
+from numcheck.capture.torch.trace import records, screen, sources, tracer
 from safetensors.torch import load_file
 from torch import nn
 from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
@@ -29,7 +29,7 @@ def checks(request, monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
     if request.param == "queued":
-        for module in (sources, records, tracer):
+        for module in (sources, records, screen, tracer):
             monkeypatch.setattr(module, "is_asynchronous", lambda tensor: True)
 
 

@@ -31,6 +31,11 @@ _WRITES_NOTHING = re.compile(r"unsafe_(view|split\w*)|resize(_as)?|record_stream
 _OVERWRITES = re.compile(r"(copy|fill|zero|normal|uniform|random|exponential)_|\w+_like|new_\w+")
 # Their schemas do not say that they write the running statistics.
 _BATCH_NORMS = {"batch_norm", "cudnn_batch_norm", "miopen_batch_norm"}
+# Finite operands give them a finite result, so it need not be read.
+_KEEP_FINITE = re.compile(
+    r"cat|stack|clone|neg|abs|sin|cos|relu|silu|tanh|sigmoid|softmax|embedding|index_select|"
+    r"(slice|select|threshold)_backward|(zeros|ones)(_like)?|max_pool2d_with_indices"
+)
 _ELEMENTWISE = {"to", "copy", "masked_fill", "where"}
 _TWO_FORMULAS = {"prod", "prod.dim_int", "cumprod", "masked_fill.Tensor", "masked_fill_.Tensor"}
 _READS_A_NUMBER = {"local_scalar_dense", "item", "is_nonzero", "equal"}
@@ -114,6 +119,7 @@ class Operator:
         )
         self.has_two_formulas = function.__name__.removesuffix(".default") in _TWO_FORMULAS
         self.reads_a_number = name in _READS_A_NUMBER
+        self.keeps_finite = bool(_KEEP_FINITE.fullmatch(name)) and not self.written
         self.takes_an_epsilon = name in ("add", "clamp", "clamp_min", "clamp_max")
         self.keeps_an_epsilon = name in ("sqrt", "rsub", "to")
         returns = [str(each.type) for each in function._schema.returns] if self.has_schema else []

@@ -13,13 +13,13 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..unseen import unseen
-from .faults import lost_in
-from .figures import Range, extremes, is_surely_clean
+from .figures import Range, extremes
 from .harms.judge import Judge
 from .layers import Layers
 from .operators import Arguments, Effect, Operator, flattened, operator_of
 from .places import Places, current_site
 from .records import Queue, Record, is_asynchronous
+from .screen import is_dull
 from .steps import steps
 from .storages import Held, is_plain_type, known_tag, note_write, plain, tag_of
 
@@ -55,13 +55,6 @@ def _has_own_operators(types: tuple[type, ...]) -> bool:
     if torch._C._get_dispatch_mode(_FAKE) is not None:
         return False
     return not all(is_plain_type(kind) or kind.__name__ == "FakeTensor" for kind in types)
-
-
-def _may_be_marked(value: Any) -> bool:
-    if (tensor := plain(value)) is None:
-        return False
-    tag = known_tag(tensor)
-    return is_asynchronous(tensor) or bool(tag and tag.marks)
 
 
 class Tracer(TorchDispatchMode):
@@ -185,30 +178,17 @@ class Tracer(TorchDispatchMode):
         elif op.effect is Effect.COMPUTES and results and all(map(known_tag, results)):
             # It gave back its operands, or views of them.
             return
-        if self._is_dull(call, results):
+        needs_record = (
+            op.effect is not Effect.COMPUTES
+            or self.queue.waiting
+            or self._judge.results.output
+            or (op.keeps_an_epsilon and self._judge.causes.has_lost_epsilon)
+        )
+        if not needs_record and is_dull(op, call.args, results):
             for tensor in results:
                 note_write(tensor)
         elif not _is_capturing_graph():
             self._add(self._record(call, call.arguments(lane)), results)
-
-    def _is_dull(self, call: Call, results: list[torch.Tensor]) -> bool:
-        """Whether it is known at once that the operator changes nothing that the tracer notes."""
-        op = call.op
-        if op.effect is not Effect.COMPUTES or self.queue.waiting or self._judge.results.output:
-            return False
-        if not results:
-            return not any(map(_may_be_marked, flattened(call.args)))
-        if op.takes_an_epsilon and lost_in(call.args, results[0].dtype):
-            return False
-        if op.keeps_an_epsilon and self._judge.causes.has_lost_epsilon:
-            return False
-        for tensor in results:
-            if is_asynchronous(tensor) or not is_surely_clean(tensor):
-                return False
-            tag = known_tag(tensor) if op.written else None
-            if tag is not None and (tag.marks or tag.is_foreign or tag.lost_epsilon):
-                return False
-        return True
 
     def _add(self, record: Record, results: list[torch.Tensor]) -> None:
         op = record.operator

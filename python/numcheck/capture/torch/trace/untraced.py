@@ -14,13 +14,15 @@ from typing import Any
 import torch
 
 from .operators import operator_of
-from .storages import known_tag, plain
+from .screen import is_known_clean
+from .storages import plain
 from .tracer import Call, Tracer
 
 _NODES_WITH_TWO_FORMULAS = re.compile(r"ProdBackward\d|CumprodBackward0|MaskedFillBackward1")
 # Their schemas stand for a node, and for an update of some lists from another.
 _NODE = operator_of(torch.ops.aten.cumprod_backward.default).standing_for("backward")
 _ADAM = operator_of(torch.ops.aten._foreach_add_.List).standing_for("adam")
+_WIDE = (torch.float32, torch.float64)
 _C: Any = torch._C
 
 
@@ -68,12 +70,9 @@ def keep_formulas(tracer: Tracer, roots: Iterable[Any]) -> None:
                 _run_untraced(tracer, node)
 
 
-def _is_known_clean(value: Any) -> bool:
+def _is_wide_and_clean(value: Any) -> bool:
     tensor = plain(value)
-    if tensor is None or tensor.dtype not in (torch.float32, torch.float64):
-        return False
-    tag = known_tag(tensor)
-    return tag is not None and not tag.marks and not tag.is_foreign
+    return tensor is not None and tensor.dtype in _WIDE and is_known_clean(tensor)
 
 
 def run_adam(tracer: Tracer, original: Any, *lists: Any, **options: Any) -> None:
@@ -82,7 +81,7 @@ def run_adam(tracer: Tracer, original: Any, *lists: Any, **options: Any) -> None
     tracer.settle()
     has_sound_settings = options.get("eps") and options.get("lr", 0) < math.inf
     is_plain = has_sound_settings and not options.get("fused") and not options.get("differentiable")
-    if not (weights and is_plain and all(map(_is_known_clean, (*weights, *gradients)))):
+    if not (weights and is_plain and all(map(_is_wide_and_clean, (*weights, *gradients)))):
         original(*lists, **options)
         return
     is_off = _take_off(tracer)
