@@ -42,6 +42,7 @@ cli = declare_dependency(
       'render/text/scan.cpp',
       'render/text/scan_advice.cpp',
       'render/text/scan_answer.cpp',
+      'render/text/scan_checkpoints.cpp',
       'render/text/scan_operator.cpp',
       'render/text/scan_ranks.cpp',
       'render/text/show.cpp',

@@ -6,6 +6,11 @@ formats = declare_dependency(
   link_with: static_library(
     'formats',
     files(
+      'catalog/checkpoints/checkpoints.cpp',
+      'catalog/checkpoints/completeness.cpp',
+      'catalog/checkpoints/contents.cpp',
+      'catalog/checkpoints/grouping.cpp',
+      'catalog/checkpoints/parameters.cpp',
       'catalog/indexes.cpp',
       'catalog/list_files.cpp',
       'catalog/naming.cpp',
@@ -32,6 +37,7 @@ formats = declare_dependency(
       'containers/numpy/type.cpp',
       'containers/pickle/arrays.cpp',
       'containers/pickle/machine.cpp',
+      'containers/pickle/training.cpp',
       'containers/pickle/value.cpp',
       'containers/pickle/walk.cpp',
       'containers/raw.cpp',

@@ -115,7 +115,7 @@ class ScanCommand final : public Command {
               [this](Text v) { options_.max_underflow = to_real(v, 0, 1); }},
              {"--allow", "GLOB[:KINDS]",
               "List these, but pass them; KINDS from nan,+inf,-inf,overflow,underflow\nWithout "
-              "KINDS, all are passed. May be repeated.",
+              "KINDS, all are passed. zeros and empty pass a suspect weight. May be repeated.",
               [this](Text v) { options_.allowances.push_back(parse_allowance(v)); }},
              {"--replicas", "GLOB",
               "These tensors must be the same on every rank\nIt names the first that is not, and "

@@ -52,8 +52,10 @@ void set_rule_key(NameRule& rule, std::string_view key, const toml::node& value)
     for (const std::string& kinds : to_texts(value)) {
       const Allowance parsed = parse_allowance("*:" + kinds);
       if (parsed.glob != "*")
-        throw Error("it takes true, or kinds from nan, +inf, -inf, overflow and underflow");
+        throw Error(
+            "it takes true, or kinds from nan, +inf, -inf, overflow, underflow, zeros and empty");
       rule.allowance->flaws.add(parsed.flaws);
+      rule.allowance->suspects.insert(parsed.suspects.begin(), parsed.suspects.end());
     }
   } else if (key == "exclude" || key == "replicas") {
     (key == "exclude" ? rule.exclude : rule.replicas) = to_switch(value);

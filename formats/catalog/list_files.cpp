@@ -68,6 +68,8 @@ Listing list_file(DumpFile& file, std::span<const std::string_view> wanted_texts
     file.error = current_failure();
   }
   file.texts = std::move(listing.texts);
+  if (!listing.training.optimizers.empty() || listing.training.global_step)
+    file.training = std::make_shared<const SavedTraining>(std::move(listing.training));
   return listing;
 }
 

@@ -6,6 +6,7 @@
 #include <map>
 #include <utility>
 
+#include "formats/catalog/checkpoints/checkpoints.hpp"
 #include "formats/catalog/indexes.hpp"
 #include "formats/catalog/list_files.hpp"
 #include "formats/catalog/naming.hpp"
@@ -123,6 +124,7 @@ Run open_run(const std::vector<std::string>& paths, const OpenOptions& options) 
   if (paths.size() > 1 || !read_as_whole_run(paths.front(), dump)) {
     find_tensors(paths, options, dump);
     name_and_order(dump, options);
+    find_checkpoints(dump, paths);
   }
   list_inputs(dump);
   dump.run.fingerprint = fingerprint_of(dump);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -47,6 +48,22 @@ struct SkippedKey {
   Message reason;
 };
 
+/// The state_dict of a PyTorch optimizer.
+struct SavedOptimizer {
+  /// What the keys of its state start with, as in "optimizer.state.".
+  std::string state_prefix;
+  /// The parameters' names by their numbers, if it was given them.
+  std::map<std::string, std::string, std::less<>> names;
+};
+
+/// What a file says of the training run that saved it.
+struct SavedTraining {
+  std::vector<SavedOptimizer> optimizers;
+  Label global_step;
+  /// Why its log says that the run had already gone wrong.
+  std::string doubt;
+};
+
 /// What a file holds.
 struct Listing {
   std::vector<Entry> entries;
@@ -59,6 +76,7 @@ struct Listing {
   /// The keys of text that is wanted besides the tensors, and the text at those that it has.
   std::span<const std::string_view> wanted_texts;
   std::vector<std::pair<std::string_view, Name>> texts;
+  SavedTraining training;
 
   /// Adds the entry that `fill` describes. If that throws, the entry carries the error.
   template <class Fill>

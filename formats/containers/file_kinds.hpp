@@ -6,6 +6,9 @@
 
 namespace numcheck {
 
+/// The log of Hugging Face's Trainer, which it writes last of a checkpoint's files.
+inline constexpr std::string_view kTrainerState = "trainer_state.json";
+
 /// The container that the name's extension promises, or null.
 const Container* container_by_extension(std::string_view path);
 

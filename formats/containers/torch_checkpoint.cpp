@@ -6,6 +6,7 @@
 #include <re2/re2.h>
 
 #include "formats/containers/pickle/pickle.hpp"
+#include "formats/containers/pickle/training.hpp"
 #include "formats/containers/torch/files.hpp"
 #include "src/base/text.hpp"
 #include "src/core/joined.hpp"
@@ -36,6 +37,16 @@ class CheckpointReader {
     }
     entry.location = location_of(
         joined(std::move(chunks), entry.shape, size_of(entry.dtype.value_or(DType::u8))));
+  }
+
+  /// What is no tensor is saved whole. It must be there, and may hold a bad learning rate.
+  void check_object(const std::string& name, Listing& listing) {
+    for (const auto& chunk : places_[name]) {
+      const ByteRange range = locate(chunk.second);
+      if (!names_setting(name)) continue;
+      const std::vector<ZipMember> members = read_zip_directory(range);
+      if (torch::is_zip_file(members)) torch::list_zip(range, members, listing, name);
+    }
   }
 
  private:
@@ -82,6 +93,16 @@ bool recognises(const Probe& probe) {
          probe.file.read(probe.all.size - 1, 1) == ".";
 }
 
+void list_object(CheckpointReader& reader, const std::string& name, Listing& listing) {
+  const std::size_t before = listing.entries.size();
+  try {
+    reader.check_object(name, listing);
+  } catch (const Error& failure) {
+    listing.add_error(name, failure.message());
+  }
+  if (listing.entries.size() == before) listing.skipped.push_back({name, "not a tensor"});
+}
+
 void list(const Probe& probe, Listing& listing) {
   listing.is_part = is_part(probe);
   if (listing.is_part) return;
@@ -93,8 +114,9 @@ void list(const Probe& probe, Listing& listing) {
   const std::vector<Value>& items = root.find("state_dict_metadata").items();
   for (std::size_t i = 0; i + 1 < items.size(); i += 2) {
     const std::string name(items[i].text());
+    if (contains(name, kParamGroups)) pickle::add_optimizer(name, {}, listing.training);
     if (items[i + 1].callee().ends_with("BytesStorageMetadata")) {
-      listing.skipped.push_back({name, "not a tensor"});
+      list_object(reader, name, listing);
     } else {
       listing.add(name, [&](Entry& entry) { reader.describe(name, items[i + 1], entry); });
     }

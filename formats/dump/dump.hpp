@@ -38,6 +38,8 @@ struct DumpFile {
   bool is_shard = false;
   /// Those that layouts want, by their keys.
   std::vector<std::pair<std::string_view, Name>> texts;
+  /// Null unless it holds an optimizer or a global step.
+  std::shared_ptr<const SavedTraining> training;
 
   /// Empty if it has none there.
   [[nodiscard]] Name text_at(std::string_view key) const {

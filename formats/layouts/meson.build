@@ -12,6 +12,7 @@ layouts = [
   'qnn',
   'torch_checkpoint',
   'trainer',
+  'trainer_state',
   'lightning',
 ]
 

@@ -22,7 +22,7 @@ void apply(Dump& dump, const OpenOptions& /*options*/) {
     const std::string_view name = strip_known_extension(base_name(file.path->path));
     // The weights keep the model's own names, as they do when they are sharded.
     if (name == "model" || name == "pytorch_model" || name == "adapter_model") file.is_shard = true;
-    if (name.starts_with("rng_state") && file.error.empty()) {
+    if (name.starts_with("rng_state") && file.container != nullptr && file.error.empty()) {
       random_states.insert(&file);
       file.claimed = true;
       dump.run.skipped.push_back(

@@ -5,8 +5,10 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
+#include "numcheck/checkpoint.hpp"
 #include "numcheck/noise.hpp"
 #include "numcheck/operation.hpp"
 #include "numcheck/precision.hpp"
@@ -62,6 +64,11 @@ struct Run {
   /// A recording whose job was killed or is still running is among its files.
   bool ended_early = false;
 
+  /// Series by series, each from the earliest to the latest.
+  std::vector<Checkpoint> checkpoints;
+  /// The parameter that a tensor of an optimizer's state belongs to, where that is certain.
+  std::unordered_map<TensorId, Name, KeyHash> parameters;
+
   /// How many ranks the job had, if the dump says.
   std::int64_t world_size = 0;
   /// The same in two processes only if they see the very same files.
@@ -71,6 +78,8 @@ struct Run {
   [[nodiscard]] bool order_certain() const;
   /// Null unless the dump says what made it.
   [[nodiscard]] const Operation* operation_of(const Tensor& tensor) const;
+  /// Empty unless it is in `parameters`.
+  [[nodiscard]] Name parameter_of(const Tensor& tensor) const;
 };
 
 bool has_many_ranks(const Run& run);

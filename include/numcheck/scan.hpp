@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -17,10 +18,21 @@ namespace numcheck {
 
 std::string_view name_of(Flaw flaw);
 
+/// A tensor that is finite, but very probably broken. It is no finding.
+struct Suspect {
+  enum class Kind : std::uint8_t { zeros, empty };
+  std::size_t tensor = 0;  ///< A position in Run::tensors.
+  Kind kind = Kind::zeros;
+  std::string evidence;
+};
+
+std::string_view name_of(Suspect::Kind kind);
+
 /// Flaws that are expected in the tensors whose name or file matches.
 struct Allowance {
   std::string glob;
   FlawSet flaws;
+  std::set<Suspect::Kind> suspects;
 };
 
 /// Reads "GLOB" or "GLOB:nan,-inf". Throws Error on a kind that it does not know.
@@ -142,6 +154,7 @@ struct ScanReport {
   /// With a culprit, whether it is known to be the first; otherwise Run::order_certain.
   bool order_certain = false;
   std::optional<Culprit> culprit;
+  std::vector<Suspect> suspects;
   std::vector<Frame> frames;
   std::vector<BatchRange> batches;
   std::optional<DType> fits;

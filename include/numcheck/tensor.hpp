@@ -89,6 +89,8 @@ struct Tensor {
   bool may_be_unpaired : 1 = false;
   /// Once it was recorded, the reference's values were handed on in its place.
   bool pinned : 1 = false;
+  /// It is saved state, such as a weight or an optimizer's moment, and no step of a computation.
+  bool in_checkpoint : 1 = false;
   /// Its place in Run::noise, counted from 1, or 0 if none was measured.
   std::uint32_t noise : 24 = 0;
 

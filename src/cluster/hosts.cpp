@@ -44,8 +44,9 @@ void serialize(auto& archive, Operation& operation) {
 void serialize(auto& archive, Tensor& tensor) {
   std::optional<Statistics> statistics;
   if (tensor.statistics) statistics = *tensor.statistics;
-  std::array<bool, 6> flags = {tensor.recorded,    tensor.shape_known,  tensor.order_guessed,
-                               tensor.follows_gap, tensor.lacks_inputs, tensor.flaws_allowed};
+  std::array<bool, 7> flags = {tensor.recorded,     tensor.shape_known,  tensor.order_guessed,
+                               tensor.follows_gap,  tensor.lacks_inputs, tensor.flaws_allowed,
+                               tensor.in_checkpoint};
   archive(tensor.name, tensor.layer, tensor.layer_class, tensor.call, tensor.batch, tensor.rank,
           tensor.file, tensor.shape, statistics, tensor.error, tensor.tie, tensor.role,
           tensor.dtype, as_bytes(flags));
@@ -56,6 +57,7 @@ void serialize(auto& archive, Tensor& tensor) {
   tensor.follows_gap = flags[3];
   tensor.lacks_inputs = flags[4];
   tensor.flaws_allowed = flags[5];
+  tensor.in_checkpoint = flags[6];
 }
 
 namespace {

@@ -37,6 +37,12 @@ std::string_view name_of(Sharding::Kind kind) {
   return kKinds[static_cast<std::size_t>(kind)];
 }
 
+std::string_view name_of(Checkpoint::State state) {
+  constexpr std::array<std::string_view, 6> kStates = {"good",       "unchecked", "doubtful",
+                                                       "incomplete", "abnormal",  "unreadable"};
+  return kStates[static_cast<std::size_t>(state)];
+}
+
 Sharding parse_sharding(std::string_view text) {
   if (text == "sum") return {Sharding::Kind::sum};
   if (text == "replica") return {Sharding::Kind::replica};
@@ -89,6 +95,12 @@ const Operation* Run::operation_of(const Tensor& tensor) const {
   if (operations.empty()) return nullptr;
   const auto found = operations.find(tensor.id());
   return found == operations.end() ? nullptr : &found->second;
+}
+
+Name Run::parameter_of(const Tensor& tensor) const {
+  if (!tensor.in_checkpoint) return {};
+  const auto found = parameters.find(tensor.id());
+  return found == parameters.end() ? Name() : found->second;
 }
 
 std::size_t count_files(const std::vector<Tensor>& tensors) {

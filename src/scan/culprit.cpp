@@ -101,8 +101,14 @@ void search_frames(ScanReport& report) {
   const Origin origin = find_origin(trace, report.checks);
   take_origin(report, origin);
   if (!origin.first.certain) run.order_doubt = doubt_about(trace, origin.first);
-  warn_of_overwriting(trace, report);
-  report.culprit->weight = find_weight_cause(report, origin.first.tensor);
+  Culprit& culprit = *report.culprit;
+  if (const Tensor& bad = run.tensors[culprit.tensor]; bad.in_checkpoint) {
+    culprit.cause = bad.role == Role::weight ? Cause::weight : Cause::unknown;
+    culprit.previous.reset();
+  } else {
+    warn_of_overwriting(trace, report);
+  }
+  culprit.weight = find_weight_cause(report, origin.first.tensor);
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "src/base/text.hpp"
 #include "src/classify/kinds.hpp"
 #include "src/classify/masks.hpp"
+#include "src/classify/saved_state.hpp"
 
 namespace numcheck {
 namespace {
@@ -17,7 +18,7 @@ FlawSet find_flaws(const Tensor& tensor, const Statistics& statistics, const Sca
   for (const Flaw flaw : {Flaw::nan, Flaw::pos_inf, Flaw::neg_inf}) {
     if (statistics.at_least(flaw) > 0) flaws.add(flaw);
   }
-  if (!options.fits || !holds_floats(tensor)) return flaws;
+  if (!options.fits || !holds_floats(tensor) || is_step_counter(tensor)) return flaws;
   // The extremes decide where only statistics were recorded, and agree with the counts elsewhere.
   if (statistics.abs_max >= overflow_threshold(*options.fits)) flaws.add(Flaw::overflow);
   if (statistics.underflow) {
@@ -39,20 +40,27 @@ FlawSet every_flaw() {
   return flaws;
 }
 
-std::optional<FlawSet> parse_flaws(std::string_view list) {
-  FlawSet flaws;
+constexpr std::array kSuspectKinds = {Suspect::Kind::zeros, Suspect::Kind::empty};
+
+std::optional<Allowance> parse_kinds(std::string_view glob, std::string_view list) {
+  Allowance allowance{std::string(glob)};
   for (const std::string_view item : split(list, ',')) {
     const std::string word = to_lower(trim(item));
     bool known = false;
     for (const Flaw flaw : kFlaws) {
       if (word == name_of(flaw) || (word == "inf" && name_of(flaw).ends_with("inf"))) {
-        flaws.add(flaw);
+        allowance.flaws.add(flaw);
         known = true;
       }
     }
+    for (const Suspect::Kind kind : kSuspectKinds) {
+      if (word != name_of(kind)) continue;
+      allowance.suspects.insert(kind);
+      known = true;
+    }
     if (!known) return std::nullopt;
   }
-  return flaws;
+  return allowance;
 }
 
 }  // namespace
@@ -63,22 +71,27 @@ std::string_view name_of(Flaw flaw) {
   return kNames[static_cast<std::size_t>(flaw)];
 }
 
+std::string_view name_of(Suspect::Kind kind) {
+  return kind == Suspect::Kind::zeros ? "zeros" : "empty";
+}
+
 Allowance parse_allowance(std::string_view text) {
   const std::size_t colon = text.rfind(':');
   if (colon != std::string_view::npos) {
     const std::string_view list = text.substr(colon + 1);
-    if (const auto flaws = parse_flaws(list)) return {std::string(text.substr(0, colon)), *flaws};
+    if (const auto allowance = parse_kinds(text.substr(0, colon), list)) return *allowance;
     // Names such as "dense:0" and "onnx::Conv" have colons of their own.
     const bool part_of_name = list.find_first_of("0123456789*?/.") != std::string_view::npos ||
                               text.substr(0, colon).ends_with(':');
     if (!part_of_name) {
       throw Error(
-          "'{}' is not a list of nan, +inf, -inf, overflow and underflow; if the colon "
+          "'{}' is not a list of nan, +inf, -inf, overflow, underflow, zeros and empty; if the "
+          "colon "
           "belongs to the name, write ? in its place",
           list);
     }
   }
-  return {std::string(text), every_flaw()};
+  return {std::string(text), every_flaw(), {kSuspectKinds.begin(), kSuspectKinds.end()}};
 }
 
 std::optional<std::uint64_t> CheckedTensor::first_bad() const {
@@ -101,12 +114,14 @@ TensorCheck Judge::check(const Tensor& tensor, const Statistics& statistics) con
   // What did harm is a finding, however much it looks like a mask.
   const Operation* operation = run_.operation_of(tensor);
   const bool did_harm = operation != nullptr && operation->link;
-  TensorCheck checked{.mask = !did_harm && is_attention_mask(tensor, statistics)};
+  TensorCheck checked{.mask = !did_harm && is_attention_mask(tensor, statistics) &&
+                              !(tensor.in_checkpoint && is_optimizer_state(tensor))};
   if (checked.mask) return checked;
   const FlawSet flaws = find_flaws(tensor, statistics, options_);
   const bool starts_chain = did_harm && operation->starts_chain();
   if (!flaws.any() && !starts_chain) return checked;
   FlawSet allowed = tensor.flaws_allowed ? every_flaw() : FlawSet();
+  if (is_initial_infinity(tensor, statistics)) allowed = every_flaw();
   for (const int i : allowed_.matching(tensor)) allowed.add(options_.allowances[i].flaws);
   for (const Flaw flaw : kFlaws) {
     if (flaws.has(flaw)) (allowed.has(flaw) ? checked.allowed : checked.findings).add(flaw);

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include "src/base/text.hpp"
+#include "src/classify/saved_state.hpp"
 #include "src/engine/measure.hpp"
 #include "src/scan/judge.hpp"
 
@@ -58,6 +59,10 @@ void add_notes(ScanReport& report, const ScanOptions& options) {
   const std::string masks =
       name_some(report, [](const Tensor&, const TensorCheck& checked) { return checked.mask; });
   if (!masks.empty()) report.run.notes.push_back({Topic::masks_left_out, {masks}});
+  note_tensors(report, "allowed, since a running extreme or a best score starts at Inf",
+               [](const Tensor& tensor, const TensorCheck& checked) {
+                 return checked.allowed.any() && is_initial_infinity(tensor, *tensor.statistics);
+               });
   note_tensors(report, "recorded without counts of NaN and Inf, which may therefore be missed",
                [](const Tensor& tensor, const TensorCheck&) {
                  if (!tensor.recorded) return false;

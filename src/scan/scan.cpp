@@ -6,12 +6,14 @@
 #include "src/cluster/hosts.hpp"
 #include "src/engine/measure.hpp"
 #include "src/scan/chain.hpp"
+#include "src/scan/checkpoints.hpp"
 #include "src/scan/culprit.hpp"
 #include "src/scan/judge.hpp"
 #include "src/scan/notes.hpp"
 #include "src/scan/ranks.hpp"
 #include "src/scan/replicas.hpp"
 #include "src/scan/summaries.hpp"
+#include "src/scan/suspects.hpp"
 
 namespace numcheck {
 namespace {
@@ -128,6 +130,8 @@ ScanReport scan(Run run, const ScanOptions& options, const Compute& compute) {
   report.abnormal = std::ranges::count_if(report.checks, &TensorCheck::abnormal);
   if (report.abnormal > 0) name_culprit(report);
   remove_unread(report);
+  report.suspects = find_suspects(report.run, options);
+  judge_checkpoints(report);
   if (!options.replicas.empty())
     report.replicas = check_replicas(report, options.replicas, compute);
   report.frames = frames_to_show(report, options);

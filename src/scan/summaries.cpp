@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "src/classify/kinds.hpp"
+#include "src/classify/saved_state.hpp"
 
 namespace numcheck {
 
@@ -19,7 +20,8 @@ std::vector<Frame> frames_to_show(const ScanReport& report, const ScanOptions& o
     const std::size_t culprit = report.culprit->tensor;
     const std::size_t last = frames.number_of(culprit);
     shown[last] = true;
-    std::size_t room = options.max_frames - 1;
+    // In a checkpoint, what is listed before it does not lead up to it.
+    std::size_t room = tensors[culprit].in_checkpoint ? 0 : options.max_frames - 1;
     for (std::size_t number = last; number-- > 0 && room > 0;) {
       const std::size_t end = frames[number].back();
       if (end > culprit || tensors[end].rank != tensors[culprit].rank) continue;
@@ -46,6 +48,7 @@ std::vector<BatchRange> summarize_batches(const ScanReport& report) {
     }
     if (report.checks[i].mask || (any_floats && !holds_floats(tensors[i]))) continue;
     const Statistics statistics = report.checked(i).statistics;
+    if (is_bookkeeping(tensors[i], statistics)) continue;
     BatchRange& batch = batches.back();
     batch.min = std::fmin(batch.min, statistics.min);
     batch.max = std::fmax(batch.max, statistics.max);

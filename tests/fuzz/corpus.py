@@ -113,6 +113,7 @@ TEXTS = {
         5: OVERFLOW_LOG,
         6: json.dumps(REPORT),
         7: "step_3/rank1/0007_fc.output[0]_f16_2x3.bin",
+        8: '{"global_step": 2, "log_history": [{"step": 1, "loss": 2.5, "grad_norm": NaN}]}',
     },
     "settings": {
         0: MAP,

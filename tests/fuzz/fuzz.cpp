@@ -114,7 +114,8 @@ const std::vector<Way>& ways() {
       {"indexes",
        {beside_values("numcheck.jsonl"), beside_values("dump.json"),
         beside_values("a_debug_tree_FULL_TENSORS.json"), beside_values("a.safetensors.index.json"),
-        as_file("worker_cpu"), as_file("a.log"), as_file("report.json"), as_path}},
+        as_file("worker_cpu"), as_file("a.log"), as_file("report.json"), as_path,
+        beside_values("trainer_state.json")}},
       {"settings",
        {as_map, as_config, as_pattern, as_flight_dumps,
         [](const std::string& text) {

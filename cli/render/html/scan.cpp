@@ -4,6 +4,7 @@
 #include "cli/render/html/rows.hpp"
 #include "cli/render/text/scan_answer.hpp"
 #include "src/classify/kinds.hpp"
+#include "src/classify/saved_state.hpp"
 
 namespace numcheck::cli {
 
@@ -12,7 +13,7 @@ void write_scan_page(JsonWriter& json, const ScanReport& report, int threads) {
   // Weights, masks and token ids would hide the activations' growth, unless there is nothing else.
   const auto is_activity = [&](const Tensor& tensor) {
     return tensor.role != Role::weight && !report.checks[&tensor - tensors.data()].mask &&
-           holds_floats(tensor);
+           holds_floats(tensor) && !is_step_counter(tensor);
   };
   const bool any_activity = std::ranges::any_of(tensors, is_activity);
   json.key("rows").many_records(tensors.size(), [&](JsonWriter& row, std::size_t i) {

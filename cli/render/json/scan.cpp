@@ -51,6 +51,13 @@ class ScanJson {
     report_.culprit ? json_.object([&] { write_culprit(*report_.culprit); }) : json_.null();
     if (report_.fits) write_fit();
     if (report_.replicas) json_.key("replicas").object([&] { write_replicas(*report_.replicas); });
+    json_.key("suspects").records(report_.suspects, [&](const Suspect& suspect) {
+      write_place(suspect.tensor);
+      json_.field("rank", tensors_[suspect.tensor].rank);
+      json_.field("kind", name_of(suspect.kind));
+      json_.field("message", suspect.evidence);
+    });
+    if (!run.checkpoints.empty()) write_checkpoints(run.checkpoints);
     json_.field("missing_ranks", report_.missing_ranks);
     const std::size_t most_missing = most_missing_batches_listed();
     json_.key("ranks").records(report_.ranks,
@@ -99,6 +106,8 @@ class ScanJson {
     write_flaws(json_.key("findings"), checked.findings);
     write_flaws(json_.key("allowed"), checked.allowed);
     json_.field("mask", checked.mask);
+    if (const Name parameter = report_.run.parameter_of(tensor); !parameter.empty())
+      json_.field("parameter", parameter);
     if (!statistics.samples.empty()) write_samples(statistics.samples, integral);
     if (const Operation* operation = report_.run.operation_of(tensor))
       write_operation(json_, *operation);
@@ -133,6 +142,23 @@ class ScanJson {
     json_.key("previous")
         .text_or_null(culprit.previous ? std::string_view(tensors_[*culprit.previous].name) : "");
     write_chain();
+  }
+
+  void write_checkpoints(const std::vector<Checkpoint>& checkpoints) {
+    const auto last = std::ranges::find_if(checkpoints, &Checkpoint::last_good);
+    const bool is_one_series = checkpoints.front().series == checkpoints.back().series;
+    json_.key("last_good_checkpoint");
+    is_one_series&& last != checkpoints.end() ? json_.value(last->path) : json_.null();
+    json_.key("checkpoints").records(checkpoints, [&](const Checkpoint& checkpoint) {
+      json_.field("path", checkpoint.path);
+      json_.field("series", checkpoint.series);
+      json_.field("step", checkpoint.step);
+      json_.field("state", name_of(checkpoint.state));
+      json_.key("reason").text_or_null(checkpoint.reason);
+      json_.field("has_optimizer", checkpoint.has_optimizer);
+      json_.field("order_certain", !checkpoint.order_guessed);
+      json_.field("last_good", checkpoint.last_good);
+    });
   }
 
   void write_fit() {

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "cli/render/text/scan_answer.hpp"
+#include "cli/render/text/scan_checkpoints.hpp"
 #include "cli/render/text/scan_operator.hpp"
 #include "cli/render/text/scan_ranks.hpp"
 #include "src/base/text.hpp"
@@ -30,9 +31,10 @@ class ScanTable {
       : table_(table), report_(report), tensors_(report.run.tensors) {}
 
   void write() {
-    if (tensors_.empty()) return;
+    if (tensors_.empty()) return write_checkpoint_answer(table_, report_.run);
     write_tensors();
     write_batches();
+    write_checkpoint_grid(table_, report_.run);
     write_rank_grid(table_, report_);
     write_frames();
     write_samples();
@@ -72,12 +74,8 @@ class ScanTable {
                tone_of(checked));
     }
     table_.grid(grid);
-    write_remainder(rows - grid.rows.size());
+    table_.remainder(rows - grid.rows.size());
     table_.gap();
-  }
-
-  void write_remainder(std::size_t hidden) {
-    if (hidden > 0) table_.line(fmt::format("and {} more; --all lists them", hidden), Tone::faint);
   }
 
   void write_batches() {
@@ -155,7 +153,7 @@ class ScanTable {
                                ? tensor.name.str().substr(tensor.layer.size() + 1)
                                : tensor.name.str()));
     }
-    write_remainder(hidden);
+    table_.remainder(hidden);
   }
 
   void write_samples() {
@@ -194,7 +192,7 @@ class ScanTable {
     }
     table_.gap();
     table_.grid(grid);
-    write_remainder(samples.size() - grid.rows.size());
+    table_.remainder(samples.size() - grid.rows.size());
   }
 
   void write_loss_scale() {

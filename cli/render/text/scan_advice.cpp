@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "src/classify/saved_state.hpp"
+
 namespace numcheck::cli {
 namespace {
 
@@ -72,12 +74,40 @@ std::string explain_created(const ScanReport& report, const Tensor& tensor,
       shows_weights ? "" : " (no weights of it were dumped)");
 }
 
+std::string explain_saved(const Run& run, const Tensor& tensor, const Culprit& culprit) {
+  if (culprit.weight && culprit.weight->kind == Kind::running_statistic)
+    return explain_weight(run, tensor, *culprit.weight);
+  if (names_setting(tensor.name))
+    return "it is a setting of the optimizer, so the next step would ruin the weights: look at "
+           "the schedule that computes it";
+  const Name parameter = run.parameter_of(tensor);
+  if (!parameter.empty() || is_optimizer_state(tensor)) {
+    return fmt::format(
+        "it is the optimizer's state{}, which keeps a NaN or Inf for good: a gradient was bad or "
+        "too large at some step before it was saved",
+        parameter.empty() ? "" : " for " + parameter.str());
+  }
+  const std::string_view what =
+      tensor.role == Role::weight ? "it is a weight" : "it is saved state";
+  if (culprit.history.empty()) {
+    return fmt::format(
+        "{}, and was bad when it was saved: it was loaded or initialised so, or a "
+        "step made it",
+        what);
+  }
+  return fmt::format("{}, and went bad after step {}: look at the steps since then", what,
+                     *run.tensors[culprit.history.back()].batch);
+}
+
 std::string explain_cause(const ScanReport& report, const Culprit& culprit) {
   const Tensor& tensor = report.run.tensors[culprit.tensor];
+  const bool cast = !report.checks[culprit.tensor].findings.any_non_finite();
+  if (tensor.in_checkpoint && !cast) return explain_saved(report.run, tensor, culprit);
+  if (tensor.in_checkpoint && tensor.role != Role::weight)
+    return "it is saved state: keep it in a wider type";
   if (culprit.weight) return explain_weight(report.run, tensor, *culprit.weight);
   const std::string previous =
       culprit.previous ? report.run.tensors[*culprit.previous].name.str() : "";
-  const bool cast = !report.checks[culprit.tensor].findings.any_non_finite();
   switch (culprit.cause) {
     case Cause::created:
       return explain_created(report, tensor,

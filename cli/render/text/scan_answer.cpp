@@ -7,6 +7,7 @@
 #include <fmt/ranges.h>
 
 #include "cli/render/text/scan_advice.hpp"
+#include "cli/render/text/scan_checkpoints.hpp"
 #include "cli/render/text/scan_operator.hpp"
 #include "cli/render/text/scan_ranks.hpp"
 #include "src/base/text.hpp"
@@ -79,7 +80,8 @@ void suggest_allowance(Table& table, const ScanReport& report) {
 void write_culprit(Table& table, const ScanReport& report, const Culprit& culprit) {
   const Tensor& tensor = report.run.tensors[culprit.tensor];
   const CheckedTensor checked = report.checked(culprit.tensor);
-  if (!report.order_certain) write_guess_warning(table, report.run, report.run.order_doubt);
+  if (!report.order_certain && !tensor.in_checkpoint)
+    write_guess_warning(table, report.run, report.run.order_doubt);
   table.gap();
   std::string text = fmt::format("first abnormal: {}{}: {}", display_name(tensor),
                                  batch_and_rank(tensor), fault_of(checked));
@@ -92,7 +94,8 @@ void write_culprit(Table& table, const ScanReport& report, const Culprit& culpri
   write_bad_samples(table, checked.statistics.samples);
   write_history(table, report, culprit);
   if (report.is_traced()) return;
-  if (checked.findings.only(Flaw::neg_inf)) suggest_allowance(table, report);
+  if (checked.findings.only(Flaw::neg_inf) && !tensor.in_checkpoint)
+    suggest_allowance(table, report);
   const auto worse = std::ranges::find_if(
       report.checks, [](const TensorCheck& c) { return c.findings.any_non_finite(); });
   if (!checked.findings.any_non_finite() && worse != report.checks.end()) {
@@ -103,11 +106,24 @@ void write_culprit(Table& table, const ScanReport& report, const Culprit& culpri
   }
 }
 
+void write_suspects(Table& table, const ScanReport& report) {
+  constexpr std::size_t kNamed = 6;
+  std::size_t named = 0;
+  for (const Suspect& suspect : report.suspects) {
+    if (named++ == kNamed && !table.all()) return table.remainder(report.suspects.size() - kNamed);
+    const Tensor& tensor = report.run.tensors[suspect.tensor];
+    table.line(fmt::format("suspect: {}{}: {}", display_name(tensor), batch_and_rank(tensor),
+                           suspect.evidence),
+               Tone::warning);
+  }
+}
+
 void write_totals(Table& table, const ScanReport& report) {
   const Run& run = report.run;
   const std::string limits =
       state_limits(report.stopped_early, run.filtered, run.skipped.size(), run.errors.size()) +
-      (run.ended_early ? "; the recording has no end, so later ones may be missing" : "");
+      (run.ended_early ? "; the recording has no end, so later ones may be missing" : "") +
+      (report.suspects.empty() ? "" : "; " + counted(report.suspects.size(), "suspect"));
   const std::string tensors = counted(run.tensors.size(), "tensor");
   if (report.has_findings() || !run.errors.empty()) {
     return table.line(report.abnormal == 0 && run.errors.empty()
@@ -163,7 +179,9 @@ void write_findings(Table& table, const ScanReport& report) {
   }
   write_rank_answer(table, report);
   write_replica_answer(table, report);
+  write_suspects(table, report);
   write_totals(table, report);
+  write_checkpoint_answer(table, report.run);
 }
 
 void write_answer(Table& table, const ScanReport& report) {

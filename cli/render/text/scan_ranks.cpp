@@ -100,10 +100,7 @@ void write_rank_grid(Table& table, const ScanReport& report) {
   }
   table.gap();
   table.grid(grid);
-  if (rows.size() > grid.rows.size()) {
-    table.line(fmt::format("and {} more; --all lists them", rows.size() - grid.rows.size()),
-               Tone::faint);
-  }
+  table.remainder(rows.size() - grid.rows.size());
 }
 
 void write_rank_answer(Table& table, const ScanReport& report) {

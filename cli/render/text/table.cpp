@@ -64,6 +64,10 @@ void Table::grid(const Grid& grid) {
   for (const auto& [tone, cells] : grid.rows) print(cells, tone);
 }
 
+void Table::remainder(std::size_t hidden) {
+  if (hidden > 0) line(fmt::format("and {} more; --all lists them", hidden), Tone::faint);
+}
+
 void Table::notes(const std::vector<Message>& notes) {
   constexpr std::size_t kNotesShown = 10;
   for (std::size_t i = 0; i < notes.size(); ++i) {

@@ -49,6 +49,8 @@ class Table {
   void grid(const Grid& grid);
   /// A blank line, unless nothing precedes or follows it.
   void gap() { gap_ = started_; }
+  /// Says how many rows were left out, if any were.
+  void remainder(std::size_t hidden);
   void notes(const std::vector<Message>& notes);
 
  private:

@@ -85,6 +85,18 @@ Array read_array(Value value) {
   return array;
 }
 
+std::optional<double> float_of_scalar(Value value) {
+  Array array;
+  read_type(value.arguments().at(0), array);
+  if (array.type.dtype != DType::f32 && array.type.dtype != DType::f64) return std::nullopt;
+  Cursor cursor(bytes_of(value.arguments().at(1), array.type.size), "the scalar");
+  std::string bytes;
+  while (bytes.size() < array.type.size) bytes += cursor.number<char>();
+  if (array.type.big_endian) std::ranges::reverse(bytes);
+  return array.type.dtype == DType::f32 ? load_little<float>(bytes, 0)
+                                        : load_little<double>(bytes, 0);
+}
+
 void Array::describe(Entry& entry) const {
   if (structured) throw Error("pickled structured arrays are not read; save it as .npy");
   entry.shape = shape;

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "formats/containers/pickle/arrays.hpp"
+#include "formats/containers/pickle/training.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck::pickle {
@@ -17,6 +18,7 @@ constexpr std::size_t kLongestKey = 2048;
 /// limit keeps the cost of shared references in proportion to the file.
 constexpr int kMostVisits = 64;
 constexpr int kMostNamesOfATensor = 1024;
+constexpr int kMostBadSettings = 1024;
 
 std::string join(const std::string& outer, std::string_view inner) {
   return outer.empty() ? std::string(inner) : fmt::format("{}.{}", outer, inner);
@@ -31,6 +33,7 @@ class Walker {
     const Value root = pickle.root();
     from_paddle_ = from_paddle_ || !root.find("StructuredToParameterName@@").is_none();
     visit(root, options_.root_key, 0);
+    if (const Label step = global_step_of(root)) listing_.training.global_step = step;
     for (const std::string_view key : listing_.wanted_texts) {
       Value value = root;
       for (const std::string_view part : split(key, '.')) value = value.find(part);
@@ -50,6 +53,7 @@ class Walker {
 
  private:
   void visit(Value value, const std::string& key, int depth) {
+    if (value.kind == Value::Kind::real) return visit_float(value.fraction, key);
     if (value.kind != Value::Kind::node || value.node->on_path) return;
     Node& node = *value.node;
     if (node.kind < Kind::sequence) return note_embedded_file(node, key);
@@ -79,6 +83,25 @@ class Walker {
     node.on_path = false;
   }
 
+  /// Whether it is a setting of the training with a bad value, and so is listed as a tensor is.
+  bool add_if_bad_setting(double number, const std::string& key) {
+    if (!is_bad_setting(key, number) || bad_settings_ == kMostBadSettings) return false;
+    ++bad_settings_;
+    listing_.entries.push_back(scalar_entry(key, number));
+    return true;
+  }
+
+  void visit_float(double number, const std::string& key) {
+    if (!add_if_bad_setting(number, key) && std::isnan(number) && !std::exchange(noted_nan_, true))
+      listing_.notes.emplace_back(key + " is NaN, though a Python float and not a tensor");
+  }
+
+  void visit_numpy_scalar(Value value, const std::string& key) {
+    const std::optional<double> number = names_setting(key) ? float_of_scalar(value) : std::nullopt;
+    if (!number || !add_if_bad_setting(*number, key))
+      listing_.skipped.push_back({key, "a NumPy scalar"});
+  }
+
   void note_embedded_file(Node& node, const std::string& key) {
     if (!node.range || std::exchange(node.visits, 1) != 0) return;
     if (node.range->bytes->open()->read(node.range->offset, 4) == "PK\3\4") {
@@ -92,7 +115,7 @@ class Walker {
     if (options_.framework.is_tensor(value)) return add_tensor(value, key, depth);
     if (is_array(value)) return add_array(value, key, depth);
     if (callee.starts_with("numpy.") && callee.ends_with(".scalar"))
-      return listing_.skipped.push_back({key, "a NumPy scalar"});
+      return visit_numpy_scalar(value, key);
     if (const Value wrapped = unwrap_paddle(value); is_array(wrapped)) {
       from_paddle_ = true;
       return visit(wrapped, key, depth);
@@ -134,15 +157,11 @@ class Walker {
     const bool keyed = node.keyed || node.kind == Kind::dict;
     for (std::size_t i = keyed ? 1 : 0; i < node.items.size(); i += keyed ? 2 : 1) {
       if (keyed) visit_key(node.items[i - 1], key, i / 2, depth);
-      const bool is_nan =
-          node.items[i].kind == Value::Kind::real && std::isnan(node.items[i].fraction);
-      if (node.items[i].kind != Value::Kind::node && (!is_nan || noted_nan_)) continue;
+      const bool is_non_finite =
+          node.items[i].kind == Value::Kind::real && !std::isfinite(node.items[i].fraction);
+      if (node.items[i].kind != Value::Kind::node && !is_non_finite) continue;
       const std::string name = keyed ? name_of_key(node.items[i - 1], i / 2) : std::to_string(i);
-      if (is_nan) {
-        noted_nan_ = true;
-        listing_.notes.push_back(join(key, name) +
-                                 " is NaN, though a Python float and not a tensor");
-      }
+      if (name == kParamGroups) add_optimizer(join(key, name), node.items[i], listing_.training);
       // A module's tensors then have the names of its state_dict.
       const bool transparent = name == "_modules" || name == "_parameters" || name == "_buffers";
       const std::size_t before = listing_.entries.size();
@@ -208,6 +227,7 @@ class Walker {
   bool from_paddle_;
 
   std::size_t passed_over_ = 0;
+  int bad_settings_ = 0;
   bool noted_nan_ = false;
   bool gave_up_ = false;
 };

@@ -22,7 +22,8 @@ const ZipMember* find_pickle(const std::vector<ZipMember>& members) {
 
 bool is_zip_file(const std::vector<ZipMember>& members) { return find_pickle(members) != nullptr; }
 
-void list_zip(const ByteRange& archive, const std::vector<ZipMember>& members, Listing& listing) {
+void list_zip(const ByteRange& archive, const std::vector<ZipMember>& members, Listing& listing,
+              const std::string& root_key) {
   const ZipMember& object = *find_pickle(members);
   const std::string folder = object.name.substr(0, object.name.find('/') + 1);
   Storages storages;
@@ -46,7 +47,7 @@ void list_zip(const ByteRange& archive, const std::vector<ZipMember>& members, L
     Cursor cursor(open_zip_member(archive, member), "the pickle");
     list_tensors(pickle::Pickle(cursor), options, listing);
   };
-  list(object, {.storages = &storages});
+  list(object, {.key = root_key, .storages = &storages});
   if (script_constants != nullptr)
     list(*script_constants, {.key = "constants", .storages = &constants});
 }

@@ -12,7 +12,8 @@
 namespace numcheck::torch {
 
 bool is_zip_file(const std::vector<ZipMember>& members);
-void list_zip(const ByteRange& archive, const std::vector<ZipMember>& members, Listing& listing);
+void list_zip(const ByteRange& archive, const std::vector<ZipMember>& members, Listing& listing,
+              const std::string& root_key = "");
 
 bool is_legacy_file(std::string_view head);
 void list_legacy(const ByteRange& file, Listing& listing);

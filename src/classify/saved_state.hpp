@@ -1,0 +1,24 @@
+#pragma once
+
+// What the things in a checkpoint are, by their names.
+
+#include "numcheck/settings.hpp"
+#include "numcheck/tensor.hpp"
+
+namespace numcheck {
+
+/// As in "optimizer/state.3.exp_avg".
+bool is_optimizer_state(const Tensor& tensor);
+
+/// Adam counts its steps in a float, which soon exceeds every weight.
+bool is_step_counter(const Tensor& tensor);
+
+/// An observer's running minimum or maximum, or a best score, that still is the Inf it starts from.
+bool is_initial_infinity(const Tensor& tensor, const Statistics& statistics);
+
+/// Either of the last two. Its size says nothing of the model.
+inline bool is_bookkeeping(const Tensor& tensor, const Statistics& statistics) {
+  return is_step_counter(tensor) || is_initial_infinity(tensor, statistics);
+}
+
+}  // namespace numcheck
