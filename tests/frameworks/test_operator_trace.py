@@ -290,6 +290,13 @@ def loss_by_its_label(model):
     logs["val_loss"].item()
 
 
+def loss_by_its_function(model):
+    def criterion(output):
+        return output.abs().neg().sqrt().sum()
+
+    return 0 + criterion(model(torch.ones(4))).item()
+
+
 def loss_that_is_tested_last(model):
     loss = model(torch.ones(4)).abs().neg().sqrt().sum()
     assert loss.isnan()
@@ -313,6 +320,7 @@ def functional_training(model):
         (losses_of_each_sample, "loss is NaN"),
         (loss_by_its_variable, "loss is NaN"),
         (loss_by_its_label, "loss is NaN"),
+        (loss_by_its_function, "loss is NaN"),
         (loss_that_is_tested_last, "loss is NaN"),
         (saved_embeddings, "a tensor was saved with NaN in it"),
         (image_of_nan, "a result is all NaN"),

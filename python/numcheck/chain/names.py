@@ -18,6 +18,12 @@ def assigns_loss(line: Line | None) -> bool:
     return bool(line and _TARGET.match(line.text))
 
 
+def returns_loss(function: str, line: Line | None) -> bool:
+    """Such a function may compute metrics on its other lines."""
+    says_loss = re.search("loss|criterion", function, re.IGNORECASE)
+    return bool(says_loss and line and re.search(r"\breturn\b", line.text))
+
+
 def labelled_as_loss(line: Line | None) -> list[str]:
     """The variables that follow such a label, as in `log("val_loss", x)` or f"loss: {x}"."""
     label = r"loss\s*[:=]?\s*(?:['\"]\s*[,:]\s*|\{)([A-Za-z_]\w*)"

@@ -1,11 +1,13 @@
 """Telling whether a bad result is, or is made of, a loss or a model's output."""
 
 import sys
+import traceback
 from collections.abc import Iterator
+from types import FrameType
 from typing import Any
 
 from ....chain.links import Start
-from ....chain.names import assigns_loss, is_name_of_loss, labelled_as_loss
+from ....chain.names import assigns_loss, is_name_of_loss, labelled_as_loss, returns_loss
 from ....chain.reasons import EMPTY_MEAN
 from ....chain.sites import Owner, owner_of
 from .records import Record
@@ -13,11 +15,14 @@ from .sources import Source
 from .storages import Held, Meaning, known_tag, plain
 
 
+def _frames(*owners: Owner) -> Iterator[FrameType]:
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    return (frame for frame in frames if owner_of(frame.f_code.co_filename) in owners)
+
+
 def _variables() -> Iterator[tuple[str, Any]]:
-    frame: Any = sys._getframe()
-    while frame := frame.f_back:
-        if owner_of(frame.f_code.co_filename) in (Owner.USER, Owner.LIBRARY):
-            yield from list(frame.f_locals.items())
+    for frame in _frames(Owner.USER, Owner.LIBRARY):
+        yield from list(frame.f_locals.items())
 
 
 def _may_be_loss(held: Held) -> bool:
@@ -34,7 +39,8 @@ def is_loss(record: Record, held: Held) -> bool:
     if not _may_be_loss(held):
         return False
     line = record.place.site.user
-    if assigns_loss(line):
+    function = next((frame.f_code.co_name for frame in _frames(Owner.USER)), "")
+    if assigns_loss(line) or returns_loss(function, line):
         return True
     labelled = labelled_as_loss(line)
     named = (v for name, v in _variables() if name in labelled or is_name_of_loss(str(name)))
