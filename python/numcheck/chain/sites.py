@@ -14,7 +14,10 @@ from typing import NamedTuple
 _OWN_PACKAGE = str(Path(__file__).parents[1]) + os.sep
 _FRAMEWORKS = ("torch", "jax", "jaxlib", "numpy")
 # Their lines only hand a call on.
-_PLUMBING = ("torch/_tensor.py", "torch/_utils.py", "torch/_ops.py", "torch/utils/_device.py")
+_PLUMBING = {
+    f"torch/{name}.py"
+    for name in ("_tensor", "_utils", "_ops", "utils/_device", "utils/checkpoint")
+}
 
 
 class Line(NamedTuple):

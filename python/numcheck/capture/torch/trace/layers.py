@@ -62,8 +62,8 @@ def _with(calls: tuple[Call, ...], call: Call, most: int) -> tuple[Call, ...]:
 
 
 def _as_written(name: str) -> str:
-    """Without the wrapper that torch.compile adds."""
-    return ".".join(part for part in name.split(".") if part != "_orig_mod")
+    """Without the wrappers that torch.compile and Keras add."""
+    return ".".join(part for part in name.split(".") if part not in ("_orig_mod", "_torch_params"))
 
 
 class _Running(threading.local):
