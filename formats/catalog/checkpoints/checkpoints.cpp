@@ -81,7 +81,9 @@ Label saved_step(const Candidate& candidate) {
 void note_errors(Candidate& candidate, const Run& run) {
   Checkpoint& checkpoint = candidate.checkpoint;
   const auto mark = [&](std::string_view file) {
-    checkpoint.demote(State::unreadable, fmt::format("{} cannot be read in full", base_name(file)));
+    const std::string_view name = base_name(file);
+    checkpoint.demote(State::unreadable, fmt::format("{} cannot be read in full",
+                                                     name == candidate.name() ? "it" : name));
   };
   for (const Diagnostic& error : run.errors) {
     if ((candidate.is_folder && error.file.starts_with(checkpoint.path + "/")) ||
