@@ -1,7 +1,7 @@
 """python -m numcheck on scripts that do not know of it.
 
-A faulty script's line ends in `# culprit: KIND`, perhaps with `, rank N`. NUMCHECK_SCRIPTS names
-another folder of such scripts.
+A faulty script's line ends in `# culprit: KIND`, perhaps with `, rank N`. Each takes seconds to
+start, so only one of each kind runs, unless NUMCHECK_SCRIPTS names a folder to run in full.
 """
 
 import os
@@ -13,9 +13,19 @@ import pytest
 
 from tests.scripts.running import run
 
-FOLDER = Path(os.environ.get("NUMCHECK_SCRIPTS", Path(__file__).with_name("cases"))).absolute()
-HEALTHY = sorted(FOLDER.glob("healthy_*.py"))
-FAULTY = sorted(set(FOLDER.glob("*.py")) - set(HEALTHY))
+ONE_OF_EACH_KIND = """
+accumulation_no_labels checkpoint_left_padding checkpoint_reentrant_power compile_where_branch
+foreach_rmsprop_f16 function_backward_swish fused_adam_zero_eps generate_annealed_temperature
+jax_jit_donated keras_l1_layer lightning_stats_pooling ranks_ddp_backward ranks_fsdp_backward
+scaler_skips_forever trainer_mean_pooling workers_log_spectrum
+healthy_scaler_gradient_penalty healthy_sparse_replay_exit healthy_jax_masks
+"""
+if folder := os.environ.get("NUMCHECK_SCRIPTS"):
+    SCRIPTS = sorted(Path(folder).absolute().glob("*.py"))
+else:
+    SCRIPTS = [Path(__file__).parent / f"cases/{name}.py" for name in ONE_OF_EACH_KIND.split()]
+HEALTHY = [script for script in SCRIPTS if script.name.startswith("healthy_")]
+FAULTY = [script for script in SCRIPTS if script not in HEALTHY]
 WORDS = {
     "branch": "unused branch",
     "data": "came in",
