@@ -13,7 +13,7 @@ from .unseen import unseen
 _readable: dict[tuple[type, ...], bool] = {}
 
 
-def _dtype_name(tensor: torch.Tensor) -> str:
+def dtype_name(tensor: torch.Tensor) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 
 
@@ -69,6 +69,10 @@ def abs_max(tensor: torch.Tensor) -> Any:
         return torch.stack(for_arithmetic(values).aminmax()).abs().max()
 
 
+def is_capturing_graph() -> bool:
+    return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+
+
 def has_memory(tensor: torch.Tensor) -> bool:
     with torch._C.DisableTorchFunction():
         return not (tensor.is_meta or torch.nn.parameter.is_lazy(tensor))
@@ -76,7 +80,7 @@ def has_memory(tensor: torch.Tensor) -> bool:
 
 def _has_known_type(tensor: torch.Tensor) -> bool:
     with torch._C.DisableTorchFunction():
-        return tensor.is_quantized or _dtype_name(tensor) in DTYPES
+        return tensor.is_quantized or dtype_name(tensor) in DTYPES
 
 
 def _is_readable(tensor: torch.Tensor) -> bool:
@@ -131,7 +135,7 @@ class _OnDevice(Value):
 
 class _Copy(_OnDevice):
     def __init__(self, tensor: torch.Tensor, checked: bool) -> None:
-        super().__init__(_dtype_name(tensor), list(tensor.shape))
+        super().__init__(dtype_name(tensor), list(tensor.shape))
         self._tensor = tensor.clone(memory_format=torch.contiguous_format)
         self.nbytes = tensor.nbytes
         if checked and self.nbytes and (tensor.is_floating_point() or tensor.is_complex()):
@@ -152,7 +156,7 @@ class _Figures(_OnDevice):
     has_values = False
 
     def __init__(self, tensor: torch.Tensor) -> None:
-        super().__init__(_dtype_name(tensor), list(tensor.shape))
+        super().__init__(dtype_name(tensor), list(tensor.shape))
         values = for_arithmetic(tensor)
         self.figures = _extremes(values) | {"l2": _norm(values)}
         # Kept until the check, which looks again if the extremes are those of a mask.

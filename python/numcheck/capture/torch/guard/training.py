@@ -19,6 +19,7 @@ from torch.optim.optimizer import (
 from ...patches import patch
 from ..gradients import backward_pass
 from ..unseen import unseen
+from ..values import is_capturing_graph
 
 _frames: Any = torch._C._dynamo.eval_frame
 Function = Callable[..., Any]
@@ -50,7 +51,7 @@ def _is_real_work() -> bool:
         backward_pass() != -1
         or torch._C._are_functorch_transforms_active()
         or torch._C._get_tracing_state()
-        or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+        or is_capturing_graph()
     )
 
 

@@ -11,7 +11,7 @@ from ....chain.evidence import Evidence, Witness, evidence_of
 from ....chain.links import Link, Start
 from ....chain.reasons import why_came_in
 from ....sink.frames import DTYPES, Frame, Item, Value
-from ..values import capture
+from ..values import capture, dtype_name
 from .figures import Range, bad_places, first_index, value_at
 from .layers import Call, History
 from .places import Place
@@ -29,7 +29,7 @@ class Outline(Value):
     has_values = False
 
     def __init__(self, tensor: torch.Tensor, extent: Range) -> None:
-        dtype = str(tensor.dtype).removeprefix("torch.")
+        dtype = dtype_name(tensor)
         super().__init__(dtype if dtype in DTYPES else "float32", list(tensor.shape))
         self.figures = {"min": extent.least, "max": extent.most, "l2": float("nan")}
 
@@ -78,7 +78,7 @@ class _Shelf:
 
 
 def _value_of(held: Held) -> Value | None:
-    is_known = str(held.tensor.dtype).removeprefix("torch.") in DTYPES
+    is_known = dtype_name(held.tensor) in DTYPES
     return capture(held.tensor, keep_values=True) if held.is_intact and is_known else None
 
 

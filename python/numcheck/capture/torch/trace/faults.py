@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from ....chain.reasons import Fault, Operand
+from ..values import dtype_name
 from .figures import Range, bad_places, first_index, range_of, value_at, widened
 from .records import Record
 from .storages import Held
@@ -98,7 +99,7 @@ def fault_of(record: Record, result: Held, extent: Range, places: torch.Tensor |
     epsilons = (held.tag.lost_epsilon for held in record.inputs)
     return Fault(
         record.operator.name,
-        str(result.tensor.dtype).removeprefix("torch."),
+        dtype_name(result.tensor),
         value,
         operands,
         record.place.gradient_of,

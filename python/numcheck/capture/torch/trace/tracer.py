@@ -13,6 +13,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..unseen import unseen
+from ..values import is_capturing_graph
 from .figures import Range, extremes
 from .harms.judge import Judge
 from .layers import Layers
@@ -45,10 +46,6 @@ def own_work() -> Iterator[None]:
     """For the tracer's own work between the script's operators."""
     with unseen(), _without_functions(), torch.set_grad_enabled(False):
         yield
-
-
-def _is_capturing_graph() -> bool:
-    return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
 
 
 def _has_own_operators(types: tuple[type, ...]) -> bool:
@@ -130,7 +127,7 @@ class Tracer(TorchDispatchMode):
         for target in flattened(call.op.targets(call.args, call.kwargs)):
             tensor = plain(target)
             # Afterwards nobody could tell whether it was bad already.
-            if tensor is not None and tag_of(tensor).is_foreign and not _is_capturing_graph():
+            if tensor is not None and tag_of(tensor).is_foreign and not is_capturing_graph():
                 check = functools.partial(self._check_arrival, self._record(call, [("", tensor)]))
                 self.queue.add(check, [extremes(tensor)], [])
 
@@ -187,7 +184,7 @@ class Tracer(TorchDispatchMode):
         if not needs_record and is_dull(op, call.args, results):
             for tensor in results:
                 note_write(tensor)
-        elif not _is_capturing_graph():
+        elif not is_capturing_graph():
             self._add(self._record(call, call.arguments(lane)), results)
 
     def _add(self, record: Record, results: list[torch.Tensor]) -> None:
