@@ -137,7 +137,7 @@ analysis = declare_dependency(
       'scan/replicas.cpp',
       'scan/scan.cpp',
       'scan/summaries.cpp',
-      'scan/suspects.cpp',
+      'scan/suspects/suspects.cpp',
       'scan/weights.cpp',
       'show/show.cpp',
     ),

@@ -89,43 +89,48 @@ class ScanCommand final : public Command {
   FlagGroup own_flags() {
     using Text = const std::string&;
     constexpr auto kAxes = static_cast<std::int64_t>(kMaxRank);
-    return {"Checks",
-            {{"--max-frames-to-save", "N", "Frames to show, up to the first abnormal one (21)",
-              [this](Text v) { options_.max_frames = static_cast<std::size_t>(to_integer(v, 1)); }},
-             {"--trace-batch-nums", "LIST", "Show every frame of these batches\nChecking goes on.",
-              [this](Text v) { options_.trace_batches.add(v); }},
-             {"--abort-after-batch-num", "N", "Read batch N whole, then stop",
-              [this](Text v) { options_.abort_after_batch = to_integer(v, 0); }},
-             {"--fail-fast", "",
-              "Stop after the first abnormal frame\nWith several ranks, it stops after that batch.",
-              [this](Text) { options_.fail_fast = true; }},
-             {"--follow", "",
-              "Keep reading as a running job writes, until interrupted\nIt waits for half-written "
-              "files. SIGINT or SIGTERM ends it with the report.",
-              [this](Text) { follows_ = true; }},
-             {"--idle-timeout", "SECONDS", "End --follow when nothing has changed for so long",
-              [this](Text v) { following_.idle_limit.emplace(to_real(v, 0, 1e9)); }},
-             {"--fits", "DTYPE",
-              "Count what would overflow or flush to zero on a cast to DTYPE\nIt also gives the "
-              "loss scale that suits the gradients.",
-              [this](Text v) { options_.fits = to_float_type(v); }, "", dtype_choices(true)},
-             {"--max-underflow", "SHARE",
-              "The share of nonzero values that may flush to zero (0.5)\nBeyond it, underflow is a "
-              "finding.",
-              [this](Text v) { options_.max_underflow = to_real(v, 0, 1); }},
-             {"--allow", "GLOB[:KINDS]",
-              "List these, but pass them; KINDS from nan,+inf,-inf,overflow,underflow\nWithout "
-              "KINDS, all are passed. zeros and empty pass a suspect weight. May be repeated.",
-              [this](Text v) { options_.allowances.push_back(parse_allowance(v)); }},
-             {"--replicas", "GLOB",
-              "These tensors must be the same on every rank\nIt names the first that is not, and "
-              "the minority.",
-              [this](Text v) { options_.replicas.push_back(v); }},
-             {"--batch-axis", "K",
-              "Also give min and max for each sample along axis K\nIt also names the bad samples.",
-              [this](Text v) {
-                options_.batch_axis = static_cast<int>(to_integer(v, -kAxes, kAxes - 1));
-              }}}};
+    return {
+        "Checks",
+        {{"--max-frames-to-save", "N", "Frames to show, up to the first abnormal one (21)",
+          [this](Text v) { options_.max_frames = static_cast<std::size_t>(to_integer(v, 1)); }},
+         {"--trace-batch-nums", "LIST", "Show every frame of these batches\nChecking goes on.",
+          [this](Text v) { options_.trace_batches.add(v); }},
+         {"--abort-after-batch-num", "N", "Read batch N whole, then stop",
+          [this](Text v) { options_.abort_after_batch = to_integer(v, 0); }},
+         {"--fail-fast", "",
+          "Stop after the first abnormal frame\nWith several ranks, it stops after that batch.",
+          [this](Text) { options_.fail_fast = true; }},
+         {"--follow", "",
+          "Keep reading as a running job writes, until interrupted\nIt waits for half-written "
+          "files. SIGINT or SIGTERM ends it with the report.",
+          [this](Text) { follows_ = true; }},
+         {"--idle-timeout", "SECONDS", "End --follow when nothing has changed for so long",
+          [this](Text v) { following_.idle_limit.emplace(to_real(v, 0, 1e9)); }},
+         {"--fits", "DTYPE",
+          "Count what would overflow or flush to zero on a cast to DTYPE\nIt also gives the "
+          "loss scale that suits the gradients.",
+          [this](Text v) { options_.fits = to_float_type(v); }, "", dtype_choices(true)},
+         {"--max-underflow", "SHARE",
+          "The share of nonzero values that may flush to zero (0.5)\nBeyond it, underflow is a "
+          "finding.",
+          [this](Text v) { options_.max_underflow = to_real(v, 0, 1); }},
+         {"--allow", "GLOB[:KINDS]",
+          "List these, but pass them; KINDS from nan,+inf,-inf,overflow,underflow\nWithout "
+          "KINDS, all are passed. A kind of suspect, such as zeros, passes that. May be repeated.",
+          [this](Text v) { options_.allowances.push_back(parse_allowance(v)); }},
+         {"--strict", "",
+          "Make suspects findings\nA suspect is finite but very probably broken, as a weight "
+          "of zeros is.",
+          [this](Text) { options_.strict = true; }},
+         {"--replicas", "GLOB",
+          "These tensors must be the same on every rank\nIt names the first that is not, and "
+          "the minority.",
+          [this](Text v) { options_.replicas.push_back(v); }},
+         {"--batch-axis", "K",
+          "Also give min and max for each sample along axis K\nIt also names the bad samples.",
+          [this](Text v) {
+            options_.batch_axis = static_cast<int>(to_integer(v, -kAxes, kAxes - 1));
+          }}}};
   }
 
   SharedOptions shared_;

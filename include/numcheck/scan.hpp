@@ -18,12 +18,23 @@ namespace numcheck {
 
 std::string_view name_of(Flaw flaw);
 
-/// A tensor that is finite, but very probably broken. It is no finding.
+/// A tensor that is finite, but very probably broken. It is a finding only under `strict`.
 struct Suspect {
-  enum class Kind : std::uint8_t { zeros, empty };
+  enum class Kind : std::uint8_t {
+    zeros,
+    empty,
+    junk,
+    clamped,
+    collapsed,
+    impossible,
+    spike,
+    growth
+  };
   std::size_t tensor = 0;  ///< A position in Run::tensors.
   Kind kind = Kind::zeros;
   std::string evidence;
+  /// For a spike or growth: the same tensor in each batch that has it.
+  std::vector<std::size_t> series;
 };
 
 std::string_view name_of(Suspect::Kind kind);
@@ -43,6 +54,8 @@ struct ScanOptions {
   NumberSet trace_batches;
   Label abort_after_batch;
   bool fail_fast = false;
+  /// Whether suspects are findings.
+  bool strict = false;
   std::optional<DType> fits;
   double max_underflow = 0.5;
   std::vector<Allowance> allowances;
@@ -150,6 +163,7 @@ struct ScanReport {
   /// Holds only the tensors that were read. Its errors and notes include the scan's own.
   Run run;
   std::vector<TensorCheck> checks;  ///< One for each of run.tensors.
+  bool strict = false;
   bool stopped_early = false;
   /// With a culprit, whether it is known to be the first; otherwise Run::order_certain.
   bool order_certain = false;
@@ -170,7 +184,9 @@ struct ScanReport {
   [[nodiscard]] CheckedTensor checked(std::size_t tensor) const {
     return {checks[tensor], *run.tensors[tensor].statistics};
   }
-  [[nodiscard]] bool has_findings() const { return abnormal > 0 || (replicas && replicas->first); }
+  [[nodiscard]] bool has_findings() const {
+    return abnormal > 0 || (replicas && replicas->first) || (strict && !suspects.empty());
+  }
   /// Whether the dump itself names the culprit, so that no search was needed.
   [[nodiscard]] bool is_traced() const { return culprit && checks[culprit->tensor].starts_harm; }
   /// Null without a culprit, or if the dump does not say what made it.

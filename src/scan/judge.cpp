@@ -4,6 +4,8 @@
 #include <array>
 #include <utility>
 
+#include <fmt/ranges.h>
+
 #include "numcheck/error.hpp"
 #include "src/base/text.hpp"
 #include "src/classify/kinds.hpp"
@@ -40,7 +42,18 @@ FlawSet every_flaw() {
   return flaws;
 }
 
-constexpr std::array kSuspectKinds = {Suspect::Kind::zeros, Suspect::Kind::empty};
+/// In the order of Suspect::Kind.
+constexpr std::array<std::string_view, 8> kSuspectKinds = {
+    "zeros", "empty", "junk", "clamped", "collapsed", "impossible", "spike", "growth"};
+
+/// Those of that name, or all.
+std::set<Suspect::Kind> suspect_kinds(std::optional<std::string_view> name = {}) {
+  std::set<Suspect::Kind> kinds;
+  for (std::size_t i = 0; i < kSuspectKinds.size(); ++i) {
+    if (!name || name == kSuspectKinds[i]) kinds.insert(static_cast<Suspect::Kind>(i));
+  }
+  return kinds;
+}
 
 std::optional<Allowance> parse_kinds(std::string_view glob, std::string_view list) {
   Allowance allowance{std::string(glob)};
@@ -53,8 +66,7 @@ std::optional<Allowance> parse_kinds(std::string_view glob, std::string_view lis
         known = true;
       }
     }
-    for (const Suspect::Kind kind : kSuspectKinds) {
-      if (word != name_of(kind)) continue;
+    for (const Suspect::Kind kind : suspect_kinds(word)) {
       allowance.suspects.insert(kind);
       known = true;
     }
@@ -72,7 +84,7 @@ std::string_view name_of(Flaw flaw) {
 }
 
 std::string_view name_of(Suspect::Kind kind) {
-  return kind == Suspect::Kind::zeros ? "zeros" : "empty";
+  return kSuspectKinds[static_cast<std::size_t>(kind)];
 }
 
 Allowance parse_allowance(std::string_view text) {
@@ -85,13 +97,13 @@ Allowance parse_allowance(std::string_view text) {
                               text.substr(0, colon).ends_with(':');
     if (!part_of_name) {
       throw Error(
-          "'{}' is not a list of nan, +inf, -inf, overflow, underflow, zeros and empty; if the "
-          "colon "
-          "belongs to the name, write ? in its place",
-          list);
+          "'{}' is not a list of nan, +inf, -inf, overflow, underflow and the kinds of suspect "
+          "({}); "
+          "if the colon belongs to the name, write ? in its place",
+          list, fmt::join(kSuspectKinds, ", "));
     }
   }
-  return {std::string(text), every_flaw(), {kSuspectKinds.begin(), kSuspectKinds.end()}};
+  return {std::string(text), every_flaw(), suspect_kinds()};
 }
 
 std::optional<std::uint64_t> CheckedTensor::first_bad() const {

@@ -13,7 +13,7 @@
 #include "src/scan/ranks.hpp"
 #include "src/scan/replicas.hpp"
 #include "src/scan/summaries.hpp"
-#include "src/scan/suspects.hpp"
+#include "src/scan/suspects/suspects.hpp"
 
 namespace numcheck {
 namespace {
@@ -122,7 +122,7 @@ ScanReport scan(Run run, const ScanOptions& options, const Compute& compute) {
     return scan(gather_hosts(std::move(run), {options.fits, options.batch_axis}, compute), options,
                 {.threads = compute.threads});
   }
-  ScanReport report{.run = std::move(run), .fits = options.fits};
+  ScanReport report{.run = std::move(run), .strict = options.strict, .fits = options.fits};
   report.order_certain = report.run.order_certain();
   if (options.abort_after_batch) abort_after(report, options.abort_after_batch);
   read_tensors(report, options, compute);
@@ -130,7 +130,7 @@ ScanReport scan(Run run, const ScanOptions& options, const Compute& compute) {
   report.abnormal = std::ranges::count_if(report.checks, &TensorCheck::abnormal);
   if (report.abnormal > 0) name_culprit(report);
   remove_unread(report);
-  report.suspects = find_suspects(report.run, options);
+  report.suspects = find_suspects(report, options);
   judge_checkpoints(report);
   if (!options.replicas.empty())
     report.replicas = check_replicas(report, options.replicas, compute);

@@ -5,6 +5,6 @@
 namespace numcheck {
 
 /// The weights that a save or a merge has probably lost, less those that are allowed.
-std::vector<Suspect> find_suspects(const Run& run, const ScanOptions& options);
+std::vector<Suspect> find_suspects(const ScanReport& report, const ScanOptions& options);
 
 }  // namespace numcheck

@@ -1,4 +1,4 @@
-#include "src/scan/suspects.hpp"
+#include "src/scan/suspects/suspects.hpp"
 
 #include <algorithm>
 #include <map>
@@ -78,7 +78,8 @@ bool was_not_gathered(const Run& run, const Tensor& tensor) {
 
 }  // namespace
 
-std::vector<Suspect> find_suspects(const Run& run, const ScanOptions& options) {
+std::vector<Suspect> find_suspects(const ScanReport& report, const ScanOptions& options) {
+  const Run& run = report.run;
   std::vector<Suspect> suspects;
   std::optional<Witnesses> witnesses;
   for (std::size_t i = 0; i < run.tensors.size(); ++i) {
