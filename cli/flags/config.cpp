@@ -53,7 +53,7 @@ void set_rule_key(NameRule& rule, std::string_view key, const toml::node& value)
       const Allowance parsed = parse_allowance("*:" + kinds);
       if (parsed.glob != "*")
         throw Error(
-            "it takes true, or kinds from nan, +inf, -inf, overflow, underflow, zeros and empty");
+            "it takes true, or kinds from nan, +inf, -inf, overflow, underflow and the suspects'");
       rule.allowance->flaws.add(parsed.flaws);
       rule.allowance->suspects.insert(parsed.suspects.begin(), parsed.suspects.end());
     }

@@ -1,20 +1,27 @@
 #include "src/classify/saved_state.hpp"
 
-#include <re2/re2.h>
+#include "src/base/text.hpp"
+#include "src/classify/name_has.hpp"
 
 namespace numcheck {
-namespace {
-
-bool name_has(const Tensor& tensor, const RE2& pattern) {
-  const std::string_view name = tensor.name;
-  return RE2::PartialMatch({name.data(), name.size()}, pattern);
-}
-
-}  // namespace
 
 bool is_optimizer_state(const Tensor& tensor) {
   static const RE2 kState(R"((^|[./])state\.\d+\.|optim\w*[./](.*\.)?state\.)");
   return name_has(tensor, kState);
+}
+
+bool is_optimizer_moment(const Tensor& tensor) {
+  static const RE2 kMoment(R"(opt_state|optimizer|exp_avg|momentum|(^|[./])(mu|nu)[./])");
+  return name_has(tensor, kMoment);
+}
+
+bool is_mean_of_squares(const Tensor& tensor) {
+  const std::string_view name = tensor.name;
+  // Most names are ruled out faster so.
+  if (!contains(name, "_sq") && !contains(name, "square") && !contains(name, "nu")) return false;
+  static const RE2 kSquares(
+      R"((^|[./])((max_)?exp_avg_sq(_row|_col)?|square_avg)$|opt\w*[./](.*[./])?nu[./])");
+  return name_has(tensor, kSquares);
 }
 
 bool is_step_counter(const Tensor& tensor) {

@@ -10,6 +10,12 @@ namespace numcheck {
 /// As in "optimizer/state.3.exp_avg".
 bool is_optimizer_state(const Tensor& tensor);
 
+/// Also where it is named after its parameter, as Optax's "opt_state/0/mu/dense/kernel" is.
+bool is_optimizer_moment(const Tensor& tensor);
+
+/// The second moment of Adam and its like.
+bool is_mean_of_squares(const Tensor& tensor);
+
 /// Adam counts its steps in a float, which soon exceeds every weight.
 bool is_step_counter(const Tensor& tensor);
 

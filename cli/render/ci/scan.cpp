@@ -12,10 +12,17 @@ TestSuite test_suite_of(const ScanReport& report) {
   std::vector<TestCase>& cases = suite.cases;
   for (std::size_t i = 0; i < tensors.size(); ++i)
     cases.push_back(case_of(tensors[i], fault_of(report.checked(i))));
-  if (report.culprit) {
-    const auto culprit = cases.begin() + report.culprit->tensor;
-    if (const Operation* operation = report.culprit_operation()) suite.operation = *operation;
-    std::rotate(cases.begin(), culprit, culprit + 1);
+  for (const Suspect& suspect : report.suspects) {
+    TestCase& test = cases[suspect.tensor];
+    std::string& text = report.strict ? test.failure : test.warning;
+    text += fmt::format("{}suspect ({}): {}", text.empty() ? "" : "; ", name_of(suspect.kind),
+                        suspect.evidence);
+  }
+  if (const Operation* operation = report.culprit_operation()) suite.operation = *operation;
+  if (report.culprit || (report.strict && !report.suspects.empty())) {
+    const auto first =
+        cases.begin() + (report.culprit ? report.culprit->tensor : report.suspects.front().tensor);
+    std::rotate(cases.begin(), first, first + 1);
   }
   if (report.replicas && report.replicas->first) {
     TestCase unequal =

@@ -54,12 +54,14 @@ void write_junit(Output& out, const TestSuite& suite, double seconds) {
   };
   for (const TestCase& test : suite.cases) {
     start_case(test.group, test.name, test.file);
-    if (!has_failed(test)) {
+    if (has_failed(test)) {
+      out.print("><failure message=\"{}\">{}</failure></testcase>\n", xml(test.failure),
+                &test == suite.cases.data() ? answer : "");
+    } else if (!test.warning.empty()) {
+      out.print("><system-out>{}</system-out></testcase>\n", xml(test.warning));
+    } else {
       out.write("/>\n");
-      continue;
     }
-    out.print("><failure message=\"{}\">{}</failure></testcase>\n", xml(test.failure),
-              &test == suite.cases.data() ? answer : "");
   }
   for (const Diagnostic& error : suite.errors) {
     start_case("errors",
@@ -75,7 +77,7 @@ void write_junit(Output& out, const TestSuite& suite, double seconds) {
 
 void write_github(Output& out, const TestSuite& suite) {
   // A step shows ten of each level, and drops the rest.
-  constexpr std::size_t kMostErrors = 9, kMostNotes = 10;
+  constexpr std::size_t kMostErrors = 9, kMostWarnings = 10;
   const bool failed = std::ranges::any_of(suite.cases, has_failed);
   // Only its first line may be seen.
   std::vector<Line> lines = suite.answer;
@@ -96,8 +98,13 @@ void write_github(Output& out, const TestSuite& suite) {
   for (std::size_t i = 0; i < std::min(suite.errors.size(), kMostErrors); ++i) {
     annotate(out, "error", suite, suite.errors[i].file, {{describe(suite.errors[i])}});
   }
-  for (std::size_t i = 0; i < std::min(suite.notes.size(), kMostNotes); ++i) {
-    annotate(out, "warning", suite, "", {{describe(suite.notes[i])}});
+  std::size_t warnings = 0;
+  for (const TestCase& test : suite.cases) {
+    if (!test.warning.empty() && warnings++ < kMostWarnings)
+      annotate(out, "warning", suite, test.file, {{test.name + ": " + test.warning}});
+  }
+  for (const Message& note : suite.notes) {
+    if (warnings++ < kMostWarnings) annotate(out, "warning", suite, "", {{describe(note)}});
   }
 }
 

@@ -14,6 +14,7 @@ namespace numcheck::cli {
 struct TestCase {
   std::string name, group, file;
   std::string failure;  ///< Empty if it passed.
+  std::string warning;  ///< What is odd about one that passed.
 };
 
 struct TestSuite {

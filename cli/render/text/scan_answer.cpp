@@ -112,9 +112,9 @@ void write_suspects(Table& table, const ScanReport& report) {
   for (const Suspect& suspect : report.suspects) {
     if (named++ == kNamed && !table.all()) return table.remainder(report.suspects.size() - kNamed);
     const Tensor& tensor = report.run.tensors[suspect.tensor];
-    table.line(fmt::format("suspect: {}{}: {}", display_name(tensor), batch_and_rank(tensor),
+    table.line(fmt::format("suspect ({}): {}{}: {}", name_of(suspect.kind), display_name(tensor), batch_and_rank(tensor),
                            suspect.evidence),
-               Tone::warning);
+               report.strict ? Tone::bad : Tone::warning);
   }
 }
 
@@ -125,7 +125,7 @@ void write_totals(Table& table, const ScanReport& report) {
       (run.ended_early ? "; the recording has no end, so later ones may be missing" : "") +
       (report.suspects.empty() ? "" : "; " + counted(report.suspects.size(), "suspect"));
   const std::string tensors = counted(run.tensors.size(), "tensor");
-  if (report.has_findings() || !run.errors.empty()) {
+  if (report.has_findings() || !run.errors.empty() || !report.suspects.empty()) {
     return table.line(report.abnormal == 0 && run.errors.empty()
                           ? fmt::format("no NaN or Inf in {}{}", tensors, limits)
                           : fmt::format("{} of {} abnormal{}", report.abnormal, tensors, limits),

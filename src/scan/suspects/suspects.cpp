@@ -2,100 +2,110 @@
 
 #include <algorithm>
 #include <map>
-
-#include <re2/re2.h>
+#include <unordered_set>
+#include <utility>
 
 #include "src/base/text.hpp"
 #include "src/classify/kinds.hpp"
 #include "src/scan/judge.hpp"
+#include "src/scan/suspects/rules.hpp"
 
 namespace numcheck {
 namespace {
 
 using Kind = Suspect::Kind;
 
-/// Biases may well be zero.
-bool is_weight(const Tensor& tensor) {
-  return tensor.role == Role::weight && holds_floats(tensor) &&
-         tensor.name.view().ends_with("weight");
-}
-
-/// An adapter starts at zero, and stays so where no gradient reaches it.
-bool should_have_values(const Tensor& tensor) {
-  return is_weight(tensor) && tensor.shape.size() > 1 && !contains(to_lower(tensor.name), "lora") &&
-         !contains(tensor.name, "adapter");
-}
-
-bool is_all_zero(const Tensor& tensor) { return (*tensor.statistics).abs_max == 0; }
-
-/// Its name with a * for its block's number. The layers of one Sequential are not alike, so a
-/// module's name must follow that number.
-std::string in_any_block(Name name) {
-  static const RE2 kBlock(R"((^|[./])\d+([./][^./]+[./]))");
-  std::string glob = name.str();
-  RE2::Replace(&glob, kBlock, R"(\1*\2)");
-  return glob;
-}
-
-/// Finds the evidence that a matrix of zeros is not meant.
-class Witnesses {
+/// Judges the tensors in their order, and leaves out what merely follows from an earlier suspect.
+class Search {
  public:
-  explicit Witnesses(const Run& run) {
-    for (const Tensor& tensor : run.tensors) {
-      if (!should_have_values(tensor) || !((*tensor.statistics).abs_max > 0)) continue;
-      blocks_.try_emplace(key_of(tensor), &tensor);
-      first_batches_.try_emplace(tensor.id().in_any_batch(), tensor.batch);
-    }
-  }
+  explicit Search(const ScanReport& report) : report_(report), peers_(report.run) {}
 
-  /// Empty if there is none.
-  [[nodiscard]] std::string against(const Tensor& zeros) const {
-    if (const auto sibling = blocks_.find(key_of(zeros)); sibling != blocks_.end()) {
-      return fmt::format("all zero, while {} has a std of {:.2g}", sibling->second->name,
-                         (*sibling->second->statistics).std);
+  std::vector<Suspect> run() && {
+    for (std::size_t i = 0; i < report_.checks.size(); ++i) {
+      const Tensor& tensor = report_.run.tensors[i];
+      if (!holds_floats(tensor) || report_.checks[i].mask) continue;
+      const Statistics statistics = *tensor.statistics;
+      if (statistics.non_finite() > 0) continue;
+      visit({i, tensor, statistics, part_of(tensor)});
     }
-    const auto first = first_batches_.find(zeros.id().in_any_batch());
-    if (first == first_batches_.end() || !first->second || first->second >= zeros.batch) return "";
-    return fmt::format("all zero, though it was not in batch {}", *first->second);
+    for (const auto& [key, repeats] : repeats_) {
+      if (repeats.batches > 0)
+        suspects_[repeats.first].evidence += "; also in " + counted(repeats.batches, "later batch");
+    }
+    return std::move(suspects_);
   }
 
  private:
-  using Key = std::tuple<PassId, std::string, Shape>;
+  /// What has been found so far in one pass.
+  struct Wake {
+    bool weight = false;
+    std::set<Kind> results;
+    bool last_result = false;
+  };
+  struct Repeats {
+    std::size_t first = 0;  ///< A position in suspects_.
+    Label last_batch;
+    std::uint64_t batches = 0;
+  };
 
-  static Key key_of(const Tensor& tensor) {
-    return {tensor.pass(), in_any_block(tensor.name), tensor.shape.get()};
+  void visit(const Subject& subject) {
+    const bool is_result = !is_parameter(subject.part);
+    // After a NaN or an Inf, anything may follow.
+    if (is_result && report_.culprit && subject.position > report_.culprit->tensor &&
+        report_.checks[report_.culprit->tensor].findings.any_non_finite()) {
+      return;
+    }
+    std::optional<Suspect> suspect = judge_by_role(report_.run, subject);
+    if (!suspect) suspect = (is_result ? judge_result : judge_weight)(report_.run, peers_, subject);
+    if (!suspect && wakes_.empty()) return;
+    Wake& wake = wakes_[subject.tensor.pass()];
+    const bool follows = suspect && is_result && follows_in(wake, subject, suspect->kind);
+    if (is_result) wake.last_result = suspect.has_value();
+    if (!suspect) return;
+    flagged_.insert(subject.position);
+    if (is_result) wake.results.insert(suspect->kind);
+    wake.weight = wake.weight || !is_result;
+    if (!follows) add(std::move(*suspect), subject.tensor);
   }
 
-  std::map<Key, const Tensor*> blocks_;
-  std::unordered_map<TensorId, Label, KeyHash> first_batches_;
-};
+  bool follows_in(const Wake& wake, const Subject& subject, Kind kind) {
+    for (const Role role : {Role::input, Role::weight}) {
+      const auto source = peers_.in_frame_of(subject.position, role, "");
+      if (source && flagged_.contains(*source)) return true;
+    }
+    if (subject.part == Part::gradient) return wake.weight || !wake.results.empty();
+    if (subject.tensor.role == Role::input) return wake.weight || !wake.results.empty();
+    return report_.run.order_trusted && wake.last_result && wake.results.contains(kind);
+  }
 
-/// One rank's share of a weight may well be empty, and so may what a running job holds.
-bool was_not_gathered(const Run& run, const Tensor& tensor) {
-  return is_weight(tensor) && !tensor.rank && run.order != Order::manifest &&
-         tensor.shape.size() == 1 && tensor.shape[0] == 0;
-}
+  /// Each checkpoint is judged by itself, so it keeps its own suspects.
+  void add(Suspect suspect, const Tensor& tensor) {
+    if (!tensor.in_checkpoint) {
+      const auto [known, is_new] = repeats_.try_emplace(
+          {tensor.name.number(), tensor.rank, suspect.kind}, Repeats{suspects_.size(), tensor.batch});
+      if (!is_new) {
+        known->second.batches += std::exchange(known->second.last_batch, tensor.batch) != tensor.batch;
+        return;
+      }
+    }
+    suspects_.push_back(std::move(suspect));
+  }
+
+  const ScanReport& report_;
+  Peers peers_;
+  std::vector<Suspect> suspects_;
+  std::unordered_set<std::size_t> flagged_;
+  std::unordered_map<PassId, Wake, KeyHash> wakes_;
+  std::map<std::tuple<std::uint32_t, Label, Kind>, Repeats> repeats_;
+};
 
 }  // namespace
 
 std::vector<Suspect> find_suspects(const ScanReport& report, const ScanOptions& options) {
-  const Run& run = report.run;
-  std::vector<Suspect> suspects;
-  std::optional<Witnesses> witnesses;
-  for (std::size_t i = 0; i < run.tensors.size(); ++i) {
-    const Tensor& tensor = run.tensors[i];
-    if (was_not_gathered(run, tensor)) {
-      suspects.push_back(
-          {i, Kind::empty, "it has no values, as when a sharded model is saved without gathering"});
-    } else if (is_weight(tensor) && is_all_zero(tensor) && should_have_values(tensor)) {
-      if (!witnesses) witnesses.emplace(run);
-      if (std::string evidence = witnesses->against(tensor); !evidence.empty())
-        suspects.push_back({i, Kind::zeros, std::move(evidence)});
-    }
-  }
+  std::vector<Suspect> suspects = Search(report).run();
   const GlobSet allowed(globs_of(options.allowances));
   std::erase_if(suspects, [&](const Suspect& suspect) {
-    return std::ranges::any_of(allowed.matching(run.tensors[suspect.tensor]), [&](int i) {
+    return std::ranges::any_of(allowed.matching(report.run.tensors[suspect.tensor]), [&](int i) {
       return options.allowances[i].suspects.contains(suspect.kind);
     });
   });

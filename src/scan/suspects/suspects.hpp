@@ -4,7 +4,7 @@
 
 namespace numcheck {
 
-/// The weights that a save or a merge has probably lost, less those that are allowed.
+/// The tensors that are finite but very probably broken, less those that are allowed.
 std::vector<Suspect> find_suspects(const ScanReport& report, const ScanOptions& options);
 
 }  // namespace numcheck

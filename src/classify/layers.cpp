@@ -1,0 +1,74 @@
+#include "src/classify/layers.hpp"
+
+#include <algorithm>
+
+#include "src/base/text.hpp"
+#include "src/classify/name_has.hpp"
+#include "src/classify/saved_state.hpp"
+
+namespace numcheck {
+namespace {
+
+bool is_one_of(std::string_view name, std::initializer_list<std::string_view> names) {
+  return std::ranges::count(names, name) > 0;
+}
+
+}  // namespace
+
+std::string_view own_name(const Tensor& tensor) {
+  std::string_view name = tensor.name.view().substr(0, tensor.name.size() - tensor.hint_size);
+  if (name.ends_with(":0")) name.remove_suffix(2);
+  if (name.ends_with(".value") || name.ends_with("/value")) name.remove_suffix(6);
+  return name.substr(name.find_last_of("./") + 1);
+}
+
+Part part_of(const Tensor& tensor) {
+  if (is_gradient(tensor.role)) return Part::gradient;
+  if (tensor.role == Role::input || tensor.role == Role::output) return Part::activation;
+  const std::string_view name = own_name(tensor);
+  if (is_one_of(name, {"running_var", "moving_variance", "_variance"}) ||
+      (name == "var" && contains(tensor.name, "batch_stats"))) {
+    return Part::variance;
+  }
+  const bool is_main = (tensor.role == Role::weight && name.ends_with("weight")) ||
+                       name.starts_with("weight_ih") || name.starts_with("weight_hh") ||
+                       is_one_of(name, {"kernel", "recurrent_kernel", "w_0"});
+  // A moment of the optimizer may carry its parameter's name.
+  if (is_main && !is_optimizer_moment(tensor))
+    return tensor.shape.size() > 1 ? Part::matrix : Part::gain;
+  const bool is_saved = tensor.role == Role::weight || tensor.in_checkpoint || is_main;
+  return is_saved ? Part::bias : Part::activation;
+}
+
+bool is_adapter(const Tensor& tensor) {
+  static const RE2 kAdapter("(?i)lora|adapter|lo[hk][ar]|oft_");
+  return name_has(tensor, kAdapter);
+}
+
+bool is_in_norm(const Tensor& tensor) {
+  if (!tensor.layer_class.empty()) return contains(tensor.layer_class, "Norm");
+  static const RE2 kNorm(R"((?i)norm|rms|(^|[./_])ln([./_\d]|$))");
+  return name_has(tensor, kNorm);
+}
+
+bool is_input_layer(const Tensor& tensor) {
+  static const RE2 kInput(
+      R"((?i)(^|[./])(embed(ding)?s?|embed_(tokens|in)|wte|shared|(word|tok|token)_emb\w*|)"
+      R"(patch_embed\w*[./]proj\w*|(stem|embedder)[./]conv\w*)[./]\w+$|^conv1\.)");
+  return name_has(tensor, kInput);
+}
+
+Kinship kinship_of(const Tensor& tensor) {
+  // As in h.3.mlp.weight, layer3_mlp_out and, in llama.cpp, ffn_out-3.
+  static const RE2 kBlock(R"((?i)(^|[./_]|layers?|blocks?|stage)\d+([./][^./]+[./]))");
+  static const RE2 kBlockResult(R"((?i)((?:layers?|blocks?|blk|\bh)[./_]?|-)\d+([./_]|$))");
+  static const RE2 kLayer(R"(\d+([./][^./]+)?$)");
+  std::string pattern = tensor.name.str();
+  if (RE2::Replace(&pattern, kBlock, R"(\1*\2)")) return {pattern};
+  if (part_of(tensor) == Part::activation && RE2::Replace(&pattern, kBlockResult, R"(\1*\2)"))
+    return {pattern};
+  if (RE2::Replace(&pattern, kLayer, R"(*\1)")) return {pattern, true};
+  return {};
+}
+
+}  // namespace numcheck

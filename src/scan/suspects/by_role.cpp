@@ -1,0 +1,152 @@
+#include <algorithm>
+#include <array>
+
+#include "src/base/text.hpp"
+#include "src/classify/masks.hpp"
+#include "src/classify/saved_state.hpp"
+#include "src/scan/suspects/rules.hpp"
+
+namespace numcheck {
+namespace {
+
+using Kind = Suspect::Kind;
+
+/// Trained matrices stay far below the first, and gains and biases below the second.
+constexpr Number kLargestMatrixValue = 1e4, kLargestParameterValue = 1e6;
+/// Pointers and integers that are read as f32 mostly lie beyond these.
+constexpr Number kHuge = 1e20, kTiny = 1e-30;
+/// Scaling each block of 16 by its own maximum saturates 1 value in 13.
+constexpr Number kMostSaturated = 0.1;
+constexpr std::uint64_t kLeastForShares = 256;
+
+/// One rank's share of a weight may well be empty, and so may what a running job holds.
+std::optional<Suspect> find_empty(const Run& run, const Subject& subject) {
+  const Tensor& tensor = subject.tensor;
+  if (subject.part != Part::gain || tensor.rank || run.order == Order::manifest ||
+      tensor.shape.size() != 1) {
+    return std::nullopt;
+  }
+  return subject.suspect(Kind::empty,
+                         "it has no values, as when a sharded model is saved without gathering");
+}
+
+struct Range {
+  std::string_view what;
+  Number low, high;
+};
+
+std::optional<Range> range_of(const Subject& subject) {
+  static constexpr std::array<Range, 9> kOutputs = {{{"Softmax", 0, 1},
+                                                     {"Sigmoid", 0, 1},
+                                                     {"Tanh", -1, 1},
+                                                     {"ReLU", 0, INFINITY},
+                                                     {"ReLU6", 0, 6},
+                                                     {"MSELoss", 0, INFINITY},
+                                                     {"L1Loss", 0, INFINITY},
+                                                     {"BCELoss", 0, INFINITY},
+                                                     {"CrossEntropyLoss", 0, INFINITY}}};
+  const Tensor& tensor = subject.tensor;
+  if (subject.part == Part::variance) return Range{"variance", 0, INFINITY};
+  if (is_mean_of_squares(tensor)) return Range{"mean of squares", 0, INFINITY};
+  if (tensor.role != Role::output && tensor.role != Role::none) return std::nullopt;
+  // Other names prove nothing: a module that is called relu is often a LeakyReLU.
+  const std::string_view layer = tensor.layer;
+  if (tensor.layer_class.empty() && layer.substr(layer.find_last_of("./") + 1) == "softmax")
+    return kOutputs[0];
+  const auto* known = std::ranges::find(kOutputs, tensor.layer_class.view(), &Range::what);
+  return known == kOutputs.end() ? std::nullopt : std::optional(*known);
+}
+
+std::optional<Suspect> find_impossible(const Subject& subject) {
+  // A kernel in bf16 may overshoot by a step or two.
+  constexpr Number kRounding = 1.02;
+  const Statistics& statistics = subject.statistics;
+  const std::optional<Range> range = range_of(subject);
+  if (!range) return std::nullopt;
+  const bool is_low = statistics.min < kRounding * range->low;
+  if (!is_low && !(statistics.max > kRounding * range->high)) return std::nullopt;
+  return subject.suspect(Kind::impossible, "it holds {:.3g}, though a {} is never {} {:g}",
+                         is_low ? statistics.min : statistics.max, range->what,
+                         is_low ? "below" : "above", is_low ? range->low : range->high);
+}
+
+/// f16's largest value, and what transformers clamps to: 1,000 less, before and after rounding.
+bool is_end_of_f16(Number value) { return value == 65504 || value == 64504 || value == 64512; }
+
+std::optional<Suspect> find_clamped(const Subject& subject) {
+  const Statistics& statistics = subject.statistics;
+  const std::optional<DType> type = subject.tensor.dtype;
+  if (!varies(statistics)) return std::nullopt;
+  if (type && is_fp8(*type)) {
+    const Number share = static_cast<Number>(statistics.saturated.value_or(0)) / subject.count();
+    if (subject.count() < kLeastForShares || share <= kMostSaturated) return std::nullopt;
+    return subject.suspect(Kind::clamped, "{:.0f}% of its values sit at {:g}, where {} ends",
+                           100 * share, max_finite(*type), name_of(*type));
+  }
+  // The lowest value alone is how masks are written, so the other end must be far out as well.
+  constexpr Number kFarOut = 1e4;
+  const bool at_top = is_end_of_f16(statistics.max);
+  const bool at_bottom = is_end_of_f16(-statistics.min) && statistics.max > kFarOut;
+  // bf16 has few values, and 64512 is one of them.
+  const bool at_both = type == DType::f16 && statistics.max > kFarOut &&
+                       statistics.min == -statistics.max && subject.count() >= kLeastForShares;
+  if (((at_top || at_bottom) && type != DType::bf16) || at_both) {
+    return subject.suspect(Kind::clamped,
+                           "its values stop at exactly {:g}, as after a clamp to f16's range",
+                           at_top || at_both ? statistics.max : statistics.min);
+  }
+  if (!type || !is_float(*type) || statistics.max != max_finite(*type)) return std::nullopt;
+  return subject.suspect(Kind::clamped, "it holds {}'s largest value, as where Inf was replaced",
+                         name_of(*type));
+}
+
+std::optional<Suspect> find_junk(const Subject& subject) {
+  const Statistics& statistics = subject.statistics;
+  const Tensor& tensor = subject.tensor;
+  // Any magnitude is at home in f64. fp8 weights are scaled, and packed ones form one column.
+  const DType type = tensor.dtype.value_or(DType::f32);
+  if (type == DType::f64 || !is_float(type) || is_fp8(type) || subject.count() < 2 ||
+      (subject.part == Part::matrix && tensor.shape.size() == 2 && tensor.shape[1] == 1)) {
+    return std::nullopt;
+  }
+  const bool hides = is_lowest(statistics.min, type) || is_hand_made_mask(statistics.min);
+  const Number largest = hides ? std::abs(statistics.max) : statistics.abs_max;
+  if (largest >= kHuge && statistics.abs_min_nonzero <= kTiny) {
+    return subject.suspect(Kind::junk,
+                           "its magnitudes run from {:.1g} to {:.1g}, as in uninitialised memory",
+                           statistics.abs_min_nonzero, largest);
+  }
+  const bool is_trained = subject.part == Part::matrix || subject.part == Part::gain ||
+                          (tensor.role == Role::weight && own_name(tensor) == "bias");
+  if (!is_trained) return std::nullopt;
+  if (largest >= (subject.part == Part::matrix ? kLargestMatrixValue : kLargestParameterValue)) {
+    return subject.suspect(
+        Kind::junk, "it reaches {:.2g}, far beyond a trained weight; was it never initialised?",
+        largest);
+  }
+  // Weight decay leaves subnormal values in dead channels, but no zeros beside them.
+  const bool is_integers = type != DType::f16 && statistics.subnormal > subject.count() / 8 &&
+                           statistics.zero > subject.count() / 8;
+  if (!is_integers && !(statistics.abs_max > 0 && statistics.abs_max <= kTiny)) return std::nullopt;
+  return subject.suspect(Kind::junk, "it has values as small as {:.1g}, as in uninitialised memory",
+                         std::fmin(statistics.abs_min_nonzero, statistics.abs_max));
+}
+
+/// A mask's values are chosen to be extreme, and a cache's unused slots hold anything.
+bool may_hold_anything(const Tensor& tensor) {
+  const std::string name = to_lower(own_name(tensor));
+  return contains(name, "mask") || contains(name, "scale") ||
+         contains(to_lower(tensor.name), "cache");
+}
+
+}  // namespace
+
+std::optional<Suspect> judge_by_role(const Run& run, const Subject& subject) {
+  if (subject.statistics.count == 0U) return find_empty(run, subject);
+  if (auto impossible = find_impossible(subject)) return impossible;
+  std::optional<Suspect> extreme = find_junk(subject);
+  if (!extreme) extreme = find_clamped(subject);
+  return extreme && !may_hold_anything(subject.tensor) ? extreme : std::nullopt;
+}
+
+}  // namespace numcheck

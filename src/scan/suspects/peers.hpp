@@ -1,0 +1,71 @@
+#pragma once
+
+#include <map>
+#include <unordered_map>
+
+#include "numcheck/scan.hpp"
+#include "src/classify/layers.hpp"
+
+namespace numcheck {
+
+/// The root mean square, or the largest magnitude if the statistics were recorded without it.
+Number typical_size(const Statistics& statistics);
+Number zero_share_of(const Statistics& statistics);
+inline bool varies(const Statistics& statistics) { return statistics.min < statistics.max; }
+
+/// What is usual among a tensor's peers. Only those whose values vary count.
+struct Usual {
+  std::size_t count = 0;
+  /// One of median size.
+  std::size_t example = 0;
+  Number size = kUnknown, least_size = kUnknown, zero_share = kUnknown;
+
+  explicit operator bool() const { return count > 0; }
+};
+
+/// The same tensor over the batches.
+struct Life {
+  Groups::Members batches;
+  /// The first and the last in which its values vary.
+  std::optional<std::size_t> first_varied, last_varied;
+};
+
+/// What a tensor can be judged against. Nothing is worked out before it is asked for, so a healthy
+/// run costs little. Tensors are positions in Run::tensors.
+class Peers {
+ public:
+  explicit Peers(const Run& run) : tensors_(run.tensors) {}
+
+  /// The same tensor in the other blocks of its pass. In a Sequential, whose last layer may start
+  /// at zero, the last one has none.
+  Usual siblings_of(std::size_t tensor);
+  /// The other tensors of its pass that are such a part.
+  Usual others_beside(std::size_t tensor, Part part);
+  const Life& life_of(std::size_t tensor);
+  /// The first float tensor of its frame that has this role, and whose own name ends so.
+  std::optional<std::size_t> in_frame_of(std::size_t tensor, Role role, std::string_view ending);
+
+  /// As in "31 others like h.7.fc.weight have an RMS near 0.02".
+  [[nodiscard]] std::string describe(const Usual& usual) const;
+
+ private:
+  struct Ranking {
+    /// In rising order.
+    std::vector<std::pair<Number, std::size_t>> by_size, by_zero_share;
+    /// The one whose name comes last, whether its values vary or not.
+    std::optional<std::size_t> last;
+  };
+
+  Ranking rank(Groups::Members members) const;
+  static Usual usual_in(const Ranking& ranking, std::size_t left_out, const Statistics& its);
+  const Kinship& kinship(std::size_t tensor);
+
+  const std::vector<Tensor>& tensors_;
+  std::optional<Groups> siblings_, passes_, lives_, frames_;
+  std::unordered_map<Name, Kinship> kinships_;
+  std::unordered_map<std::size_t, Ranking> sibling_rankings_;
+  std::map<std::pair<PassId, Part>, Ranking> part_rankings_;
+  std::unordered_map<std::size_t, Life> known_lives_;
+};
+
+}  // namespace numcheck

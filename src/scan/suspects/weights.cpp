@@ -1,0 +1,112 @@
+#include "src/scan/suspects/rules.hpp"
+
+namespace numcheck {
+namespace {
+
+using Kind = Suspect::Kind;
+
+/// Trained matrices nearly always lie between these sizes, and need no comparison there.
+constexpr Number kSmallSize = 1e-3, kLargeSize = 1.5;
+/// How far from its siblings, and from unrelated weights, a weight is out of scale.
+constexpr Number kFromSiblings = 50, kFromOthers = 200;
+
+/// A fresh model's gains are all ones or zeros.
+bool is_trained_model(Peers& peers, const Subject& subject) {
+  return static_cast<bool>(peers.others_beside(subject.position, Part::gain));
+}
+
+/// Evidence for a weight that has no siblings. A head that is added to a trained model may start at
+/// zero, but then so does its bias.
+std::optional<Suspect> judge_lone_flat(const Run& run, Peers& peers, const Subject& subject) {
+  const Tensor& tensor = subject.tensor;
+  // One rank's share of a vocabulary may be all padding.
+  if (tensor.rank) return std::nullopt;
+  if (subject.part == Part::matrix && is_input_layer(tensor))
+    return subject.flat_suspect("so the model cannot see its input");
+  if (!is_trained_model(peers, subject)) return std::nullopt;
+  if (tensor.layer.view().ends_with("lm_head"))
+    return subject.flat_suspect("though the rest of the model is trained");
+  const auto bias = peers.in_frame_of(subject.position, Role::weight, "bias");
+  if (bias && varies(*run.tensors[*bias].statistics))
+    return subject.flat_suspect("though its bias is trained");
+  if (subject.part == Part::gain && kinship_of(tensor).pattern.empty())
+    return subject.flat_suspect("though the model's other norms are trained");
+  return std::nullopt;
+}
+
+std::optional<Suspect> judge_flat(const Run& run, Peers& peers, const Subject& subject) {
+  // Gains and variances start at one, and stay so in a layer that is frozen or unused.
+  if (subject.part != Part::matrix && subject.statistics.max != 0) return std::nullopt;
+  const Life& life = peers.life_of(subject.position);
+  const bool once_varied = life.first_varied && *life.first_varied < subject.position;
+  // Where all blocks started alike, some may not have been trained yet.
+  const std::size_t first = life.batches.front();
+  if (const Usual usual = peers.siblings_of(subject.position);
+      usual && (once_varied || peers.siblings_of(first))) {
+    return subject.flat_suspect("while " + peers.describe(usual));
+  }
+  if (once_varied) {
+    return subject.flat_suspect(
+        fmt::format("though it was not so in batch {}", *run.tensors[*life.first_varied].batch));
+  }
+  if (first != subject.position && !judge_lone_flat(run, peers, {first, run.tensors[first],
+                                                                 subject.statistics, subject.part}))
+    return std::nullopt;
+  return judge_lone_flat(run, peers, subject);
+}
+
+/// A matrix that was split over N ranks, and lacks some of the pieces.
+std::optional<Suspect> find_lost_shard(Peers& peers, const Subject& subject) {
+  // Chance zeros, as from rounding to f16.
+  constexpr Number kOtherZeros = 1e-4;
+  const Number share = zero_share_of(subject.statistics);
+  for (const int shards : {2, 3, 4, 8}) {
+    const Number lost = std::floor(share * shards + 1e-9);
+    if (!(lost >= 1 && share - lost / shards <= kOtherZeros)) continue;
+    // Pruning leaves such shares too, but in every block.
+    const Usual usual = peers.siblings_of(subject.position);
+    if (!(usual.zero_share <= kOtherZeros)) break;
+    return subject.suspect(Kind::zeros,
+                           "{:g}/{} of it is zero, as when a shard is lost, while {} and no zeros",
+                           lost, shards, peers.describe(usual));
+  }
+  return std::nullopt;
+}
+
+std::optional<Suspect> find_out_of_scale(Peers& peers, const Subject& subject) {
+  const Number size = typical_size(subject.statistics);
+  const bool is_large = size >= kLargeSize;
+  const bool is_small = size <= kSmallSize && subject.part == Part::matrix;
+  const std::optional<DType> type = subject.tensor.dtype;
+  if ((!is_large && !is_small) || (type && is_fp8(*type))) return std::nullopt;
+  Usual usual = peers.siblings_of(subject.position);
+  Number limit = subject.part == Part::matrix ? kFromSiblings : kFromOthers;
+  if (!usual && is_large && subject.part == Part::matrix && !is_input_layer(subject.tensor)) {
+    usual = peers.others_beside(subject.position, Part::matrix);
+    limit = kFromOthers;
+  }
+  // Of two that disagree, the one of an ordinary size is right.
+  const Number ratio = is_large ? size / usual.size : usual.size / size;
+  if (!(ratio >= limit) || usual.size <= kSmallSize ||
+      (is_small && usual.size >= kLargeSize)) {
+    return std::nullopt;
+  }
+  return subject.suspect(is_large ? Kind::junk : Kind::collapsed, "{:.2g} times too {}: {}", ratio,
+                         is_large ? "large" : "small", peers.describe(usual));
+}
+
+}  // namespace
+
+std::optional<Suspect> judge_weight(const Run& run, Peers& peers, const Subject& subject) {
+  if (subject.part == Part::bias || subject.count() < 2) return std::nullopt;
+  std::optional<Suspect> suspect;
+  if (subject.is_flat()) {
+    suspect = judge_flat(run, peers, subject);
+  } else if (subject.part != Part::variance) {
+    if (subject.part == Part::matrix) suspect = find_lost_shard(peers, subject);
+    if (!suspect) suspect = find_out_of_scale(peers, subject);
+  }
+  return suspect && !is_adapter(subject.tensor) ? suspect : std::nullopt;
+}
+
+}  // namespace numcheck
