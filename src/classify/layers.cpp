@@ -61,10 +61,14 @@ bool is_input_layer(const Tensor& tensor) {
 Kinship kinship_of(const Tensor& tensor) {
   // As in h.3.mlp.weight, layer3_mlp_out and, in llama.cpp, ffn_out-3.
   static const RE2 kBlock(R"((?i)(^|[./_]|layers?|blocks?|stage)\d+([./][^./]+[./]))");
+  static const RE2 kInnerBlock(R"(((?:layers|blocks|experts)[./_])\d+([./][^./]+[./]))");
   static const RE2 kBlockResult(R"((?i)((?:layers?|blocks?|blk|\bh)[./_]?|-)\d+([./_]|$))");
   static const RE2 kLayer(R"(\d+([./][^./]+)?$)");
   std::string pattern = tensor.name.str();
-  if (RE2::Replace(&pattern, kBlock, R"(\1*\2)")) return {pattern};
+  if (RE2::Replace(&pattern, kBlock, R"(\1*\2)")) {
+    RE2::GlobalReplace(&pattern, kInnerBlock, R"(\1*\2)");
+    return {pattern};
+  }
   if (part_of(tensor) == Part::activation && RE2::Replace(&pattern, kBlockResult, R"(\1*\2)"))
     return {pattern};
   if (RE2::Replace(&pattern, kLayer, R"(*\1)")) return {pattern, true};

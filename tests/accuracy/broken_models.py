@@ -4,6 +4,7 @@ import copy
 import os
 import random
 
+import numcheck
 import numpy as np
 import peft
 import torch
@@ -11,7 +12,6 @@ from safetensors.torch import save_file
 from torch import nn
 from transformers import AutoModel
 
-import numcheck
 from tests.accuracy.bugs import is_dense
 
 F16_END = torch.finfo(torch.float16).max
@@ -71,7 +71,7 @@ def norm_in_f16(module, inputs, output, _):
 
 def with_outlier(_, inputs):
     values = inputs[0].clone()
-    values.view(-1)[3] = 900
+    values[(0,) * values.dim()] = 900
     return (values, *inputs[1:])
 
 

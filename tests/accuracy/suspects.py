@@ -9,6 +9,7 @@ from collections import Counter
 from pathlib import Path
 
 import numcheck
+
 from tests.accuracy import broken_models
 from tests.accuracy.families import DEVELOPMENT, FAMILIES, TEST, USES, Family
 from tests.accuracy.run import print_table

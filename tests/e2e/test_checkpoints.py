@@ -280,23 +280,6 @@ def test_a_lost_weight_is_not_good(out):
     assert last_good(scan(out, "--allow", "a.*:nan,empty")) == "checkpoint-10"
 
 
-@pytest.mark.parametrize(
-    ("name", "first", "second", "kinds"),
-    [
-        ("h.{}.fc.weight", FINE, 0 * FINE, ["zeros"]),
-        ("h.{}.fc.weight", FINE, np.zeros(0, np.float32), ["empty"]),
-        ("h.{}.fc.weight", 0 * FINE, 0 * FINE, []),
-        ("h.{}.fc.weight", FINE, np.zeros((0, 2), np.float32), []),
-        ("h.{}.fc.lora_B.weight", FINE, 0 * FINE, []),
-        ("h.{}.norm.weight", FINE[0], 0 * FINE[0], []),
-        ("mlp.{}.weight", FINE, 0 * FINE, []),
-    ],
-)
-def test_weights_against_their_siblings(tmp_path, name, first, second, kinds):
-    save_file({name.format(0): first, name.format(1): second}, tmp_path / "a.safetensors")
-    assert [suspect["kind"] for suspect in scan(tmp_path)["suspects"]] == kinds
-
-
 def test_weights_alone(tmp_path):
     save_file(weights(), tmp_path / "model_step1.safetensors")
     save_file(weights() | {"a.weight": NAN}, tmp_path / "model_step2.safetensors")

@@ -112,8 +112,8 @@ void write_suspects(Table& table, const ScanReport& report) {
   for (const Suspect& suspect : report.suspects) {
     if (named++ == kNamed && !table.all()) return table.remainder(report.suspects.size() - kNamed);
     const Tensor& tensor = report.run.tensors[suspect.tensor];
-    table.line(fmt::format("suspect ({}): {}{}: {}", name_of(suspect.kind), display_name(tensor), batch_and_rank(tensor),
-                           suspect.evidence),
+    table.line(fmt::format("suspect ({}): {}{}: {}", name_of(suspect.kind), display_name(tensor),
+                           batch_and_rank(tensor), suspect.evidence),
                report.strict ? Tone::bad : Tone::warning);
   }
 }

@@ -49,9 +49,10 @@ std::optional<Range> range_of(const Subject& subject) {
   if (subject.part == Part::variance) return Range{"variance", 0, INFINITY};
   if (is_mean_of_squares(tensor)) return Range{"mean of squares", 0, INFINITY};
   if (tensor.role != Role::output && tensor.role != Role::none) return std::nullopt;
-  // Other names prove nothing: a module that is called relu is often a LeakyReLU.
+  // Names prove less: relu is often a LeakyReLU, and softmax a LogSoftmax.
   const std::string_view layer = tensor.layer;
-  if (tensor.layer_class.empty() && layer.substr(layer.find_last_of("./") + 1) == "softmax")
+  if (tensor.layer_class.empty() && subject.statistics.max > 0 &&
+      layer.substr(layer.find_last_of("./") + 1) == "softmax")
     return kOutputs[0];
   const auto* known = std::ranges::find(kOutputs, tensor.layer_class.view(), &Range::what);
   return known == kOutputs.end() ? std::nullopt : std::optional(*known);
@@ -70,8 +71,23 @@ std::optional<Suspect> find_impossible(const Subject& subject) {
                          is_low ? "below" : "above", is_low ? range->low : range->high);
 }
 
-/// f16's largest value, and what transformers clamps to: 1,000 less, before and after rounding.
-bool is_end_of_f16(Number value) { return value == 65504 || value == 64504 || value == 64512; }
+/// The bound at which a clamp to f16's range has held the values. Transformers stays 1,000 below
+/// the end, which is 64512 in f16. Values that were once bf16 may be that by chance.
+std::optional<Number> f16_bound(const Subject& subject) {
+  constexpr Number kNearEnd = 6e4, kFarOut = 1e4;
+  const Statistics& statistics = subject.statistics;
+  const bool is_f16 = subject.tensor.dtype == DType::f16;
+  const auto is_bound = [&](Number value) {
+    return value == 65504 || value == 64504 || (is_f16 && value == 64512);
+  };
+  if (is_bound(statistics.max) ||
+      (is_f16 && statistics.max >= kNearEnd && statistics.min == -statistics.max)) {
+    return statistics.max;
+  }
+  // The lowest value alone is how masks are written, so the other end must be far out as well.
+  if (is_bound(-statistics.min) && statistics.max > kFarOut) return statistics.min;
+  return std::nullopt;
+}
 
 std::optional<Suspect> find_clamped(const Subject& subject) {
   const Statistics& statistics = subject.statistics;
@@ -83,24 +99,33 @@ std::optional<Suspect> find_clamped(const Subject& subject) {
     return subject.suspect(Kind::clamped, "{:.0f}% of its values sit at {:g}, where {} ends",
                            100 * share, max_finite(*type), name_of(*type));
   }
-  // The lowest value alone is how masks are written, so the other end must be far out as well.
-  constexpr Number kFarOut = 1e4;
-  const bool at_top = is_end_of_f16(statistics.max);
-  const bool at_bottom = is_end_of_f16(-statistics.min) && statistics.max > kFarOut;
-  // bf16 has few values, and 64512 is one of them.
-  const bool at_both = type == DType::f16 && statistics.max > kFarOut &&
-                       statistics.min == -statistics.max && subject.count() >= kLeastForShares;
-  if (((at_top || at_bottom) && type != DType::bf16) || at_both) {
-    return subject.suspect(Kind::clamped,
-                           "its values stop at exactly {:g}, as after a clamp to f16's range",
-                           at_top || at_both ? statistics.max : statistics.min);
+  if (const std::optional<Number> bound = f16_bound(subject)) {
+    return subject.suspect(
+        Kind::clamped, "its values stop at exactly {:g}, as after a clamp to f16's range", *bound);
   }
   if (!type || !is_float(*type) || statistics.max != max_finite(*type)) return std::nullopt;
   return subject.suspect(Kind::clamped, "it holds {}'s largest value, as where Inf was replaced",
                          name_of(*type));
 }
 
-std::optional<Suspect> find_junk(const Subject& subject) {
+/// Small integers and the high halves of pointers are subnormal as f32. So are the channels that
+/// weight decay has killed, but those show in many tensors, and a softmax's tail.
+bool has_stray_subnormals(Peers& peers, const Subject& subject) {
+  // A result is also its parent's, and the next layer's input.
+  constexpr std::size_t kCopies = 4;
+  const Statistics& statistics = subject.statistics;
+  if (subject.tensor.dtype == DType::f16 || !has_many_subnormals(statistics)) return false;
+  const auto others = [&](Part part) { return peers.others_beside(subject.position, part); };
+  if (subject.part == Part::matrix || subject.part == Part::gain) {
+    return others(subject.part) &&
+           others(Part::matrix).with_subnormals + others(Part::gain).with_subnormals == 0;
+  }
+  return subject.tensor.role == Role::output && (statistics.min < 0 || statistics.max > 1) &&
+         others(Part::activation).count > kCopies &&
+         others(Part::activation).with_subnormals <= kCopies;
+}
+
+std::optional<Suspect> find_junk(Peers& peers, const Subject& subject) {
   const Statistics& statistics = subject.statistics;
   const Tensor& tensor = subject.tensor;
   // Any magnitude is at home in f64. fp8 weights are scaled, and packed ones form one column.
@@ -111,7 +136,8 @@ std::optional<Suspect> find_junk(const Subject& subject) {
   }
   const bool hides = is_lowest(statistics.min, type) || is_hand_made_mask(statistics.min);
   const Number largest = hides ? std::abs(statistics.max) : statistics.abs_max;
-  if (largest >= kHuge && statistics.abs_min_nonzero <= kTiny) {
+  if ((largest >= kHuge && statistics.abs_min_nonzero <= kTiny) ||
+      has_stray_subnormals(peers, subject)) {
     return subject.suspect(Kind::junk,
                            "its magnitudes run from {:.1g} to {:.1g}, as in uninitialised memory",
                            statistics.abs_min_nonzero, largest);
@@ -124,12 +150,9 @@ std::optional<Suspect> find_junk(const Subject& subject) {
         Kind::junk, "it reaches {:.2g}, far beyond a trained weight; was it never initialised?",
         largest);
   }
-  // Weight decay leaves subnormal values in dead channels, but no zeros beside them.
-  const bool is_integers = type != DType::f16 && statistics.subnormal > subject.count() / 8 &&
-                           statistics.zero > subject.count() / 8;
-  if (!is_integers && !(statistics.abs_max > 0 && statistics.abs_max <= kTiny)) return std::nullopt;
-  return subject.suspect(Kind::junk, "it has values as small as {:.1g}, as in uninitialised memory",
-                         std::fmin(statistics.abs_min_nonzero, statistics.abs_max));
+  if (!(statistics.abs_max > 0 && statistics.abs_max <= kTiny)) return std::nullopt;
+  return subject.suspect(Kind::junk, "no value is above {:.1g}, as in uninitialised memory",
+                         statistics.abs_max);
 }
 
 /// A mask's values are chosen to be extreme, and a cache's unused slots hold anything.
@@ -141,10 +164,10 @@ bool may_hold_anything(const Tensor& tensor) {
 
 }  // namespace
 
-std::optional<Suspect> judge_by_role(const Run& run, const Subject& subject) {
+std::optional<Suspect> judge_by_role(const Run& run, Peers& peers, const Subject& subject) {
   if (subject.statistics.count == 0U) return find_empty(run, subject);
   if (auto impossible = find_impossible(subject)) return impossible;
-  std::optional<Suspect> extreme = find_junk(subject);
+  std::optional<Suspect> extreme = find_junk(peers, subject);
   if (!extreme) extreme = find_clamped(subject);
   return extreme && !may_hold_anything(subject.tensor) ? extreme : std::nullopt;
 }

@@ -69,6 +69,7 @@ Peers::Ranking Peers::rank(Groups::Members members) const {
     const Statistics statistics = *tensors_[i].statistics;
     if (!holds_floats(tensors_[i]) || !varies(statistics)) continue;
     ranking.by_size.emplace_back(typical_size(statistics), i);
+    if (has_many_subnormals(statistics)) ranking.with_subnormals.insert(i);
     if (statistics.zero) ranking.by_zero_share.emplace_back(zero_share_of(statistics), i);
   }
   std::ranges::sort(ranking.by_size);
@@ -80,8 +81,12 @@ Usual Peers::usual_in(const Ranking& ranking, std::size_t left_out, const Statis
   const Without sizes(ranking.by_size, {typical_size(its), left_out});
   if (sizes.size() == 0) return {};
   const Without shares(ranking.by_zero_share, {zero_share_of(its), left_out});
-  return {sizes.size(), sizes.median().second, sizes.median().first, sizes[0].first,
-          shares.size() > 0 ? shares.median().first : kUnknown};
+  return {sizes.size(),
+          sizes.median().second,
+          sizes.median().first,
+          sizes[0].first,
+          shares.size() > 0 ? shares.median().first : kUnknown,
+          ranking.with_subnormals.size() - ranking.with_subnormals.count(left_out)};
 }
 
 Usual Peers::siblings_of(std::size_t tensor) {
@@ -103,8 +108,9 @@ Usual Peers::others_beside(std::size_t tensor, Part part) {
   const auto [known, is_new] = part_rankings_.try_emplace({tensors_[tensor].pass(), part});
   if (is_new) {
     std::vector<std::uint32_t> members;
-    std::ranges::copy_if(passes_->of(tensor), std::back_inserter(members),
-                         [&](std::size_t i) { return part_of(tensors_[i]) == part; });
+    std::ranges::copy_if(passes_->of(tensor), std::back_inserter(members), [&](std::size_t i) {
+      return part_of(tensors_[i]) == part && !is_adapter(tensors_[i]);
+    });
     known->second = rank(members);
   }
   return usual_in(known->second, tensor, *tensors_[tensor].statistics);
@@ -121,12 +127,13 @@ const Life& Peers::life_of(std::size_t tensor) {
     if (!tensors_[i].batch || !varies(*tensors_[i].statistics)) continue;
     if (!life.first_varied) life.first_varied = i;
     life.last_varied = i;
+    ++life.times_varied;
   }
   return life;
 }
 
 std::optional<std::size_t> Peers::in_frame_of(std::size_t tensor, Role role,
-                                              std::string_view ending) {
+                                              std::string_view name) {
   // A layer's own tensors are few. This bounds the search where a whole model is one frame.
   constexpr std::size_t kMostLookedAt = 16;
   if (!frames_) frames_ = frames_of(tensors_);
@@ -134,7 +141,7 @@ std::optional<std::size_t> Peers::in_frame_of(std::size_t tensor, Role role,
   for (const std::size_t i : frame.first(std::min(frame.size(), kMostLookedAt))) {
     const Tensor& other = tensors_[i];
     if (i != tensor && other.role == role && holds_floats(other) &&
-        own_name(other).ends_with(ending)) {
+        (name.empty() || own_name(other) == name)) {
       return i;
     }
   }

@@ -11,6 +11,10 @@ namespace numcheck {
 /// The root mean square, or the largest magnitude if the statistics were recorded without it.
 Number typical_size(const Statistics& statistics);
 Number zero_share_of(const Statistics& statistics);
+/// More of them than a tail that runs to zero passes through.
+inline bool has_many_subnormals(const Statistics& statistics) {
+  return statistics.subnormal > statistics.count.value_or(0) / 50;
+}
 inline bool varies(const Statistics& statistics) { return statistics.min < statistics.max; }
 
 /// What is usual among a tensor's peers. Only those whose values vary count.
@@ -20,6 +24,9 @@ struct Usual {
   std::size_t example = 0;
   Number size = kUnknown, least_size = kUnknown, zero_share = kUnknown;
 
+  /// How many have a share of subnormal values.
+  std::size_t with_subnormals = 0;
+
   explicit operator bool() const { return count > 0; }
 };
 
@@ -28,6 +35,7 @@ struct Life {
   Groups::Members batches;
   /// The first and the last in which its values vary.
   std::optional<std::size_t> first_varied, last_varied;
+  std::size_t times_varied = 0;
 };
 
 /// What a tensor can be judged against. Nothing is worked out before it is asked for, so a healthy
@@ -39,11 +47,11 @@ class Peers {
   /// The same tensor in the other blocks of its pass. In a Sequential, whose last layer may start
   /// at zero, the last one has none.
   Usual siblings_of(std::size_t tensor);
-  /// The other tensors of its pass that are such a part.
+  /// The other tensors of its pass that are such a part, but for adapters.
   Usual others_beside(std::size_t tensor, Part part);
   const Life& life_of(std::size_t tensor);
-  /// The first float tensor of its frame that has this role, and whose own name ends so.
-  std::optional<std::size_t> in_frame_of(std::size_t tensor, Role role, std::string_view ending);
+  /// The first float tensor of its frame that has this role, and that own name if one is given.
+  std::optional<std::size_t> in_frame_of(std::size_t tensor, Role role, std::string_view name = {});
 
   /// As in "31 others like h.7.fc.weight have an RMS near 0.02".
   [[nodiscard]] std::string describe(const Usual& usual) const;
@@ -54,6 +62,7 @@ class Peers {
     std::vector<std::pair<Number, std::size_t>> by_size, by_zero_share;
     /// The one whose name comes last, whether its values vary or not.
     std::optional<std::size_t> last;
+    std::set<std::size_t> with_subnormals;
   };
 
   Ranking rank(Groups::Members members) const;

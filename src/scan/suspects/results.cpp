@@ -1,5 +1,7 @@
+#include "src/base/text.hpp"
 #include "src/classify/kinds.hpp"
 #include "src/classify/name_has.hpp"
+#include "src/classify/saved_state.hpp"
 #include "src/scan/suspects/rules.hpp"
 
 namespace numcheck {
@@ -13,20 +15,21 @@ constexpr std::uint64_t kLeastValues = 32;
 constexpr Number kRootOfF16End = 256;
 /// How far below the least of its siblings an activation has vanished.
 constexpr Number kVanished = 1e-4;
-/// For so many batches at the end, a flat tensor is no accident of the data.
+/// So many batches in a row are no accident of the data.
 constexpr std::size_t kLastingBatches = 3;
 
-/// Dropped paths, idle experts, caches and masks are zero by design.
+/// Dropped paths, idle experts, caches, masks and the sine of position 0 are zero by design.
 bool may_be_idle(const Tensor& tensor) {
-  static const RE2 kIdle("(?i)drop|stochastic|expert|cache|mask|position_bias|token_type");
-  return name_has(tensor, kIdle) || is_adapter(tensor) ||
+  static const RE2 kIdle(
+      "(?i)drop|stochastic|expert|cache|mask|pos(ition)?_|rotary|rope|token_type");
+  return name_has(tensor, kIdle) || is_adapter(tensor) || is_optimizer_moment(tensor) ||
          RE2::PartialMatch(tensor.layer_class.str(), kIdle);
 }
 
 /// What went into its layer. Where only results were dumped, that is the last one of its shape.
 std::optional<std::size_t> find_source(const Run& run, Peers& peers, const Subject& subject) {
   constexpr std::size_t kMostLookedAt = 8;
-  if (const auto input = peers.in_frame_of(subject.position, Role::input, "")) return input;
+  if (const auto input = peers.in_frame_of(subject.position, Role::input)) return input;
   for (std::size_t back = 1; back <= std::min(kMostLookedAt, subject.position); ++back) {
     const Tensor& other = run.tensors[subject.position - back];
     if (other.pass() == subject.tensor.pass() && part_of(other) == Part::activation &&
@@ -54,13 +57,13 @@ std::optional<Suspect> find_overflowed_norm(const Run& run, Peers& peers, const 
   if (!source) return std::nullopt;
   const Statistics input = *run.tensors[*source].statistics;
   // Rows of padding may have come in as zeros.
-  const std::uint64_t rows = zeros / shape.back(), zero_rows = input.zero.value_or(0) / shape.back();
+  const std::uint64_t rows = zeros / shape.back(),
+                      zero_rows = input.zero.value_or(0) / shape.back();
   if (!(input.abs_max >= kRootOfF16End) || rows <= zero_rows) return std::nullopt;
-  const std::uint64_t all_rows = subject.count() / shape.back();
   return subject.suspect(
-      Kind::zeros, "{} zero; {} reaches {:.3g}, whose square overflows f16, so compute the norm in f32",
-      rows == all_rows ? "all" : fmt::format("{} of {} rows {}", rows, all_rows, rows == 1 ? "is" : "are"),
-      run.tensors[*source].name, input.abs_max);
+      Kind::zeros, "{} of {} became zero; {} reaches {:.3g}, and in f16 the square of 256 is Inf",
+      rows - zero_rows, counted(subject.count() / shape.back(), "row"), run.tensors[*source].name,
+      input.abs_max);
 }
 
 /// Whether its frame shows why it is flat: so is what went in.
@@ -69,34 +72,48 @@ bool follows_from_frame(const Run& run, Peers& peers, const Subject& subject) {
     return i && !varies(*run.tensors[*i].statistics);
   };
   if (subject.part == Part::gradient)
-    return is_flat(peers.in_frame_of(subject.position, Role::grad_output, ""));
+    return is_flat(peers.in_frame_of(subject.position, Role::grad_output));
   const auto weight = peers.in_frame_of(subject.position, Role::weight, "weight");
-  return is_flat(peers.in_frame_of(subject.position, Role::input, "")) ||
+  return is_flat(peers.in_frame_of(subject.position, Role::input)) ||
          (is_flat(weight) && (part_of(run.tensors[*weight]) == Part::matrix ||
                               (*run.tensors[*weight].statistics).abs_max == 0));
+}
+
+/// Whether it varied in every batch up to some point, and in none since.
+bool has_died(const Life& life) {
+  return life.times_varied >= kLastingBatches &&
+         life.times_varied + kLastingBatches <= life.batches.size() &&
+         life.batches[life.times_varied - 1] == life.last_varied;
+}
+
+/// Without a role it may be a buffer, or one of several unrelated arrays.
+Usual siblings_of(Peers& peers, const Subject& subject) {
+  const Tensor& tensor = subject.tensor;
+  if (tensor.role == Role::none &&
+      ((tensor.shape_known && tensor.shape.size() < 2) || kinship_of(tensor).in_sequence)) {
+    return {};
+  }
+  return peers.siblings_of(subject.position);
 }
 
 std::optional<Suspect> judge_flat(const Run& run, Peers& peers, const Subject& subject) {
   if (follows_from_frame(run, peers, subject)) return std::nullopt;
   const Life& life = peers.life_of(subject.position);
   const bool once_varied = life.first_varied && *life.first_varied < subject.position;
-  const bool recovers = life.last_varied > subject.position;
-  const bool lasts = !recovers && life.batches.size() >= kLastingBatches &&
-                     subject.position <= life.batches[life.batches.size() - kLastingBatches];
   // Data, and gradients behind a dropped path, are flat now and then. A layer's output is not.
-  const bool is_output = subject.tensor.role == Role::output &&
-                         (subject.tensor.layer_class != Name("Embedding"));
-  if (once_varied && (lasts || (is_output && peers.in_frame_of(subject.position, Role::input, "")))) {
-    return subject.flat_suspect(
-        fmt::format("though it was not so in batch {}", *run.tensors[*life.first_varied].batch));
+  const bool is_output = subject.tensor.role == Role::output;
+  const bool is_computed = is_output && peers.in_frame_of(subject.position, Role::input);
+  if (once_varied) {
+    const Tensor& earlier = run.tensors[*life.first_varied];
+    if (has_died(life) || (is_computed && earlier.shape.get() == subject.tensor.shape.get()))
+      return subject.flat_suspect(fmt::format("though it was not so in batch {}", *earlier.batch));
   }
-  if (!is_output && (recovers || once_varied)) return std::nullopt;
+  if (!is_output && life.first_varied) return std::nullopt;
   // Where all blocks started alike, some may not have been trained yet.
-  const Usual usual = peers.siblings_of(subject.position);
+  const Usual usual = siblings_of(peers, subject);
   if (usual && (once_varied || peers.siblings_of(life.batches.front())))
     return subject.flat_suspect("while " + peers.describe(usual));
-  const auto weight = peers.in_frame_of(subject.position, Role::weight, "weight");
-  if (is_output && weight && peers.in_frame_of(subject.position, Role::input, ""))
+  if (is_computed && peers.in_frame_of(subject.position, Role::weight, "weight"))
     return subject.flat_suspect("though its layer's input and weight are not");
   return std::nullopt;
 }
@@ -104,7 +121,7 @@ std::optional<Suspect> judge_flat(const Run& run, Peers& peers, const Subject& s
 std::optional<Suspect> find_vanished(Peers& peers, const Subject& subject) {
   const Number size = typical_size(subject.statistics);
   if (subject.part != Part::activation || !(size <= kVanished)) return std::nullopt;
-  const Usual usual = peers.siblings_of(subject.position);
+  const Usual usual = siblings_of(peers, subject);
   if (usual.count < 2 || !(size <= kVanished * usual.least_size)) return std::nullopt;
   return subject.suspect(Kind::collapsed, "{:.2g} times too small: {}", usual.size / size,
                          peers.describe(usual));

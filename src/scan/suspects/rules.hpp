@@ -30,7 +30,7 @@ struct Subject {
 };
 
 /// Values that no healthy tensor of its role and type holds.
-std::optional<Suspect> judge_by_role(const Run& run, const Subject& subject);
+std::optional<Suspect> judge_by_role(const Run& run, Peers& peers, const Subject& subject);
 /// A weight beside its siblings and its earlier values.
 std::optional<Suspect> judge_weight(const Run& run, Peers& peers, const Subject& subject);
 /// An activation or a gradient beside its input, its siblings and its earlier values.

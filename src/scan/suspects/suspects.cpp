@@ -38,9 +38,10 @@ class Search {
  private:
   /// What has been found so far in one pass.
   struct Wake {
-    bool weight = false;
-    std::set<Kind> results;
-    bool last_result = false;
+    std::set<Kind> kinds;
+    /// The last suspect's layer, and whether no sound result has come since.
+    Name layer;
+    bool unbroken = false;
   };
   struct Repeats {
     std::size_t first = 0;  ///< A position in suspects_.
@@ -55,36 +56,43 @@ class Search {
         report_.checks[report_.culprit->tensor].findings.any_non_finite()) {
       return;
     }
-    std::optional<Suspect> suspect = judge_by_role(report_.run, subject);
+    std::optional<Suspect> suspect = judge_by_role(report_.run, peers_, subject);
     if (!suspect) suspect = (is_result ? judge_result : judge_weight)(report_.run, peers_, subject);
     if (!suspect && wakes_.empty()) return;
     Wake& wake = wakes_[subject.tensor.pass()];
     const bool follows = suspect && is_result && follows_in(wake, subject, suspect->kind);
-    if (is_result) wake.last_result = suspect.has_value();
+    if (is_result) wake.unbroken = suspect.has_value();
     if (!suspect) return;
     flagged_.insert(subject.position);
-    if (is_result) wake.results.insert(suspect->kind);
-    wake.weight = wake.weight || !is_result;
+    wake.kinds.insert(suspect->kind);
+    wake.layer = subject.tensor.layer;
     if (!follows) add(std::move(*suspect), subject.tensor);
   }
 
   bool follows_in(const Wake& wake, const Subject& subject, Kind kind) {
     for (const Role role : {Role::input, Role::weight}) {
-      const auto source = peers_.in_frame_of(subject.position, role, "");
+      const auto source = peers_.in_frame_of(subject.position, role);
       if (source && flagged_.contains(*source)) return true;
     }
-    if (subject.part == Part::gradient) return wake.weight || !wake.results.empty();
-    if (subject.tensor.role == Role::input) return wake.weight || !wake.results.empty();
-    return report_.run.order_trusted && wake.last_result && wake.results.contains(kind);
+    if (wake.kinds.empty()) return false;
+    if (subject.part == Part::gradient || subject.tensor.role == Role::input ||
+        is_inside(wake.layer, subject.tensor.layer)) {
+      return true;
+    }
+    // Junk spreads like a NaN, but the rest may stop at the next residual add.
+    return report_.run.order_trusted &&
+           (wake.kinds.contains(Kind::junk) || (wake.unbroken && wake.kinds.contains(kind)));
   }
 
   /// Each checkpoint is judged by itself, so it keeps its own suspects.
   void add(Suspect suspect, const Tensor& tensor) {
     if (!tensor.in_checkpoint) {
-      const auto [known, is_new] = repeats_.try_emplace(
-          {tensor.name.number(), tensor.rank, suspect.kind}, Repeats{suspects_.size(), tensor.batch});
+      const auto [known, is_new] =
+          repeats_.try_emplace({tensor.name.number(), tensor.rank, suspect.kind},
+                               Repeats{suspects_.size(), tensor.batch});
       if (!is_new) {
-        known->second.batches += std::exchange(known->second.last_batch, tensor.batch) != tensor.batch;
+        known->second.batches +=
+            std::exchange(known->second.last_batch, tensor.batch) != tensor.batch;
         return;
       }
     }

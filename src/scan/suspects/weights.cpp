@@ -1,3 +1,4 @@
+#include "src/classify/name_has.hpp"
 #include "src/scan/suspects/rules.hpp"
 
 namespace numcheck {
@@ -6,13 +7,19 @@ namespace {
 using Kind = Suspect::Kind;
 
 /// Trained matrices nearly always lie between these sizes, and need no comparison there.
-constexpr Number kSmallSize = 1e-3, kLargeSize = 1.5;
-/// How far from its siblings, and from unrelated weights, a weight is out of scale.
-constexpr Number kFromSiblings = 50, kFromOthers = 200;
+constexpr Number kSmallSize = 3e-3, kLargeSize = 1.5;
+/// How far from its siblings, and from unrelated weights, a weight is out of scale. Pretrained
+/// models reach a quarter of each.
+constexpr Number kFromSiblings = 25, kFromOthers = 100;
 
 /// A fresh model's gains are all ones or zeros.
 bool is_trained_model(Peers& peers, const Subject& subject) {
   return static_cast<bool>(peers.others_beside(subject.position, Part::gain));
+}
+
+bool is_never_added_later(const Tensor& tensor) {
+  static const RE2 kLayers(R"((lm_head|wpe|position_embeddings|embed_positions)[./]weight$)");
+  return name_has(tensor, kLayers);
 }
 
 /// Evidence for a weight that has no siblings. A head that is added to a trained model may start at
@@ -21,10 +28,13 @@ std::optional<Suspect> judge_lone_flat(const Run& run, Peers& peers, const Subje
   const Tensor& tensor = subject.tensor;
   // One rank's share of a vocabulary may be all padding.
   if (tensor.rank) return std::nullopt;
-  if (subject.part == Part::matrix && is_input_layer(tensor))
+  if (subject.part == Part::matrix && subject.statistics.max == 0 && is_input_layer(tensor))
     return subject.flat_suspect("so the model cannot see its input");
   if (!is_trained_model(peers, subject)) return std::nullopt;
-  if (tensor.layer.view().ends_with("lm_head"))
+  // Small constant matrices are fixed filters, such as a blur.
+  constexpr std::uint64_t kLargestFilter = 1 << 15;
+  if (is_never_added_later(tensor) ||
+      (subject.statistics.max != 0 && subject.count() > kLargestFilter))
     return subject.flat_suspect("though the rest of the model is trained");
   const auto bias = peers.in_frame_of(subject.position, Role::weight, "bias");
   if (bias && varies(*run.tensors[*bias].statistics))
@@ -49,10 +59,10 @@ std::optional<Suspect> judge_flat(const Run& run, Peers& peers, const Subject& s
     return subject.flat_suspect(
         fmt::format("though it was not so in batch {}", *run.tensors[*life.first_varied].batch));
   }
-  if (first != subject.position && !judge_lone_flat(run, peers, {first, run.tensors[first],
-                                                                 subject.statistics, subject.part}))
-    return std::nullopt;
-  return judge_lone_flat(run, peers, subject);
+  std::optional<Suspect> from_the_start =
+      judge_lone_flat(run, peers, {first, run.tensors[first], subject.statistics, subject.part});
+  if (from_the_start) from_the_start->tensor = subject.position;
+  return from_the_start;
 }
 
 /// A matrix that was split over N ranks, and lacks some of the pieces.
@@ -64,7 +74,12 @@ std::optional<Suspect> find_lost_shard(Peers& peers, const Subject& subject) {
     const Number lost = std::floor(share * shards + 1e-9);
     if (!(lost >= 1 && share - lost / shards <= kOtherZeros)) continue;
     // Pruning leaves such shares too, but in every block.
-    const Usual usual = peers.siblings_of(subject.position);
+    Usual usual = peers.siblings_of(subject.position);
+    // A vocabulary is padded with zeros, but not by a quarter.
+    if (!usual && share >= 0.25 && !subject.tensor.rank && subject.tensor.shape.size() == 2 &&
+        (is_input_layer(subject.tensor) || is_never_added_later(subject.tensor))) {
+      usual = peers.others_beside(subject.position, Part::matrix);
+    }
     if (!(usual.zero_share <= kOtherZeros)) break;
     return subject.suspect(Kind::zeros,
                            "{:g}/{} of it is zero, as when a shard is lost, while {} and no zeros",
@@ -80,14 +95,13 @@ std::optional<Suspect> find_out_of_scale(Peers& peers, const Subject& subject) {
   const std::optional<DType> type = subject.tensor.dtype;
   if ((!is_large && !is_small) || (type && is_fp8(*type))) return std::nullopt;
   Usual usual = peers.siblings_of(subject.position);
-  Number limit = subject.part == Part::matrix ? kFromSiblings : kFromOthers;
-  if (!usual && is_large && subject.part == Part::matrix && !is_input_layer(subject.tensor)) {
+  const bool are_alike =
+      usual && subject.part == Part::matrix && !kinship_of(subject.tensor).in_sequence;
+  if (!usual && is_large && subject.part == Part::matrix && !is_input_layer(subject.tensor))
     usual = peers.others_beside(subject.position, Part::matrix);
-    limit = kFromOthers;
-  }
   // Of two that disagree, the one of an ordinary size is right.
   const Number ratio = is_large ? size / usual.size : usual.size / size;
-  if (!(ratio >= limit) || usual.size <= kSmallSize ||
+  if (!(ratio >= (are_alike ? kFromSiblings : kFromOthers)) || usual.size <= kSmallSize ||
       (is_small && usual.size >= kLargeSize)) {
     return std::nullopt;
   }
