@@ -101,6 +101,18 @@ def test_weights_that_are_meant(tmp_path, changes):
     assert found(tmp_path) == []
 
 
+def test_a_gain_of_zeros_in_a_fresh_model(tmp_path):
+    gains = {f"h.{i}.norm.weight": np.full_like(GAIN, i != 1) for i in range(3)}
+    save_file(gains | {"ln_f.weight": ZEROS(GAIN)}, tmp_path / "a.safetensors")
+    assert found(tmp_path) == [("h.1.norm.weight", "zeros")]
+
+
+@pytest.mark.parametrize(("factor", "expected"), [(0, []), (1, [("h.0.v.weight.grad", "zeros")])])
+def test_a_gradient_of_zeros_is_right_for_an_input_of_zeros(tmp_path, factor, expected):
+    tensors = {"h.0.v.input": factor * ROWS, "h.1.v.input": ROWS, "h.1.v.weight.grad": MATRIX}
+    assert found(in_order(tmp_path, tensors | {"h.0.v.weight.grad": ZEROS(MATRIX)})) == expected
+
+
 def test_flax_names(tmp_path):
     kernels = {f"params/layers_{i}/mlp/kernel": i * MATRIX for i in range(3)}
     np.savez(

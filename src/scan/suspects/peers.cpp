@@ -67,7 +67,8 @@ Peers::Ranking Peers::rank(Groups::Members members) const {
     if (!ranking.last || natural_compare(tensors_[i].name, tensors_[*ranking.last].name) > 0)
       ranking.last = i;
     const Statistics statistics = *tensors_[i].statistics;
-    if (!holds_floats(tensors_[i]) || !varies(statistics)) continue;
+    if (!holds_floats(tensors_[i]) || !(statistics.abs_max > 0)) continue;
+    ranking.varying += varies(statistics) ? 1 : 0;
     ranking.by_size.emplace_back(typical_size(statistics), i);
     if (has_many_subnormals(statistics)) ranking.with_subnormals.insert(i);
     if (statistics.zero) ranking.by_zero_share.emplace_back(zero_share_of(statistics), i);
@@ -82,6 +83,7 @@ Usual Peers::usual_in(const Ranking& ranking, std::size_t left_out, const Statis
   if (sizes.size() == 0) return {};
   const Without shares(ranking.by_zero_share, {zero_share_of(its), left_out});
   return {sizes.size(),
+          ranking.varying > (varies(its) ? 1U : 0U),
           sizes.median().second,
           sizes.median().first,
           sizes[0].first,
@@ -124,7 +126,9 @@ const Life& Peers::life_of(std::size_t tensor) {
   if (!is_new) return life;
   life.batches = lives_->of(tensor);
   for (const std::size_t i : life.batches) {
-    if (!tensors_[i].batch || !varies(*tensors_[i].statistics)) continue;
+    const Statistics statistics = *tensors_[i].statistics;
+    if (!life.first_nonzero && tensors_[i].batch && statistics.abs_max > 0) life.first_nonzero = i;
+    if (!tensors_[i].batch || !varies(statistics)) continue;
     if (!life.first_varied) life.first_varied = i;
     life.last_varied = i;
     ++life.times_varied;
@@ -146,6 +150,18 @@ std::optional<std::size_t> Peers::in_frame_of(std::size_t tensor, Role role,
     }
   }
   return std::nullopt;
+}
+
+std::optional<std::size_t> Peers::forward_input_of(std::size_t gradient) {
+  if (!inputs_) {
+    inputs_.emplace([&tensors = tensors_](std::size_t i) { return tensors[i].frame(); });
+    for (std::size_t i = 0; i < tensors_.size(); ++i) {
+      if (tensors_[i].role == Role::input && holds_floats(tensors_[i])) inputs_->add(i);
+    }
+  }
+  FrameId forward = tensors_[gradient].frame();
+  forward.backward = false;
+  return inputs_->find(forward);
 }
 
 std::string Peers::describe(const Usual& usual) const {

@@ -17,9 +17,11 @@ inline bool has_many_subnormals(const Statistics& statistics) {
 }
 inline bool varies(const Statistics& statistics) { return statistics.min < statistics.max; }
 
-/// What is usual among a tensor's peers. Only those whose values vary count.
+/// What is usual among a tensor's peers. Those that are all zero do not count.
 struct Usual {
   std::size_t count = 0;
+  /// Whether the values of any vary, as those of a fresh model's gains do not.
+  bool vary = false;
   /// One of median size.
   std::size_t example = 0;
   Number size = kUnknown, least_size = kUnknown, zero_share = kUnknown;
@@ -36,6 +38,7 @@ struct Life {
   /// The first and the last in which its values vary.
   std::optional<std::size_t> first_varied, last_varied;
   std::size_t times_varied = 0;
+  std::optional<std::size_t> first_nonzero;
 };
 
 /// What a tensor can be judged against. Nothing is worked out before it is asked for, so a healthy
@@ -53,6 +56,9 @@ class Peers {
   /// The first float tensor of its frame that has this role, and that own name if one is given.
   std::optional<std::size_t> in_frame_of(std::size_t tensor, Role role, std::string_view name = {});
 
+  /// What went into a gradient's layer in the forward pass.
+  std::optional<std::size_t> forward_input_of(std::size_t gradient);
+
   /// As in "31 others like h.7.fc.weight have an RMS near 0.02".
   [[nodiscard]] std::string describe(const Usual& usual) const;
 
@@ -60,9 +66,10 @@ class Peers {
   struct Ranking {
     /// In rising order.
     std::vector<std::pair<Number, std::size_t>> by_size, by_zero_share;
-    /// The one whose name comes last, whether its values vary or not.
+    /// The one whose name comes last, whatever its values.
     std::optional<std::size_t> last;
     std::set<std::size_t> with_subnormals;
+    std::size_t varying = 0;
   };
 
   Ranking rank(Groups::Members members) const;
@@ -71,6 +78,7 @@ class Peers {
 
   const std::vector<Tensor>& tensors_;
   std::optional<Groups> siblings_, passes_, lives_, frames_;
+  std::optional<KeyIndex<FrameId>> inputs_;
   std::unordered_map<Name, Kinship> kinships_;
   std::unordered_map<std::size_t, Ranking> sibling_rankings_;
   std::map<std::pair<PassId, Part>, Ranking> part_rankings_;

@@ -71,8 +71,7 @@ bool follows_from_frame(const Run& run, Peers& peers, const Subject& subject) {
   const auto is_flat = [&](std::optional<std::size_t> i) {
     return i && !varies(*run.tensors[*i].statistics);
   };
-  if (subject.part == Part::gradient)
-    return is_flat(peers.in_frame_of(subject.position, Role::grad_output));
+  if (subject.part == Part::gradient) return is_flat(peers.forward_input_of(subject.position));
   const auto weight = peers.in_frame_of(subject.position, Role::weight, "weight");
   return is_flat(peers.in_frame_of(subject.position, Role::input)) ||
          (is_flat(weight) && (part_of(run.tensors[*weight]) == Part::matrix ||
@@ -111,7 +110,7 @@ std::optional<Suspect> judge_flat(const Run& run, Peers& peers, const Subject& s
   if (!is_output && life.first_varied) return std::nullopt;
   // Where all blocks started alike, some may not have been trained yet.
   const Usual usual = siblings_of(peers, subject);
-  if (usual && (once_varied || peers.siblings_of(life.batches.front())))
+  if (usual.vary && (once_varied || peers.siblings_of(life.batches.front())))
     return subject.flat_suspect("while " + peers.describe(usual));
   if (is_computed && peers.in_frame_of(subject.position, Role::weight, "weight"))
     return subject.flat_suspect("though its layer's input and weight are not");

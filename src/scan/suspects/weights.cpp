@@ -14,7 +14,7 @@ constexpr Number kFromSiblings = 25, kFromOthers = 100;
 
 /// A fresh model's gains are all ones or zeros.
 bool is_trained_model(Peers& peers, const Subject& subject) {
-  return static_cast<bool>(peers.others_beside(subject.position, Part::gain));
+  return peers.others_beside(subject.position, Part::gain).vary;
 }
 
 bool is_never_added_later(const Tensor& tensor) {
@@ -48,16 +48,18 @@ std::optional<Suspect> judge_flat(const Run& run, Peers& peers, const Subject& s
   // Gains and variances start at one, and stay so in a layer that is frozen or unused.
   if (subject.part != Part::matrix && subject.statistics.max != 0) return std::nullopt;
   const Life& life = peers.life_of(subject.position);
-  const bool once_varied = life.first_varied && *life.first_varied < subject.position;
+  const bool is_zero = subject.statistics.max == 0;
+  const std::optional<std::size_t> unlike = is_zero ? life.first_nonzero : life.first_varied;
+  const bool has_changed = unlike && *unlike < subject.position;
   // Where all blocks started alike, some may not have been trained yet.
   const std::size_t first = life.batches.front();
   if (const Usual usual = peers.siblings_of(subject.position);
-      usual && (once_varied || peers.siblings_of(first))) {
+      (is_zero ? usual.count > 0 : usual.vary) && (has_changed || peers.siblings_of(first))) {
     return subject.flat_suspect("while " + peers.describe(usual));
   }
-  if (once_varied) {
+  if (has_changed) {
     return subject.flat_suspect(
-        fmt::format("though it was not so in batch {}", *run.tensors[*life.first_varied].batch));
+        fmt::format("though it was not so in batch {}", *run.tensors[*unlike].batch));
   }
   std::optional<Suspect> from_the_start =
       judge_lone_flat(run, peers, {first, run.tensors[first], subject.statistics, subject.part});
