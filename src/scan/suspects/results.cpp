@@ -18,10 +18,11 @@ constexpr Number kVanished = 1e-4;
 /// So many batches in a row are no accident of the data.
 constexpr std::size_t kLastingBatches = 3;
 
-/// Dropped paths, idle experts, caches, masks and the sine of position 0 are zero by design.
+/// Dropped paths, idle experts, caches, masks, the sine of position 0 and the state that a layer
+/// returns after its result are zero by design.
 bool may_be_idle(const Tensor& tensor) {
   static const RE2 kIdle(
-      "(?i)drop|stochastic|expert|cache|mask|pos(ition)?_|rotary|rope|token_type");
+      R"((?i)drop|stochastic|expert|cache|mask|pos(ition)?_|rotary|rope|token_type|output\[[1-9])");
   return name_has(tensor, kIdle) || is_adapter(tensor) || is_optimizer_moment(tensor) ||
          RE2::PartialMatch(tensor.layer_class.str(), kIdle);
 }
@@ -112,7 +113,10 @@ std::optional<Suspect> judge_flat(const Run& run, Peers& peers, const Subject& s
   const Usual usual = siblings_of(peers, subject);
   if (usual.vary && (once_varied || peers.siblings_of(life.batches.front())))
     return subject.flat_suspect("while " + peers.describe(usual));
-  if (is_computed && peers.in_frame_of(subject.position, Role::weight, "weight"))
+  // Other layers may have a gate of their own that starts at zero.
+  const std::string_view type = subject.tensor.layer_class;
+  const bool is_plain = type.empty() || type == "Linear" || type.starts_with("Conv") || type.ends_with("Norm");
+  if (is_computed && is_plain && peers.in_frame_of(subject.position, Role::weight, "weight"))
     return subject.flat_suspect("though its layer's input and weight are not");
   return std::nullopt;
 }

@@ -44,6 +44,13 @@ std::optional<Suspect> judge_lone_flat(const Run& run, Peers& peers, const Subje
   return std::nullopt;
 }
 
+/// A fresh CNN starts a BatchNorm's gain at zero in the blocks that have a shortcut, and at one in
+/// the others.
+bool speaks_against(const Usual& siblings, const Subject& flat) {
+  static const RE2 kBatchNorm(R"((?i)(^|[./_])bn|batch_?norm)");
+  return siblings.vary || (siblings && flat.statistics.max == 0 && !name_has(flat.tensor, kBatchNorm));
+}
+
 std::optional<Suspect> judge_flat(const Run& run, Peers& peers, const Subject& subject) {
   // Gains and variances start at one, and stay so in a layer that is frozen or unused.
   if (subject.part != Part::matrix && subject.statistics.max != 0) return std::nullopt;
@@ -54,7 +61,7 @@ std::optional<Suspect> judge_flat(const Run& run, Peers& peers, const Subject& s
   // Where all blocks started alike, some may not have been trained yet.
   const std::size_t first = life.batches.front();
   if (const Usual usual = peers.siblings_of(subject.position);
-      (is_zero ? usual.count > 0 : usual.vary) && (has_changed || peers.siblings_of(first))) {
+      speaks_against(usual, subject) && (has_changed || speaks_against(peers.siblings_of(first), subject))) {
     return subject.flat_suspect("while " + peers.describe(usual));
   }
   if (has_changed) {
