@@ -8,6 +8,7 @@
 #include "cli/render/json/reports.hpp"
 #include "cli/render/text/scan.hpp"
 #include "numcheck/follow.hpp"
+#include "src/base/text.hpp"
 
 namespace numcheck::cli {
 namespace {
@@ -25,7 +26,8 @@ class ScanCommand final : public Command {
             "  numcheck scan dump --fits f16 --json -o report.json\n"
             "  numcheck scan dump/step_* --allow '*.scores:-inf'",
             "It reads every value, and shows the frames before that one and each batch's "
-            "range.\nAttention masks are not findings."};
+            "range.\nAttention masks are not findings, and neither is NaN in padding or in a step "
+            "that a loss scaler skipped."};
   }
 
   Status run(const std::vector<std::string>& paths) override {
@@ -118,6 +120,15 @@ class ScanCommand final : public Command {
           "List these, but pass them; KINDS from nan,+inf,-inf,overflow,underflow\nWithout "
           "KINDS, all are passed. A kind of suspect, such as zeros, passes that. May be repeated.",
           [this](Text v) { options_.allowances.push_back(parse_allowance(v)); }},
+         {"--mask", "NAME",
+          "The tensor that marks padding, if it is not attention_mask; or none\n"
+          "Its shape is [batch, tokens], and it holds 0 for padding. NaN and Inf pass in those "
+          "rows. "
+          "With none they are findings there, and in a cache's unused slots.",
+          [this](Text v) {
+            if (v.empty()) throw Error("it needs a tensor's name, or none");
+            options_.mask = to_lower(v) == "none" ? std::nullopt : std::optional(v);
+          }},
          {"--strict", "",
           "Make suspects findings\nA suspect is finite but very probably broken, as a weight "
           "of zeros is.",

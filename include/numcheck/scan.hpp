@@ -63,7 +63,15 @@ struct ScanOptions {
   std::optional<int> batch_axis;
   /// Globs for the tensors that must be the same on every rank.
   std::vector<std::string> replicas;
+  /// The tensor that marks padding. Empty for attention_mask if there is one, and absent for none.
+  std::optional<std::string> mask = "";
 };
+
+/// What the rest of the dump shows of NaN or Inf that does no harm.
+enum class Harmless : std::uint8_t { no, padded_rows, unused_slots, skipped_step };
+constexpr bool is_unused(Harmless why) {
+  return why == Harmless::padded_rows || why == Harmless::unused_slots;
+}
 
 /// What one tensor's statistics mean under the options.
 struct TensorCheck {
@@ -72,6 +80,8 @@ struct TensorCheck {
   bool mask = false;
   /// The dump marks it as the start of a chain that did harm. Its own values may be finite.
   bool starts_harm = false;
+  /// Why some of its flaws are allowed though nobody asked for that.
+  Harmless harmless = Harmless::no;
 
   [[nodiscard]] bool abnormal() const { return findings.any() || starts_harm; }
 };
@@ -109,6 +119,10 @@ struct Culprit : FirstCause {
   std::size_t links_left_out = 0;
   /// For a weight with NaN or Inf that was not traced.
   std::optional<WeightCause> weight;
+  /// The tensor whose padded rows or unused slots its values seem to come from.
+  std::optional<std::size_t> leaked_from;
+  /// Whether the dump shows that a real token is among its bad values.
+  bool in_real_token = false;
 };
 
 struct BatchRange {
@@ -165,6 +179,9 @@ struct ScanReport {
   std::vector<TensorCheck> checks;  ///< One for each of run.tensors.
   bool strict = false;
   bool stopped_early = false;
+  /// What a running job has yet to write might show that the first finding is harmless: its batch's
+  /// mask, or the weights after its step. Only `possibly` if the dump has had no mask so far.
+  enum class Pending : std::uint8_t { no, possibly, probably } pending = Pending::no;
   /// With a culprit, whether it is known to be the first; otherwise Run::order_certain.
   bool order_certain = false;
   std::optional<Culprit> culprit;

@@ -14,6 +14,8 @@ namespace {
 
 Mark mark_of(const Tensor& tensor, const TensorCheck& check) {
   if (check.abnormal()) return Mark::flagged;
+  // What is in no token is no part of what a layer computes.
+  if (is_unused(check.harmless)) return Mark::sound;
   // An allowed -Inf is as harmless as a mask's, but an allowed NaN still spreads.
   if (tensor.error || check.allowed.has(Flaw::nan) || check.allowed.has(Flaw::pos_inf))
     return Mark::unknown;

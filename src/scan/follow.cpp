@@ -11,6 +11,7 @@
 
 #include "src/base/file_lease.hpp"
 #include "src/engine/measure.hpp"
+#include "src/scan/rescan.hpp"
 
 namespace numcheck {
 namespace {
@@ -23,6 +24,8 @@ constexpr auto kLeastPause = 200ms;
 constexpr auto kGrace = 3s;
 /// A file's time is too coarse to show a second write just after the first.
 constexpr auto kSettled = 1s;
+/// A job that has written nothing for this long is not taken to be running.
+constexpr auto kSilent = 60s;
 
 struct FileState {
   std::string stamp;
@@ -120,10 +123,38 @@ bool may_be_half_written(const ScanReport& report) {
   });
 }
 
+/// Holds a finding back while what the job writes next may show that it is harmless.
+class Patience {
+ public:
+  bool waits_for(const ScanReport& report, Clock::time_point changed) {
+    const Clock::time_point now = Clock::now();
+    if (std::exchange(pending_, report.pending) != report.pending) since_ = now;
+    if (pending_ == Pending::probably) return now - changed < kSilent;
+    return pending_ == Pending::possibly && now - since_ < kGrace;
+  }
+
+ private:
+  using Pending = ScanReport::Pending;
+
+  Pending pending_ = Pending::no;
+  Clock::time_point since_;
+};
+
+/// Whether the earlier report's answer has since been shown to be harmless.
+bool is_withdrawn(const ScanReport& earlier, const ScanReport& report) {
+  if (!earlier.culprit) return false;
+  const Tensor& culprit = earlier.run.tensors[earlier.culprit->tensor];
+  const auto same = std::ranges::find(report.run.tensors, culprit.id(), &Tensor::id);
+  if (same == report.run.tensors.end()) return false;
+  const TensorCheck& check = report.checks[same - report.run.tensors.begin()];
+  return check.harmless != Harmless::no && !check.abnormal() &&
+         look_alike(*culprit.statistics, *same->statistics);
+}
+
 /// The job is still running, so files that it is still writing are no trouble.
 void excuse_unfinished(ScanReport& report) {
   std::erase_if(report.run.errors, [&](const Diagnostic& error) {
-    if (state_of(error.file).age > 60s) return false;
+    if (state_of(error.file).age > kSilent) return false;
     report.run.skipped.push_back({error.file, error.name, "still being written"});
     return true;
   });
@@ -135,6 +166,8 @@ void excuse_unfinished(ScanReport& report) {
 ScanReport follow(const FollowOptions& following, const ScanOptions& options,
                   const Compute& compute) {
   Memory memory;
+  ExcusedBefore excused;
+  Patience patience;
   std::uint64_t fingerprint = 0;
   Clock::time_point changed = Clock::now();
   std::optional<Clock::time_point> ending_since;
@@ -150,8 +183,14 @@ ScanReport follow(const FollowOptions& following, const ScanOptions& options,
     const bool is_past_end =
         options.abort_after_batch && all_are_past(run, *options.abort_after_batch);
     memory.measure_new(run, is_last || is_past_end, options, compute);
-    ScanReport report = scan(std::move(run), options, compute);
-    if (report.has_findings() && !first_findings && !may_be_half_written(report)) {
+    ScanReport report =
+        rescan(std::move(run), options, compute, is_last || is_past_end ? nullptr : &excused);
+    if (first_findings && is_withdrawn(*first_findings, report)) {
+      first_findings.reset();
+      if (!is_past_end) ending_since.reset();
+    }
+    const bool waits = patience.waits_for(report, changed);
+    if (report.has_findings() && !first_findings && !waits && !may_be_half_written(report)) {
       first_findings = report;
       if (!options.fail_fast && !is_last) following.on_findings(report);
     }

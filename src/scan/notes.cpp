@@ -32,6 +32,25 @@ void note_tensors(ScanReport& report, const Message& what, Test test) {
     report.run.notes.push_back(what.at(names));
 }
 
+void note_harmless(ScanReport& report, Harmless why, const Message& what) {
+  note_tensors(report, what,
+               [&](const Tensor&, const TensorCheck& checked) { return checked.harmless == why; });
+}
+
+void note_skipped_steps(ScanReport& report) {
+  std::vector<std::int64_t> batches;
+  for (std::size_t i = 0; i < report.checks.size(); ++i) {
+    if (report.checks[i].harmless != Harmless::skipped_step) continue;
+    const std::int64_t batch = *report.run.tensors[i].batch;
+    if (batches.empty() || batches.back() != batch) batches.push_back(batch);
+  }
+  if (batches.empty()) return;
+  note_harmless(report, Harmless::skipped_step,
+                fmt::format("allowed in {} {}, which a loss scaler skipped, as the unchanged "
+                            "weights show",
+                            batches.size() == 1 ? "batch" : "batches", as_ranges(batches)));
+}
+
 void note_idle_options(ScanReport& report, const ScanOptions& options) {
   const auto none = [&](const auto& test) {
     return std::ranges::none_of(report.run.tensors, test);
@@ -63,6 +82,11 @@ void add_notes(ScanReport& report, const ScanOptions& options) {
                [](const Tensor& tensor, const TensorCheck& checked) {
                  return checked.allowed.any() && is_initial_infinity(tensor, *tensor.statistics);
                });
+  note_harmless(report, Harmless::padded_rows,
+                "allowed, since the NaN or Inf is only in padded rows");
+  note_harmless(report, Harmless::unused_slots,
+                "allowed, since the NaN or Inf is only in slots of the cache that hold no token");
+  note_skipped_steps(report);
   note_tensors(report, "recorded without counts of NaN and Inf, which may therefore be missed",
                [](const Tensor& tensor, const TensorCheck&) {
                  if (!tensor.recorded) return false;

@@ -5,13 +5,14 @@
 
 #include "src/cluster/hosts.hpp"
 #include "src/engine/measure.hpp"
-#include "src/scan/chain.hpp"
 #include "src/scan/checkpoints.hpp"
 #include "src/scan/culprit.hpp"
-#include "src/scan/judge.hpp"
+#include "src/scan/harmless/leaks.hpp"
 #include "src/scan/notes.hpp"
 #include "src/scan/ranks.hpp"
+#include "src/scan/read_tensors.hpp"
 #include "src/scan/replicas.hpp"
+#include "src/scan/rescan.hpp"
 #include "src/scan/summaries.hpp"
 #include "src/scan/suspects/suspects.hpp"
 
@@ -37,33 +38,9 @@ void abort_after(ScanReport& report, Label batch) {
   }
 }
 
-void read_tensors(ScanReport& report, const ScanOptions& options, const Compute& compute) {
+/// Drops the tensors from `wanted` on.
+void keep_first(ScanReport& report, std::size_t wanted) {
   std::vector<Tensor>& tensors = report.run.tensors;
-  std::optional<Groups> frames;
-  // A chain outranks the abnormal tensors before it, so stopping there would change the answer.
-  if (options.fail_fast && !has_chain(report.run)) frames = frames_of(tensors);
-  // The rank that made the value need not be listed first.
-  const bool whole_batch = options.fail_fast && has_many_ranks(report.run);
-  const auto last_wanted = [&](std::size_t i) -> std::size_t {
-    if (!whole_batch) return frames->of(i).back();
-    return std::ranges::upper_bound(tensors, tensors[i].batch, {}, &Tensor::batch) -
-           tensors.begin() - 1;
-  };
-  const Judge judge(report.run, options);
-  report.checks.resize(tensors.size());
-  const std::size_t wanted =
-      measure(tensors, {options.fits, options.batch_axis}, compute,
-              [&](std::size_t i, const Statistics& statistics) -> std::optional<std::size_t> {
-                report.checks[i] = judge.check(tensors[i], statistics);
-                if (report.checks[i].mask && options.fits) {
-                  // A cast of a mask is still that mask.
-                  Statistics harmless = statistics;
-                  harmless.overflow = harmless.underflow = 0;
-                  tensors[i].statistics = harmless;
-                }
-                if (frames && report.checks[i].abnormal()) return last_wanted(i);
-                return std::nullopt;
-              });
   report.checks.resize(wanted);
   if (wanted == tensors.size()) return;
   // What is tied with an unread tensor may have come after it.
@@ -102,6 +79,7 @@ void remove_unread(ScanReport& report) {
   Culprit& culprit = *report.culprit;
   culprit.tensor = new_place[culprit.tensor];
   if (culprit.previous) culprit.previous = new_place[*culprit.previous];
+  if (culprit.leaked_from) culprit.leaked_from = new_place[*culprit.leaked_from];
   for (std::size_t& earlier : culprit.history) earlier = new_place[earlier];
   for (std::size_t& link : culprit.chain) link = new_place[link];
 }
@@ -118,17 +96,30 @@ void scan_while_listing(OpenOptions& open, const ScanOptions& options, const Com
 }
 
 ScanReport scan(Run run, const ScanOptions& options, const Compute& compute) {
+  return rescan(std::move(run), options, compute, nullptr);
+}
+
+ScanReport rescan(Run run, const ScanOptions& options, const Compute& compute,
+                  ExcusedBefore* before) {
   if (compute.cluster != nullptr && !all_see_the_same(run, *compute.cluster)) {
     return scan(gather_hosts(std::move(run), {options.fits, options.batch_axis}, compute), options,
                 {.threads = compute.threads});
   }
   ScanReport report{.run = std::move(run), .strict = options.strict, .fits = options.fits};
   report.order_certain = report.run.order_certain();
+  if (options.mask && !options.mask->empty() && !report.run.tensors.empty() &&
+      !has_padding_mask(report.run, *options.mask))
+    report.run.errors.push_back({.reason = {Topic::no_such_mask, {*options.mask}}});
   if (options.abort_after_batch) abort_after(report, options.abort_after_batch);
-  read_tensors(report, options, compute);
+  UnusedValues unused(report, options, compute, before);
+  keep_first(report, read_tensors(report, options, compute, unused));
   summarize_ranks(report);
   report.abnormal = std::ranges::count_if(report.checks, &TensorCheck::abnormal);
-  if (report.abnormal > 0) name_culprit(report);
+  if (report.abnormal > 0) {
+    name_culprit(report);
+    report.culprit->in_real_token = unused.point_at_real_token(report.culprit->tensor);
+    report.culprit->leaked_from = find_leak_source(report);
+  }
   remove_unread(report);
   report.suspects = find_suspects(report, options);
   judge_checkpoints(report);

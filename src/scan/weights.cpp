@@ -10,16 +10,6 @@ namespace {
 
 using Kind = WeightCause::Kind;
 
-/// As PyTorch and Keras name them. Outside a manifest such a name has no role.
-bool is_running_statistic(const Tensor& tensor) {
-  constexpr std::array<std::string_view, 4> kNames = {"running_mean", "running_var", "moving_mean",
-                                                      "moving_variance"};
-  const std::string_view name = tensor.name;
-  const std::string_view own = name.substr(name.find_last_of("./") + 1);
-  return (tensor.role == Role::weight || tensor.role == Role::none) &&
-         std::ranges::any_of(kNames, [&](std::string_view known) { return contains(own, known); });
-}
-
 /// Named after the weight, as fc.weight.grad is, or after its layer alone, as fc.grad is.
 bool is_gradient_of(const Tensor& gradient, const Tensor& weight) {
   if (gradient.role != Role::grad || gradient.rank != weight.rank) return false;
@@ -58,6 +48,15 @@ bool was_finite_in_its_batch(const ScanReport& report, std::size_t weight) {
 }
 
 }  // namespace
+
+bool is_running_statistic(const Tensor& tensor) {
+  constexpr std::array<std::string_view, 4> kNames = {"running_mean", "running_var", "moving_mean",
+                                                      "moving_variance"};
+  const std::string_view name = tensor.name;
+  const std::string_view own = name.substr(name.find_last_of("./") + 1);
+  return (tensor.role == Role::weight || tensor.role == Role::none) &&
+         std::ranges::any_of(kNames, [&](std::string_view known) { return contains(own, known); });
+}
 
 std::optional<WeightCause> find_weight_cause(const ScanReport& report, std::size_t tensor) {
   const Run& run = report.run;

@@ -99,6 +99,25 @@ std::string explain_saved(const Run& run, const Tensor& tensor, const Culprit& c
                      *run.tensors[culprit.history.back()].batch);
 }
 
+std::string explain_leak(const ScanReport& report, const Culprit& culprit) {
+  const Tensor& tensor = report.run.tensors[culprit.tensor];
+  const TensorCheck& source = report.checks[*culprit.leaked_from];
+  const std::string held =
+      fmt::format("{} held {} only in {}", report.run.tensors[*culprit.leaked_from].name,
+                  source.allowed.has(Flaw::nan) ? "NaN" : "Inf",
+                  source.harmless == Harmless::padded_rows ? "padded rows" : "unused slots");
+  if (tensor.role == Role::grad) {
+    return held +
+           ", but a weight's gradient is a sum over all tokens: set those values to zero "
+           "before this layer";
+  }
+  return fmt::format(
+      "{}, and {} {}: look for a sum, a maximum or a product across tokens; 0 * NaN is NaN, so "
+      "mask with where or masked_fill",
+      held, is_incoming(tensor.role) ? "an operation before this input" : "this layer",
+      culprit.in_real_token ? "lets it into real tokens" : "seems to let it out of them");
+}
+
 std::string explain_cause(const ScanReport& report, const Culprit& culprit) {
   const Tensor& tensor = report.run.tensors[culprit.tensor];
   const bool cast = !report.checks[culprit.tensor].findings.any_non_finite();
@@ -106,6 +125,7 @@ std::string explain_cause(const ScanReport& report, const Culprit& culprit) {
   if (tensor.in_checkpoint && tensor.role != Role::weight)
     return "it is saved state: keep it in a wider type";
   if (culprit.weight) return explain_weight(report.run, tensor, *culprit.weight);
+  if (culprit.leaked_from) return explain_leak(report, culprit);
   const std::string previous =
       culprit.previous ? report.run.tensors[*culprit.previous].name.str() : "";
   switch (culprit.cause) {
@@ -151,7 +171,7 @@ void write_advice(Table& table, const ScanReport& report) {
   // The other causes guess at an operator, which the dump names.
   const Operation* operation = report.culprit_operation();
   if (operation == nullptr || operation->op.empty() || culprit.cause == Cause::created ||
-      culprit.cause == Cause::unknown) {
+      culprit.cause == Cause::unknown || culprit.leaked_from) {
     table.line(explain_cause(report, culprit));
   }
   if (would_gain_from_a_trace(report, culprit))

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "numcheck/run.hpp"
+#include "src/classify/padding.hpp"
 #include "src/engine/compare.hpp"
 #include "src/engine/rewritten_views.hpp"
 
@@ -26,13 +27,7 @@ class Padding {
   [[nodiscard]] Name first_mask() const { return first_mask_; }
 
  private:
-  struct Mask {
-    std::uint64_t sequences, tokens;
-    bool of_decoder;
-    std::shared_ptr<const RowSet> padded;
-  };
-
-  std::map<PassId, std::vector<Mask>> masks_;
+  std::map<PassId, std::vector<PaddingMask>> masks_;
   Name first_mask_;
   bool has_mask_ = false;
   bool has_encoder_ = false;
