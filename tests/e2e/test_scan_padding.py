@@ -125,12 +125,30 @@ SQUARE = np.arange(4) < np.array([[4], [4], [2], [1]])
         (RIGHT, "fc.output", np.where(RIGHT[:, None], values(3, 6, 6), np.nan)),
         (RIGHT, "pooler.output", spoiled(values(3, 6), 1, 5)),
         (RIGHT, "fc.output", padded()[:, 1:]),
+        # A decoding step, with as many heads as the mask has tokens.
+        (LEFT, "attn.query", spoiled(values(3, 6, 1, 8), 2, 0)),
         (RIGHT, "attn.probs", spoiled(values(3, 2, 6, 6), 1, 0, 0, 5)),
     ],
 )
 def test_what_only_looks_like_padding_stays_a_finding(tmp_path, keep, name, array):
     dump(tmp_path, {"attention_mask": keep, name: array})
     assert scan(tmp_path, status=1)["first_abnormal"]["name"] == name
+
+
+@pytest.mark.parametrize(
+    ("others", "array"),
+    [
+        ({"embed.output": values(6, 3, 8)}, spoiled(values(18, 8), 15)),
+        (
+            {"encoder.output": padded(), "decoder.output": values(3, 6, 8)},
+            spoiled(values(3, 6, 8), 2, 5),
+        ),
+    ],
+)
+def test_other_tensors_show_that_the_rows_may_be_other_tokens(tmp_path, others, array):
+    dump(tmp_path, {"attention_mask": RIGHT} | others | {"head.output": array})
+    assert scan(tmp_path, status=1)["first_abnormal"]["name"] == "head.output"
+    scan(tmp_path, "--include", "attention_mask", "--include", "head.*")
 
 
 @pytest.mark.parametrize(("keep", "width"), [(SQUARE, 8), (RIGHT, 6)])

@@ -24,20 +24,39 @@ bool may_be_padded(const Tensor& tensor) {
          !tensor.in_checkpoint && (tensor.role != Role::none || !names_gradient(tensor.name));
 }
 
-PaddedRows::PaddedRows(const Run& run, Pass pass, std::vector<PaddingMask> masks, bool has_encoder)
-    : masks_(std::move(masks)), has_encoder_(has_encoder) {
-  for (const PaddingMask& mask : masks_) {
-    const Shape square = {mask.sequences, mask.tokens, mask.tokens};
-    is_a_width_.push_back(std::ranges::any_of(
-        pass, [&](std::size_t i) { return run.tensors[i].shape.get() == square; }));
+PaddedRows::PaddedRows(const Run& run, Pass pass, const std::vector<PaddingMask>& masks,
+                       bool has_encoder)
+    : has_encoder_(has_encoder) {
+  for (const PaddingMask& each : masks) {
+    Mask& mask = masks_.emplace_back(Mask{each});
+    for (const std::size_t i : pass) {
+      const Tensor& tensor = run.tensors[i];
+      const Shape& shape = tensor.shape;
+      if (shape.size() != 3 || !may_hold_tokens(tensor)) continue;
+      const bool is_batch_first = shape[0] == mask.sequences && shape[1] == mask.tokens;
+      mask.is_a_width |= is_batch_first && shape[2] == mask.tokens;
+      mask.has_tokens_first |=
+          !is_batch_first && shape[0] == mask.tokens && shape[1] == mask.sequences && shape[1] > 1;
+      mask.has_rival |=
+          is_batch_first && contains(tensor.name, "decoder") && !mask.covers(tensor, has_encoder);
+    }
   }
+}
+
+bool PaddedRows::Mask::may_fit_by_chance(const Tensor& tensor, const TokenLayout& layout) const {
+  const Shape& shape = tensor.shape;
+  const bool is_flat = layout.strides[0] == 1 && shape[0] == padded->size();
+  // [batch, heads, 1, width], with as many heads as there have been tokens.
+  const bool may_be_decoding = shape.size() == 4 && shape[2] == 1;
+  const bool is_in_encoder = contains(tensor.name, "encoder") && !contains(tensor.name, "decoder");
+  return !layout.is_usual || may_be_decoding || (is_flat && has_tokens_first) ||
+         (has_rival && !is_in_encoder);
 }
 
 std::vector<Reading> PaddedRows::readings_of(const Tensor& tensor) const {
   std::vector<Reading> readings;
   if (masks_.empty() || !may_be_padded(tensor)) return readings;
-  for (std::size_t m = 0; m < masks_.size(); ++m) {
-    const PaddingMask& mask = masks_[m];
+  for (const Mask& mask : masks_) {
     if (!mask.covers(tensor, has_encoder_)) continue;
     const bool is_square = is_attention_matrix(tensor, mask, {"att", "score", "prob", "logits"});
     // A padded key spoils its column of the scores, until the mask is applied.
@@ -45,8 +64,9 @@ std::vector<Reading> PaddedRows::readings_of(const Tensor& tensor) const {
     for (const TokenLayout& layout : token_layouts(tensor.shape, mask)) {
       // The last axis is more often a width, which may equal the count of tokens by chance.
       const bool is_last_axis = layout.strides.back() == 1;
-      if (is_last_axis && (is_square || (is_a_width_[m] && readings.empty()))) continue;
-      readings.push_back({mask.padded, layout, !layout.is_usual || is_last_axis,
+      if (is_last_axis && (is_square || (mask.is_a_width && readings.empty()))) continue;
+      readings.push_back({mask.padded, layout,
+                          is_last_axis || mask.may_fit_by_chance(tensor, layout),
                           has_keys && layout.strides[2] == 1});
     }
   }

@@ -11,15 +11,25 @@ bool may_be_padded(const Tensor& tensor);
 /// Which rows of the tensors of one pass are padding.
 class PaddedRows {
  public:
-  PaddedRows(const Run& run, Pass pass, std::vector<PaddingMask> masks, bool has_encoder);
+  PaddedRows(const Run& run, Pass pass, const std::vector<PaddingMask>& masks, bool has_encoder);
 
   /// Empty if no mask fits it.
   [[nodiscard]] std::vector<Reading> readings_of(const Tensor& tensor) const;
 
  private:
-  std::vector<PaddingMask> masks_;
-  /// For each mask, whether some layer is as wide as it is long.
-  std::vector<bool> is_a_width_;
+  /// A mask, and what the other tensors of its pass show of the layouts that it fits.
+  struct Mask : PaddingMask {
+    /// Some layer is as wide as the mask is long.
+    bool is_a_width = false;
+    /// Some tensor is [tokens, batch, width], so a flat one may be in that order too.
+    bool has_tokens_first = false;
+    /// It is an encoder's, and a decoder may have just as many tokens.
+    bool has_rival = false;
+
+    [[nodiscard]] bool may_fit_by_chance(const Tensor& tensor, const TokenLayout& layout) const;
+  };
+
+  std::vector<Mask> masks_;
   bool has_encoder_;
 };
 
