@@ -113,7 +113,7 @@ std::vector<TokenLayout> token_layouts(const Shape& shape, const PaddingMask& ma
   // [batch * heads, tokens, width], as bmm takes them. A lone sequence may lack its batch axis.
   if ((rank == 3 || (rank == 2 && mask.sequences == 1)) && shape[0] > mask.sequences)
     add(0, 1, false, shape[0] / mask.sequences);
-  std::ranges::stable_partition(layouts, &TokenLayout::is_usual);
+  std::ranges::stable_sort(layouts, std::greater(), &TokenLayout::is_usual);
   return layouts;
 }
 

@@ -70,7 +70,7 @@ std::vector<Reading> PaddedRows::readings_of(const Tensor& tensor) const {
                           has_keys && layout.strides[2] == 1});
     }
   }
-  std::ranges::stable_partition(readings, [](const Reading& each) { return !each.is_doubtful; });
+  std::ranges::stable_sort(readings, {}, &Reading::is_doubtful);
   return readings;
 }
 
