@@ -151,10 +151,7 @@ class DiffCommand final : public Command {
          {"--mask", "NAME",
           "The tensor that marks padding, if it is not attention_mask; or none\n"
           "Its shape is [batch, tokens], and it holds 0 for padding. Those rows are not compared.",
-          [this](Text v) {
-            if (v.empty()) throw Error("it needs a tensor's name, or none");
-            options_.mask = to_lower(v) == "none" ? std::nullopt : std::optional(v);
-          }},
+          [this](Text v) { options_.mask = to_name_or_none(v); }},
          {"--fail-fast", "", "Stop at the first divergence",
           [this](Text) { options_.fail_fast = true; }}}};
   }

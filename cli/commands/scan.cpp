@@ -8,7 +8,6 @@
 #include "cli/render/json/reports.hpp"
 #include "cli/render/text/scan.hpp"
 #include "numcheck/follow.hpp"
-#include "src/base/text.hpp"
 
 namespace numcheck::cli {
 namespace {
@@ -123,12 +122,8 @@ class ScanCommand final : public Command {
          {"--mask", "NAME",
           "The tensor that marks padding, if it is not attention_mask; or none\n"
           "Its shape is [batch, tokens], and it holds 0 for padding. NaN and Inf pass in those "
-          "rows. "
-          "With none they are findings there, and in a cache's unused slots.",
-          [this](Text v) {
-            if (v.empty()) throw Error("it needs a tensor's name, or none");
-            options_.mask = to_lower(v) == "none" ? std::nullopt : std::optional(v);
-          }},
+          "rows. With none they are findings there, and in a cache's unused slots.",
+          [this](Text v) { options_.mask = to_name_or_none(v); }},
          {"--strict", "",
           "Make suspects findings\nA suspect is finite but very probably broken, as a weight "
           "of zeros is.",

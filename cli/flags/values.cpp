@@ -8,6 +8,7 @@
 
 #include "cli/flags/command.hpp"
 #include "numcheck/error.hpp"
+#include "src/base/text.hpp"
 
 namespace numcheck::cli {
 namespace {
@@ -30,6 +31,11 @@ std::int64_t to_integer(std::string_view text, std::int64_t least, std::int64_t 
 
 double to_real(std::string_view text, double least, double most) {
   return to_number(text, least, most, "a number");
+}
+
+std::optional<std::string> to_name_or_none(const std::string& text) {
+  if (text.empty()) throw Error("it needs a tensor's name, or none");
+  return to_lower(text) == "none" ? std::nullopt : std::optional(text);
 }
 
 DType to_dtype(std::string_view text) {

@@ -1,17 +1,13 @@
 #include "src/classify/caches.hpp"
 
-#include <re2/re2.h>
+#include "src/base/regex.hpp"
 
 namespace numcheck {
 namespace {
 
-bool has(std::string_view name, const RE2& pattern) {
-  return RE2::PartialMatch({name.data(), name.size()}, pattern);
-}
-
 bool is_integers_named(const Tensor& tensor, const RE2& pattern) {
   return tensor.dtype && is_integral(*tensor.dtype) &&
-         has(tensor.name.view().substr(0, tensor.name.size() - tensor.hint_size), pattern);
+         has_match(tensor.name.view().substr(0, tensor.name.size() - tensor.hint_size), pattern);
 }
 
 }  // namespace
@@ -28,7 +24,7 @@ bool is_kv_cache(const Tensor& tensor) {
   std::string_view name = tensor.name;
   if (tensor.role == Role::input && name.starts_with(tensor.layer))
     name.remove_prefix(tensor.layer.size());
-  return has(name, kCache) && !has(name, kParameter);
+  return has_match(name, kCache) && !has_match(name, kParameter);
 }
 
 bool is_cache_position(const Tensor& tensor) {

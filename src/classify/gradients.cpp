@@ -1,12 +1,12 @@
 #include "src/classify/gradients.hpp"
 
-#include <re2/re2.h>
+#include "src/base/regex.hpp"
 
 namespace numcheck {
 
 bool names_gradient(std::string_view name) {
   static const RE2 kWord(R"((^|[./_])grad(ient)?s?($|[./\[]|_(norm|\d)))");
-  return RE2::PartialMatch({name.data(), name.size()}, kWord);
+  return has_match(name, kWord);
 }
 
 std::string parameter_in(std::string_view name) {

@@ -1,9 +1,11 @@
 #include "src/classify/layers.hpp"
 
 #include <algorithm>
+#include <array>
 
+#include "src/base/regex.hpp"
 #include "src/base/text.hpp"
-#include "src/classify/name_has.hpp"
+#include "src/classify/gradients.hpp"
 #include "src/classify/saved_state.hpp"
 
 namespace numcheck {
@@ -22,18 +24,28 @@ std::string_view own_name(const Tensor& tensor) {
   return name.substr(name.find_last_of("./") + 1);
 }
 
+bool is_running_statistic(const Tensor& tensor) {
+  if (tensor.role != Role::weight && tensor.role != Role::none) return false;
+  const std::string_view name = own_name(tensor);
+  // As PyTorch, Keras, Paddle and Flax name them.
+  return std::ranges::any_of(
+             std::array{"running_mean", "running_var", "moving_mean", "moving_variance"},
+             [&](std::string_view known) { return contains(name, known); }) ||
+         is_one_of(name, {"_mean", "_variance"}) ||
+         (is_one_of(name, {"mean", "var"}) && contains(tensor.name, "batch_stats"));
+}
+
 Part part_of(const Tensor& tensor) {
   if (is_gradient(tensor.role)) return Part::gradient;
   if (tensor.role == Role::input || tensor.role == Role::output) return Part::activation;
   const std::string_view name = own_name(tensor);
-  if (is_one_of(name, {"running_var", "moving_variance", "_variance"}) ||
-      (name == "var" && contains(tensor.name, "batch_stats"))) {
-    return Part::variance;
-  }
+  if (is_running_statistic(tensor)) return contains(name, "var") ? Part::variance : Part::bias;
   const bool is_main = (tensor.role == Role::weight && name.ends_with("weight")) ||
                        name.starts_with("weight_ih") || name.starts_with("weight_hh") ||
                        is_one_of(name, {"kernel", "recurrent_kernel", "w_0"});
-  // A moment of the optimizer may carry its parameter's name.
+  // A gradient, and a moment of the optimizer, may carry its parameter's name.
+  if (is_main && contains(tensor.name, "grad") && names_gradient(tensor.name))
+    return Part::gradient;
   if (is_main && !is_optimizer_moment(tensor))
     return tensor.shape.size() > 1 ? Part::matrix : Part::gain;
   const bool is_saved = tensor.role == Role::weight || tensor.in_checkpoint || is_main;
@@ -42,20 +54,20 @@ Part part_of(const Tensor& tensor) {
 
 bool is_adapter(const Tensor& tensor) {
   static const RE2 kAdapter("(?i)lora|adapter|lo[hk][ar]|oft_");
-  return name_has(tensor, kAdapter);
+  return has_match(tensor.name, kAdapter);
 }
 
 bool is_in_norm(const Tensor& tensor) {
   if (!tensor.layer_class.empty()) return contains(tensor.layer_class, "Norm");
   static const RE2 kNorm(R"((?i)norm|rms|(^|[./_])ln([./_\d]|$))");
-  return name_has(tensor, kNorm);
+  return has_match(tensor.name, kNorm);
 }
 
 bool is_input_layer(const Tensor& tensor) {
   static const RE2 kInput(
       R"((?i)(^|[./])(embed(ding)?s?|embed_(tokens|in)|wte|shared|(word|tok|token)_emb\w*|)"
       R"(patch_embed\w*[./]proj\w*|(stem|embedder)[./]conv\w*)[./]\w+$|^conv1\.)");
-  return name_has(tensor, kInput);
+  return has_match(tensor.name, kInput);
 }
 
 Kinship kinship_of(const Tensor& tensor) {

@@ -23,6 +23,8 @@ constexpr bool is_parameter(Part part) { return part <= Part::bias; }
 /// The last part of its name, less a raw file's type and shape, and TensorFlow's ":0".
 std::string_view own_name(const Tensor& tensor);
 
+/// A norm's mean or variance, which the forward pass updates. Outside a manifest it has no role.
+bool is_running_statistic(const Tensor& tensor);
 /// Adapters start at zero, and stay so where no gradient reaches them.
 bool is_adapter(const Tensor& tensor);
 bool is_in_norm(const Tensor& tensor);

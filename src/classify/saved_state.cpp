@@ -1,18 +1,18 @@
 #include "src/classify/saved_state.hpp"
 
+#include "src/base/regex.hpp"
 #include "src/base/text.hpp"
-#include "src/classify/name_has.hpp"
 
 namespace numcheck {
 
 bool is_optimizer_state(const Tensor& tensor) {
   static const RE2 kState(R"((^|[./])state\.\d+\.|optim\w*[./](.*\.)?state\.)");
-  return name_has(tensor, kState);
+  return has_match(tensor.name, kState);
 }
 
 bool is_optimizer_moment(const Tensor& tensor) {
   static const RE2 kMoment(R"(opt_state|optimizer|exp_avg|momentum|(^|[./])(mu|nu)[./])");
-  return name_has(tensor, kMoment);
+  return has_match(tensor.name, kMoment);
 }
 
 bool is_mean_of_squares(const Tensor& tensor) {
@@ -21,7 +21,7 @@ bool is_mean_of_squares(const Tensor& tensor) {
   if (!contains(name, "_sq") && !contains(name, "square") && !contains(name, "nu")) return false;
   static const RE2 kSquares(
       R"((^|[./])((max_)?exp_avg_sq(_row|_col)?|square_avg)$|opt\w*[./](.*[./])?nu[./])");
-  return name_has(tensor, kSquares);
+  return has_match(tensor.name, kSquares);
 }
 
 bool is_step_counter(const Tensor& tensor) {
@@ -38,9 +38,9 @@ bool is_initial_infinity(const Tensor& tensor, const Statistics& statistics) {
   static const RE2 kMinimum(R"((^|[./])min_val(s|ue)?$)");
   static const RE2 kMaximum(R"((^|[./])max_val(s|ue)?$)");
   static const RE2 kBest(R"((?i)(^|[./_])best(_[^./]*)?$|(^|[./])(min|lowest)_(\w+_)?loss$)");
-  if (name_has(tensor, kMinimum)) return statistics.pos_inf == statistics.count;
-  if (name_has(tensor, kMaximum)) return statistics.neg_inf == statistics.count;
-  return statistics.count == 1U && name_has(tensor, kBest);
+  if (has_match(tensor.name, kMinimum)) return statistics.pos_inf == statistics.count;
+  if (has_match(tensor.name, kMaximum)) return statistics.neg_inf == statistics.count;
+  return statistics.count == 1U && has_match(tensor.name, kBest);
 }
 
 }  // namespace numcheck

@@ -1,9 +1,8 @@
 #include "src/scan/weights.hpp"
 
 #include <algorithm>
-#include <array>
 
-#include "src/base/text.hpp"
+#include "src/classify/layers.hpp"
 
 namespace numcheck {
 namespace {
@@ -48,15 +47,6 @@ bool was_finite_in_its_batch(const ScanReport& report, std::size_t weight) {
 }
 
 }  // namespace
-
-bool is_running_statistic(const Tensor& tensor) {
-  constexpr std::array<std::string_view, 4> kNames = {"running_mean", "running_var", "moving_mean",
-                                                      "moving_variance"};
-  const std::string_view name = tensor.name;
-  const std::string_view own = name.substr(name.find_last_of("./") + 1);
-  return (tensor.role == Role::weight || tensor.role == Role::none) &&
-         std::ranges::any_of(kNames, [&](std::string_view known) { return contains(own, known); });
-}
 
 std::optional<WeightCause> find_weight_cause(const ScanReport& report, std::size_t tensor) {
   const Run& run = report.run;

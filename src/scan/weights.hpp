@@ -4,9 +4,6 @@
 
 namespace numcheck {
 
-/// As PyTorch and Keras name them. Outside a manifest such a name has no role.
-bool is_running_statistic(const Tensor& tensor);
-
 /// Absent unless the tensor is a weight or a running statistic, and holds NaN or Inf.
 std::optional<WeightCause> find_weight_cause(const ScanReport& report, std::size_t tensor);
 

@@ -153,6 +153,13 @@ def test_an_activation(tmp_path, values, kind):
     assert found(tmp_path) == ([("h.1.attn.output", kind)] if kind else [])
 
 
+@pytest.mark.parametrize(("tokens", "expected"), [(6, []), (8, [("attn.output", "junk")])])
+def test_junk_may_be_padding(tmp_path, tokens, expected):
+    mask = np.int64([np.arange(8) < tokens])
+    rows = np.concatenate([ROWS[:, :6], BITS[None, :2]], 1)
+    assert found(in_order(tmp_path, {"attention_mask": mask, "attn.output": rows})) == expected
+
+
 def rms_norm(rows, dtype):
     with np.errstate(over="ignore"):
         variance = np.mean(rows.astype(dtype) ** 2, -1, keepdims=True)

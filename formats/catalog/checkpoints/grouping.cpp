@@ -3,7 +3,7 @@
 #include <map>
 #include <set>
 
-#include <re2/re2.h>
+#include "src/base/regex.hpp"
 
 #include "formats/names/labels.hpp"
 #include "src/base/text.hpp"
@@ -26,7 +26,7 @@ std::string_view parent_of(std::string_view path) {
 bool names_checkpoint_folder(std::string_view name) {
   static const RE2 kName(
       R"((?i)^(tmp-|global_?)?(checkpoint|ckpt|epoch|step|iter|iteration)[-_=]?\d|\.ckpt$)");
-  return RE2::PartialMatch({name.data(), name.size()}, kName);
+  return has_match(name, kName);
 }
 
 /// The checkpoint's folder that the file lies in, at any depth. Empty if there is none.

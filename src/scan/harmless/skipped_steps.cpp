@@ -8,8 +8,8 @@
 #include "src/base/text.hpp"
 #include "src/classify/gradients.hpp"
 #include "src/classify/kinds.hpp"
+#include "src/classify/layers.hpp"
 #include "src/classify/saved_state.hpp"
-#include "src/scan/weights.hpp"
 
 namespace numcheck {
 namespace {

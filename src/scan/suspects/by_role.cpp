@@ -2,6 +2,7 @@
 #include <array>
 
 #include "src/base/text.hpp"
+#include "src/classify/caches.hpp"
 #include "src/classify/masks.hpp"
 #include "src/classify/saved_state.hpp"
 #include "src/scan/suspects/rules.hpp"
@@ -158,8 +159,7 @@ std::optional<Suspect> find_junk(Peers& peers, const Subject& subject) {
 /// A mask's values are chosen to be extreme, and a cache's unused slots hold anything.
 bool may_hold_anything(const Tensor& tensor) {
   const std::string name = to_lower(own_name(tensor));
-  return contains(name, "mask") || contains(name, "scale") ||
-         contains(to_lower(tensor.name), "cache");
+  return contains(name, "mask") || contains(name, "scale") || is_kv_cache(tensor);
 }
 
 }  // namespace

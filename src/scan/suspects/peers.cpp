@@ -105,12 +105,16 @@ Usual Peers::siblings_of(std::size_t tensor) {
   return usual_in(known->second, tensor, *tensors_[tensor].statistics);
 }
 
-Usual Peers::others_beside(std::size_t tensor, Part part) {
+Groups::Members Peers::pass_of(std::size_t tensor) {
   if (!passes_) passes_ = group_by(tensors_.size(), [&](auto i) { return tensors_[i].pass(); });
+  return passes_->of(tensor);
+}
+
+Usual Peers::others_beside(std::size_t tensor, Part part) {
   const auto [known, is_new] = part_rankings_.try_emplace({tensors_[tensor].pass(), part});
   if (is_new) {
     std::vector<std::uint32_t> members;
-    std::ranges::copy_if(passes_->of(tensor), std::back_inserter(members), [&](std::size_t i) {
+    std::ranges::copy_if(pass_of(tensor), std::back_inserter(members), [&](std::size_t i) {
       return part_of(tensors_[i]) == part && !is_adapter(tensors_[i]);
     });
     known->second = rank(members);

@@ -52,6 +52,7 @@ class Peers {
   Usual siblings_of(std::size_t tensor);
   /// The other tensors of its pass that are such a part, but for adapters.
   Usual others_beside(std::size_t tensor, Part part);
+  Groups::Members pass_of(std::size_t tensor);
   const Life& life_of(std::size_t tensor);
   /// The first float tensor of its frame that has this role, and that own name if one is given.
   std::optional<std::size_t> in_frame_of(std::size_t tensor, Role role, std::string_view name = {});

@@ -1,6 +1,6 @@
+#include "src/base/regex.hpp"
 #include "src/base/text.hpp"
 #include "src/classify/kinds.hpp"
-#include "src/classify/name_has.hpp"
 #include "src/classify/saved_state.hpp"
 #include "src/scan/suspects/rules.hpp"
 
@@ -23,18 +23,18 @@ constexpr std::size_t kLastingBatches = 3;
 bool may_be_idle(const Tensor& tensor) {
   static const RE2 kIdle(
       R"((?i)drop|stochastic|expert|cache|mask|pos(ition)?_|rotary|rope|token_type|output\[[1-9])");
-  return name_has(tensor, kIdle) || is_adapter(tensor) || is_optimizer_moment(tensor) ||
-         RE2::PartialMatch(tensor.layer_class.str(), kIdle);
+  return has_match(tensor.name, kIdle) || is_adapter(tensor) || is_optimizer_moment(tensor) ||
+         has_match(tensor.layer_class, kIdle);
 }
 
-/// What went into its layer. Where only results were dumped, that is the last one of its shape.
-std::optional<std::size_t> find_source(const Run& run, Peers& peers, const Subject& subject) {
+/// The last result before it that has its shape.
+std::optional<std::size_t> find_previous(const Run& run, const Subject& subject) {
   constexpr std::size_t kMostLookedAt = 8;
-  if (const auto input = peers.in_frame_of(subject.position, Role::input)) return input;
   for (std::size_t back = 1; back <= std::min(kMostLookedAt, subject.position); ++back) {
     const Tensor& other = run.tensors[subject.position - back];
-    if (other.pass() == subject.tensor.pass() && part_of(other) == Part::activation &&
-        holds_floats(other) && other.shape.get() == subject.tensor.shape.get()) {
+    if (other.pass() == subject.tensor.pass() && other.role != Role::input &&
+        part_of(other) == Part::activation && holds_floats(other) &&
+        other.shape.get() == subject.tensor.shape.get()) {
       return subject.position - back;
     }
   }
@@ -54,7 +54,8 @@ std::optional<Suspect> find_overflowed_norm(const Run& run, Peers& peers, const 
   }
   const auto gain = peers.in_frame_of(subject.position, Role::weight, "weight");
   if (gain && (*run.tensors[*gain].statistics).abs_min == 0) return std::nullopt;
-  const auto source = find_source(run, peers, subject);
+  auto source = peers.in_frame_of(subject.position, Role::input);
+  if (!source) source = find_previous(run, subject);
   if (!source) return std::nullopt;
   const Statistics input = *run.tensors[*source].statistics;
   // Rows of padding may have come in as zeros.
@@ -67,12 +68,15 @@ std::optional<Suspect> find_overflowed_norm(const Run& run, Peers& peers, const 
       input.abs_max);
 }
 
-/// Whether its frame shows why it is flat: so is what went in.
+/// Whether the dump shows why it is flat: so is what went in, or the result that it hands on.
 bool follows_from_frame(const Run& run, Peers& peers, const Subject& subject) {
   const auto is_flat = [&](std::optional<std::size_t> i) {
     return i && !varies(*run.tensors[*i].statistics);
   };
   if (subject.part == Part::gradient) return is_flat(peers.forward_input_of(subject.position));
+  const auto previous = find_previous(run, subject);
+  if (is_flat(previous) && is_inside(run.tensors[*previous].layer, subject.tensor.layer))
+    return true;
   const auto weight = peers.in_frame_of(subject.position, Role::weight, "weight");
   return is_flat(peers.in_frame_of(subject.position, Role::input)) ||
          (is_flat(weight) && (part_of(run.tensors[*weight]) == Part::matrix ||
@@ -115,7 +119,8 @@ std::optional<Suspect> judge_flat(const Run& run, Peers& peers, const Subject& s
     return subject.flat_suspect("while " + peers.describe(usual));
   // Other layers may have a gate of their own that starts at zero.
   const std::string_view type = subject.tensor.layer_class;
-  const bool is_plain = type.empty() || type == "Linear" || type.starts_with("Conv") || type.ends_with("Norm");
+  const bool is_plain =
+      type.empty() || type == "Linear" || type.starts_with("Conv") || type.ends_with("Norm");
   if (is_computed && is_plain && peers.in_frame_of(subject.position, Role::weight, "weight"))
     return subject.flat_suspect("though its layer's input and weight are not");
   return std::nullopt;

@@ -7,6 +7,7 @@
 
 #include "src/base/text.hpp"
 #include "src/classify/kinds.hpp"
+#include "src/scan/harmless/pass_masks.hpp"
 #include "src/scan/judge.hpp"
 #include "src/scan/suspects/rules.hpp"
 
@@ -18,7 +19,8 @@ using Kind = Suspect::Kind;
 /// Judges the tensors in their order, and leaves out what merely follows from an earlier suspect.
 class Search {
  public:
-  explicit Search(const ScanReport& report) : report_(report), peers_(report.run) {}
+  Search(const ScanReport& report, const ScanOptions& options)
+      : report_(report), mask_(options.mask), peers_(report.run) {}
 
   std::vector<Suspect> run() && {
     for (std::size_t i = 0; i < report_.checks.size(); ++i) {
@@ -42,6 +44,7 @@ class Search {
     /// The last suspect's layer, and whether no sound result has come since.
     Name layer;
     bool unbroken = false;
+    std::optional<bool> is_padded;
   };
   struct Repeats {
     std::size_t first = 0;  ///< A position in suspects_.
@@ -60,6 +63,10 @@ class Search {
     if (!suspect) suspect = (is_result ? judge_result : judge_weight)(report_.run, peers_, subject);
     if (!suspect && wakes_.empty()) return;
     Wake& wake = wakes_[subject.tensor.pass()];
+    // A kernel may well leave padded rows unwritten.
+    if (suspect && suspect->kind == Kind::junk && subject.part == Part::activation &&
+        is_padded(wake, subject))
+      return;
     const bool follows = suspect && is_result && follows_in(wake, subject, suspect->kind);
     if (is_result) wake.unbroken = suspect.has_value();
     if (!suspect) return;
@@ -67,6 +74,18 @@ class Search {
     wake.kinds.insert(suspect->kind);
     wake.layer = subject.tensor.layer;
     if (!follows) add(std::move(*suspect), subject.tensor);
+  }
+
+  bool is_padded(Wake& wake, const Subject& subject) {
+    if (!mask_) return false;
+    if (!wake.is_padded) {
+      const Groups::Members members = peers_.pass_of(subject.position);
+      const std::vector<std::size_t> pass(members.begin(), members.end());
+      wake.is_padded =
+          std::ranges::any_of(read_pass_masks(report_.run, pass, *mask_),
+                              [](const PaddingMask& mask) { return mask.count_padded() > 0; });
+    }
+    return *wake.is_padded;
   }
 
   bool follows_in(const Wake& wake, const Subject& subject, Kind kind) {
@@ -100,6 +119,7 @@ class Search {
   }
 
   const ScanReport& report_;
+  const std::optional<std::string>& mask_;
   Peers peers_;
   std::vector<Suspect> suspects_;
   std::unordered_set<std::size_t> flagged_;
@@ -110,7 +130,7 @@ class Search {
 }  // namespace
 
 std::vector<Suspect> find_suspects(const ScanReport& report, const ScanOptions& options) {
-  std::vector<Suspect> suspects = Search(report).run();
+  std::vector<Suspect> suspects = Search(report, options).run();
   const GlobSet allowed(globs_of(options.allowances));
   std::erase_if(suspects, [&](const Suspect& suspect) {
     return std::ranges::any_of(allowed.matching(report.run.tensors[suspect.tensor]), [&](int i) {

@@ -1,4 +1,4 @@
-#include "src/classify/name_has.hpp"
+#include "src/base/regex.hpp"
 #include "src/scan/suspects/rules.hpp"
 
 namespace numcheck {
@@ -19,7 +19,7 @@ bool is_trained_model(Peers& peers, const Subject& subject) {
 
 bool is_never_added_later(const Tensor& tensor) {
   static const RE2 kLayers(R"((lm_head|wpe|position_embeddings|embed_positions)[./]weight$)");
-  return name_has(tensor, kLayers);
+  return has_match(tensor.name, kLayers);
 }
 
 /// Evidence for a weight that has no siblings. A head that is added to a trained model may start at
@@ -48,7 +48,8 @@ std::optional<Suspect> judge_lone_flat(const Run& run, Peers& peers, const Subje
 /// the others.
 bool speaks_against(const Usual& siblings, const Subject& flat) {
   static const RE2 kBatchNorm(R"((?i)(^|[./_])bn|batch_?norm)");
-  return siblings.vary || (siblings && flat.statistics.max == 0 && !name_has(flat.tensor, kBatchNorm));
+  return siblings.vary ||
+         (siblings && flat.statistics.max == 0 && !has_match(flat.tensor.name, kBatchNorm));
 }
 
 std::optional<Suspect> judge_flat(const Run& run, Peers& peers, const Subject& subject) {
@@ -61,7 +62,8 @@ std::optional<Suspect> judge_flat(const Run& run, Peers& peers, const Subject& s
   // Where all blocks started alike, some may not have been trained yet.
   const std::size_t first = life.batches.front();
   if (const Usual usual = peers.siblings_of(subject.position);
-      speaks_against(usual, subject) && (has_changed || speaks_against(peers.siblings_of(first), subject))) {
+      speaks_against(usual, subject) &&
+      (has_changed || speaks_against(peers.siblings_of(first), subject))) {
     return subject.flat_suspect("while " + peers.describe(usual));
   }
   if (has_changed) {
