@@ -53,14 +53,14 @@ def score(family, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"families, or one of {USES}; all by default")
-    parser.add_argument("--keep", type=Path, help="keep the dumps here, and use them again")
+    parser.add_argument("--dumps", type=Path, help="keep the dumps here, and use them again")
     arguments = parser.parse_args()
     tried, right = ({use: Counter() for use in USES} for _ in range(2))
     for family in ALL_FAMILIES:
         if arguments.names and not {family.name, family.use} & set(arguments.names):
             continue
         with tempfile.TemporaryDirectory() as scratch:
-            counts = score(family, (arguments.keep or Path(scratch)) / family.name)
+            counts = score(family, (arguments.dumps or Path(scratch)) / family.name)
         tried[family.use] += counts[0]
         right[family.use] += counts[1]
 
