@@ -44,6 +44,7 @@ cli = declare_dependency(
       'render/text/scan_answer.cpp',
       'render/text/scan_checkpoints.cpp',
       'render/text/scan_operator.cpp',
+      'render/text/scan_plot.cpp',
       'render/text/scan_ranks.cpp',
       'render/text/show.cpp',
       'render/text/table.cpp',

@@ -117,3 +117,23 @@ def test_100000_tensors_keep_the_document_small(tmp_path):
         return [all("*").length, cells("name")[0], all("#tensors p")[0].textContent];""",
     )
     assert (elements < 2000, first, count) == (True, "h.999.output", "100 of 100000 rows")
+
+
+def test_a_spike_is_plotted_and_shown_in_its_row(tmp_path):
+    (tmp_path / "dump").mkdir()
+    lines = [
+        {"name": "h", "batch": batch, "stats": {"nan": 0, "abs_max": 500 if batch == 1500 else 2}}
+        for batch in range(2000)
+    ]
+    write_manifest(tmp_path / "dump", lines)
+    title, readout, batches, suspects = browse(
+        tmp_path,
+        ["scan", tmp_path / "dump"],
+        """const canvas = all("#plot0 canvas")[0];
+        canvas.onpointermove({offsetX: canvas.clientWidth * (64 + 988 * 0.751) / 1052, offsetY: 9});
+        all("input")[1].click();
+        const text = (selector) => all(selector)[0].textContent;
+        return [text("#plot0 h2"), text("#plot0 .readout"), cells("batch"), cells("suspect")];""",
+    )
+    assert (title, readout) == ("Abs max of h, by batch", "batches 1500-1503: 5.00e+2")
+    assert batches == ["1500"] and suspects[0].startswith("spike: its abs max rose from 2 to 500")

@@ -9,6 +9,7 @@ function add(parent, tag, text = "", className = "") {
 }
 
 const BAD = "#d3202c";
+const SUSPECT = "#e0a030";
 const WIDTH = 1052;
 const MARGIN = 64;
 
@@ -40,14 +41,14 @@ function write(pen, text, x, y, align = "left") {
 }
 
 // The powers of ten that the positive numbers span.
-function decades(numbers) {
+function decades(numbers, most = 16) {
   let low = Infinity, high = -Infinity;
   for (const number of numbers) {
     if (!(number > 0)) continue;
     low = Math.min(low, Math.floor(Math.log10(number)));
     high = Math.max(high, Math.floor(Math.log10(number)) + 1);
   }
-  return low < high ? [Math.max(low, high - 16), high] : [0, 1];
+  return low < high ? [Math.max(low, high - most), high] : [0, 1];
 }
 
 function shade(share) {
@@ -96,18 +97,54 @@ function drawHeatMap(parent, { title, width, cells, rowLabel, columnLabel, descr
   });
 }
 
-// A point is {label, error, allowed, bad}.
-function drawErrors(parent, points) {
-  const height = 240;
-  const { pen, onPoint } = addCanvas(parent, height + 30, "Error by depth");
-  const [low, high] = decades(points.flatMap((point) => [point.error, point.allowed]));
-  const across = (WIDTH - MARGIN) / points.length;
+// Rules and labels the powers of ten, and returns the function that gives a size's height.
+function drawLogAxis(pen, [low, high], height) {
   const yOf = (size) => 8 + (height - 16) * Math.min(1, (high - Math.log10(size)) / (high - low));
   for (let decade = low; decade <= high; decade += Math.ceil((high - low) / 8)) {
     pen.fillStyle = "#e6e8eb";
     pen.fillRect(MARGIN, yOf(10 ** decade), WIDTH, 1);
     write(pen, `1e${decade}`, MARGIN - 6, yOf(10 ** decade), "right");
   }
+  return yOf;
+}
+
+// A column is {first, last, size, bad, marked}, and stands for one batch or several.
+function drawSeries(parent, { title, batch, columns }) {
+  const height = 200;
+  const { pen, onPoint } = addCanvas(parent, height + 20, title);
+  const yOf = drawLogAxis(pen, decades(columns.map((column) => column.size), Infinity), height);
+  const across = (WIDTH - MARGIN) / columns.length;
+  const xOf = (i) => MARGIN + (i + 0.5) * across;
+  for (let i = 0, free = 0; i < columns.length; ++i) {
+    if (xOf(i) < free || xOf(i) > WIDTH - 30) continue;
+    write(pen, `${columns[i].first}`, xOf(i), height + 8, "center");
+    free = xOf(i) + 90;
+  }
+  pen.fillStyle = BAD;
+  columns.forEach((column, i) => column.bad && pen.fillRect(MARGIN + i * across, 0, across + 0.5, 6));
+  const mark = xOf(columns.findIndex((column) => column.marked));
+  pen.fillStyle = SUSPECT;
+  pen.fillRect(mark - 1, 0, 2, height);
+  const isLeft = mark < MARGIN + 120;
+  write(pen, `batch ${batch}`, mark + (isLeft ? 6 : -6), 18, isLeft ? "left" : "right");
+  Object.assign(pen, { strokeStyle: "#2b6cb0", lineWidth: 1.5, lineJoin: "round" });
+  pen.beginPath();
+  columns.forEach((column, i) => column.size > 0 && pen.lineTo(xOf(i), yOf(column.size)));
+  pen.stroke();
+  onPoint((x) => {
+    const column = columns[Math.floor((x - MARGIN) / across)];
+    if (!column) return "";
+    const batches = column.first === column.last ? `batch ${column.first}` : `batches ${column.first}-${column.last}`;
+    return `${batches}: ${scientific(column.size)}${column.bad ? ", with NaN or Inf" : ""}`;
+  });
+}
+
+// A point is {label, error, allowed, bad}.
+function drawErrors(parent, points) {
+  const height = 240;
+  const { pen, onPoint } = addCanvas(parent, height + 30, "Error by depth");
+  const yOf = drawLogAxis(pen, decades(points.flatMap((point) => [point.error, point.allowed])), height);
+  const across = (WIDTH - MARGIN) / points.length;
   const dot = (x, y, color) => {
     pen.fillStyle = color;
     pen.beginPath();

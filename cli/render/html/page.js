@@ -83,9 +83,12 @@ function drawMap(map) {
 const KINDS = { batch: "count", rank: "count", name: "text" };
 Object.assign(KINDS, isDiff
   ? { rel_l2: "real", allowed: "real", max_abs: "real", verdict: "text", reason: "text", finding: "text" }
-  : { dtype: "text", shape: "text", min: "real", max: "real", abs_max: "real", std: "real", findings: "text" });
+  : { dtype: "text", shape: "text", min: "real", max: "real", abs_max: "real", std: "real", findings: "text", suspect: "prose" });
 
 drawAnswer();
+(data.plots ?? []).forEach((plot, i) => {
+  drawSeries(addSection(`plot${i}`, plot.title.replace("abs", "Abs"), plot.evidence), plot);
+});
 if (data.rows.length) {
   drawLayersByBatches(data.rows);
   if (isDiff) drawDepth(data.rows);

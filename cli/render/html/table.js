@@ -5,7 +5,7 @@ function drawTable(parent, columns, rows) {
   const search = Object.assign(add(parent, "input"), { type: "search", placeholder: "Filter by name", ariaLabel: "Filter by name" });
   const label = add(parent, "label");
   const onlyBad = Object.assign(add(label, "input"), { type: "checkbox" });
-  label.append(" only findings");
+  label.append(rows.some((row) => row.suspect) ? " only findings and suspects" : " only findings");
   const table = add(add(parent, "div", "", "scroll"), "table");
   const [head, body] = [add(add(table, "thead"), "tr"), add(table, "tbody")];
   const count = add(parent, "p", "", "faint");
@@ -15,7 +15,7 @@ function drawTable(parent, columns, rows) {
 
   function extend() {
     for (const row of matching.slice(body.rows.length, body.rows.length + PAGE)) {
-      const line = add(body, "tr", "", row.bad ? "bad" : "");
+      const line = add(body, "tr", "", row.bad ? "bad" : row.suspect ? "suspect" : "");
       for (const { key, kind } of shown) {
         add(line, "td", kind === "real" ? scientific(row[key] ?? null) : row[key] ?? "", kind);
       }
@@ -26,17 +26,18 @@ function drawTable(parent, columns, rows) {
 
   function filter() {
     const words = search.value.toLowerCase().split(" ");
-    matching = sorted.filter((row) => (row.bad || !onlyBad.checked) && words.every((word) => row.name.toLowerCase().includes(word)));
+    matching = sorted.filter((row) => (row.bad || row.suspect || !onlyBad.checked) && words.every((word) => row.name.toLowerCase().includes(word)));
     body.replaceChildren();
     extend();
   }
 
   // Clicks go round: one way, the other, and the order of execution. Blanks stay last.
   function sortBy(cell, { key, kind }) {
-    const ways = kind === "text" ? ["ascending", "descending"] : ["descending", "ascending"];
+    const isText = kind === "text" || kind === "prose";
+    const ways = isText ? ["ascending", "descending"] : ["descending", "ascending"];
     const way = ways[ways.indexOf(cell.ariaSort) + 1] ?? null;
     for (const other of head.cells) other.ariaSort = other === cell ? way : null;
-    const compare = kind === "text" ? new Intl.Collator("en", { numeric: true }).compare : (a, b) => a - b;
+    const compare = isText ? new Intl.Collator("en", { numeric: true }).compare : (a, b) => a - b;
     const isBlank = (row) => (row[key] ?? "") === "";
     const sign = way === "ascending" ? 1 : -1;
     sorted = !way ? rows : [...rows].sort((a, b) => (isBlank(a) || isBlank(b) ? isBlank(a) - isBlank(b) : sign * compare(a[key], b[key])));

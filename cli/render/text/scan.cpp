@@ -6,6 +6,7 @@
 #include "cli/render/text/scan_answer.hpp"
 #include "cli/render/text/scan_checkpoints.hpp"
 #include "cli/render/text/scan_operator.hpp"
+#include "cli/render/text/scan_plot.hpp"
 #include "cli/render/text/scan_ranks.hpp"
 #include "src/base/text.hpp"
 
@@ -36,6 +37,7 @@ class ScanTable {
     write_batches();
     write_checkpoint_grid(table_, report_.run);
     write_rank_grid(table_, report_);
+    write_plots(table_, report_);
     write_frames();
     write_samples();
     table_.gap();
