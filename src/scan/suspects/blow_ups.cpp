@@ -97,7 +97,10 @@ Signs look_for_signs(const ScanReport& report, const RunSeries& all) {
     add_surges(report, all, series, signs);
     if (all.ends_badly()) continue;
     const std::optional<Growth> growth = growth_of(report, series);
-    if (growth && (!signs.soonest || growth->batches_left < signs.soonest->growth.batches_left))
+    // A later layer that only inherits the growth gets there at about the same time.
+    constexpr double kSooner = 1.5;
+    if (growth &&
+        (!signs.soonest || kSooner * growth->batches_left < signs.soonest->growth.batches_left))
       signs.soonest = {std::move(series), *growth};
   }
   return signs;
@@ -152,7 +155,7 @@ Suspect growth_suspect(const RunSeries& all, const Forecast& forecast) {
   const Series::Point& last = forecast.series.points.back();
   const double factor = size_at(growth.slope);
   const std::string pace = !growth.is_exponential ? fmt::format("{:.3g}", growth.slope)
-                           : factor < 2           ? fmt::format("{:.2g}%", 100 * (factor - 1))
+                           : factor < 1.9         ? fmt::format("{:.2g}%", 100 * (factor - 1))
                                                   : fmt::format("a factor of {:.3g}", factor);
   return {
       last.tensor, Suspect::Kind::growth,

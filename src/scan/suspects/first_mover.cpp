@@ -97,7 +97,11 @@ std::optional<Rise> find_rise(Series series, std::int64_t batch) {
   const std::size_t sure = find_sure_start(grown, top, noise);
   const std::size_t onset = find_onset(grown, sure, top, noise);
   const double usual = series.median(onset - std::min(onset, kUsual), onset);
-  return Rise{std::move(series), onset, sure, top, usual};
+  const double slope = (series.points[top].level - usual) / series.batches_between(onset - 1, top);
+  const bool leapt = series.points[sure].level - series.points[sure - 1].level > level_of(kLeap);
+  const double noise_before = series.noise(onset - std::min(onset, kUsual), onset);
+  const double doubt = leapt || slope <= 0 ? 0 : std::round(kNoiseMargin * noise_before / slope);
+  return Rise{std::move(series), onset, sure, top, usual, doubt};
 }
 
 /// What is kept of each rise while the first is sought.
@@ -105,7 +109,8 @@ struct Mover {
   std::size_t number;  ///< Of its series.
   std::size_t tensor;  ///< At its top.
   Quantity quantity;
-  std::int64_t onset, sure;
+  /// The first batch in which it may have moved, and the first in which it surely had.
+  double earliest, sure;
   double gain;
 };
 
@@ -146,13 +151,14 @@ std::optional<BlowUp> find_first_mover(const ScanReport& report, const RunSeries
     if (!rise) continue;
     const std::vector<Series::Point>& points = rise->series.points;
     movers.push_back({number, points[rise->top].tensor, rise->series.quantity,
-                      points[rise->onset].batch, points[rise->sure].batch,
+                      static_cast<double>(points[rise->onset].batch) - rise->doubt,
+                      static_cast<double>(points[rise->sure].batch),
                       points[rise->top].level - rise->usual});
     names.insert(report.run.tensors[movers.back().tensor].name);
   }
   if (movers.empty()) return std::nullopt;
-  const std::int64_t latest = std::ranges::min_element(movers, {}, &Mover::sure)->sure;
-  std::erase_if(movers, [&](const Mover& mover) { return mover.onset > latest; });
+  const double latest = std::ranges::min_element(movers, {}, &Mover::sure)->sure;
+  std::erase_if(movers, [&](const Mover& mover) { return mover.earliest > latest; });
   return BlowUp{*find_rise(all[most_upstream(report, movers).number], batch), names.size() - 1,
                 batch};
 }

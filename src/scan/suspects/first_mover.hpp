@@ -13,6 +13,8 @@ struct Rise {
   std::size_t top = 0;
   /// Its level before.
   double usual = 0;
+  /// For how many batches before `onset` its noise could have hidden the rise.
+  double doubt = 0;
 };
 
 struct BlowUp {

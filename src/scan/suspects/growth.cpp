@@ -7,9 +7,8 @@ namespace {
 
 /// A trend needs this many points, and more if it is picked from the end of a longer series.
 constexpr std::size_t kLeastPoints = 5, kManyPoints = 12;
-/// The scatter about the trend, as a share of the rise: at most the first, and at most the second
-/// times the root of the number of points, since a few may line up by chance.
-constexpr double kMostScatter = 0.2, kScatterByChance = 0.02;
+/// The scatter about the trend, as a share of the rise.
+constexpr double kMostScatter = 0.2;
 /// The later half must keep this share of the earlier half's slope, or it is levelling off.
 constexpr double kSlopeKept = 0.7;
 /// A trend is followed for at most this many times as long as it was seen.
@@ -70,6 +69,14 @@ class Trend {
   double slope_ = 0, at_last_ = 0;
 };
 
+/// The fewer the points, the more easily they line up by chance, above all in a small rise.
+double most_scatter_by_chance(std::size_t points, double rise) {
+  constexpr std::size_t kFew = 8;
+  constexpr double kSmallRise = 10, kScatterOfFew = 0.01, kScatterPerRoot = 0.02;
+  if (points < kFew && rise < level_of(kSmallRise)) return kScatterOfFew;
+  return kScatterPerRoot * std::sqrt(static_cast<double>(points));
+}
+
 bool levels_off(const Series& series, std::size_t begin, bool is_exponential) {
   const std::size_t end = series.points.size();
   const std::size_t middle = (begin + end) / 2;
@@ -98,7 +105,7 @@ std::optional<Growth> find_growth(const Series& series, DType type) {
       if (!(trend.slope() > 0)) continue;
       const double scatter = trend.scatter(series, begin);
       const double left = trend.batches_until(limit);
-      const double by_chance = kScatterByChance * std::sqrt(static_cast<double>(size));
+      const double by_chance = most_scatter_by_chance(size, rise);
       if (!(scatter < std::min(least_scatter, by_chance)) ||
           levels_off(series, begin, is_exponential))
         continue;

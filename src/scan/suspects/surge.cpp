@@ -28,6 +28,22 @@ constexpr double kSetback = 2, kLargeSetback = 5;
 /// A loss near zero leaps all the time, so it must regain this share of where it started.
 constexpr double kShareOfStart = 0.5;
 
+/// Two steps may be much of a short dump, so they need this many times the factor of one.
+constexpr double kMoreInTwoSteps = 5;
+
+/// A surge is `factor` above both the level `floor` and all the points up to `point`.
+struct Comparison {
+  std::size_t point;
+  double factor, floor;
+};
+
+/// Small activations may grow to an ordinary size, but do not leap past it after a long calm.
+double floor_of_leap(const Series& series, std::size_t now) {
+  constexpr double kSmall = 0.1;
+  const bool is_settled = series.quantity == Quantity::activation && now >= kLeastRecent;
+  return is_settled ? level_of(kSmall) : series.ordinary;
+}
+
 /// Whether it is as high again at equal intervals, as with evaluation or a second task.
 bool is_routine(const Series& loss, std::size_t first) {
   constexpr std::size_t kRepeats = 2;
@@ -51,8 +67,6 @@ std::size_t start_of_last_third(const Series& series, std::size_t now) {
 std::vector<Surge> find_surges(const Series& series) {
   const std::vector<Series::Point>& points = series.points;
   const Factors factors = factors_of(series.quantity);
-  const double sudden = level_of(factors.sudden);
-  const double gradual = level_of(factors.gradual);
   std::vector<Surge> surges;
   std::optional<double> noise;
   // The highest level up to each point, apart from earlier surges.
@@ -60,19 +74,28 @@ std::vector<Surge> find_surges(const Series& series) {
   while (ceilings.size() < points.size()) {
     const std::size_t now = ceilings.size();
     const double level = points[now].level;
-    ceilings.push_back(std::max(level, now == 0 ? series.ordinary : ceilings.back()));
-    if (now < kLeastHistory || level - ceilings[kLeastHistory - 1] < sudden) continue;
+    ceilings.push_back(now == 0 ? level : std::max(level, ceilings.back()));
+    if (now < kLeastHistory || level - ceilings[kLeastHistory - 1] < level_of(factors.sudden))
+      continue;
     if (!noise)
       noise = std::min(kNoiseMargin * series.noise(0, points.size()), level_of(kBeyondAnyNoise));
-    // After a long gap in the dump, nothing shows how fast it rose.
-    const bool follows_gap = points[now - 1].batch < points[now].batch - points[now].batch / 2;
-    const bool is_sudden = !follows_gap && level - ceilings[now - 1] >= std::max(sudden, *noise);
-    const double before = ceilings[is_sudden ? now - 1 : start_of_last_third(series, now)];
-    if (!is_sudden && level - before < std::max(gradual, *noise)) continue;
-    const Series::Course course = series.follow(now, before);
-    surges.push_back({now, course.back, points[course.peak].level - before});
-    ceilings.back() = before;
-    ceilings.resize(course.back, before);
+    const std::size_t start = start_of_last_third(series, now);
+    for (const Comparison& with :
+         {Comparison{now - 1, factors.sudden, floor_of_leap(series, now)},
+          Comparison{now - 2, factors.sudden * kMoreInTwoSteps, series.ordinary},
+          Comparison{start, factors.gradual, series.ordinary}}) {
+      // After a long gap in the dump, nothing shows how fast it rose.
+      const bool spans_gap = points[with.point].batch < points[now].batch / 2;
+      const double before = std::max(ceilings[with.point], with.floor);
+      if (with.point + 1 < kLeastHistory || spans_gap ||
+          level - before < std::max(level_of(with.factor), *noise))
+        continue;
+      const Series::Course course = series.follow(now, before);
+      surges.push_back({now, course.back, points[course.peak].level - before});
+      ceilings.back() = before;
+      ceilings.resize(course.back, before);
+      break;
+    }
   }
   return surges;
 }
