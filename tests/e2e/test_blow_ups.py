@@ -119,6 +119,7 @@ HEALTHY = {
     "fc.weight.grad": 2 ** (STEPS // 20),
     "loss_scale": 4 ** (STEPS // 20),
     "loss": falling_loss(400) * np.where(STEPS % 50 == 49, 7, 1),
+    "vanished/loss": 1e-14 * (0.85 ** (STEPS - 200) + 1.17 ** (STEPS - 270)),
     "policy_loss": np.random.default_rng(3).normal(size=400) ** 3,
 }
 

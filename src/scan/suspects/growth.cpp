@@ -98,7 +98,8 @@ std::optional<Growth> find_growth(const Series& series, DType type) {
   // It may have been calm at first, so ever shorter ends of the series are tried.
   for (std::size_t size = count; size == count || size >= kManyPoints; size -= size / 4) {
     const std::size_t begin = count - size;
-    const double rise = last - std::max(series.points[begin].level, series.ordinary);
+    // Growth below 1, as of a loss that had all but vanished, says nothing of a type's end.
+    const double rise = last - std::max(series.points[begin].level, level_of(1));
     if (rise < level_of(is_near ? kLeastRise : kLargeRise)) continue;
     for (const bool is_exponential : {true, false}) {
       const Trend trend(series, begin, count, is_exponential);

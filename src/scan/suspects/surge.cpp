@@ -118,14 +118,17 @@ std::optional<Surge> find_unfinished_surge(const Series& series) {
 std::vector<Surge> find_setbacks(const Series& loss) {
   std::vector<Surge> setbacks;
   if (loss.points.size() <= kLeastRecent) return setbacks;
-  const double lowest = std::max(loss.median(0, kLeastHistory) + level_of(kShareOfStart),
-                                 loss.ordinary + level_of(kLargeSetback));
+  const double start = loss.median(0, kLeastHistory);
+  const double lowest =
+      std::max(start + level_of(kShareOfStart), loss.ordinary + level_of(kLargeSetback));
   for (std::size_t now = kLeastRecent; now < loss.points.size(); ++now) {
     if (loss.points[now].level < lowest) continue;
     const std::size_t end = now - std::min(kRising, now - kLeastRecent);
     const std::size_t begin = end - std::min(end, kRecent);
     const double before = loss.highest(begin, end);
     const double rise = loss.points[now].level - before;
+    // It has nothing to lose if it was already rising, as a value function's loss does at first.
+    if (before > start + level_of(kAsUsual)) continue;
     const bool is_slight = rise < level_of(kLargeSetback);
     if (rise < level_of(kSetback) || (is_slight && !setbacks.empty()) ||
         rise < kNoiseMargin * loss.noise(begin, end))
