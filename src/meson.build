@@ -44,6 +44,7 @@ analysis = declare_dependency(
       'classify/caches.cpp',
       'classify/gradients.cpp',
       'classify/layers.cpp',
+      'classify/magnitude.cpp',
       'classify/masks.cpp',
       'classify/padding.cpp',
       'classify/precision.cpp',

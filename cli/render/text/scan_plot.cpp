@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "src/scan/suspects/series.hpp"
+#include "src/classify/magnitude.hpp"
 
 namespace numcheck::cli {
 namespace {

@@ -5,7 +5,7 @@
 #include <re2/re2.h>
 
 #include "src/classify/kinds.hpp"
-#include "src/classify/masks.hpp"
+#include "src/classify/magnitude.hpp"
 #include "src/classify/saved_state.hpp"
 
 namespace numcheck {
@@ -71,18 +71,6 @@ double quantile(std::vector<double> values, double share) {
 }
 
 }  // namespace
-
-Number magnitude_of(const Tensor& tensor, const Statistics& statistics) {
-  // Scores are far smaller than what hides them.
-  constexpr Number kMaskOverScores = 30, kNearLowestF16 = -65000;
-  const Number least = statistics.min;
-  const bool holds_mask =
-      least <= kHighestMask && -least > kMaskOverScores * std::abs(statistics.max) &&
-      tensor.shape.size() > 1 && tensor.role != Role::weight && !is_gradient(tensor.role) &&
-      (is_lowest(least, DType::f32) || is_hand_made_mask(static_cast<double>(least)) ||
-       (tensor.dtype == DType::f16 && least <= kNearLowestF16));
-  return holds_mask ? std::abs(statistics.max) : statistics.abs_max;
-}
 
 double Series::highest(std::size_t begin, std::size_t end) const {
   double level = points[begin].level;

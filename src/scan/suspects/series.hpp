@@ -22,9 +22,6 @@ inline constexpr double kAsUsual = 2;
 inline double level_of(double size) { return std::log(size); }
 inline double size_at(double level) { return std::exp(level); }
 
-/// The largest magnitude among its finite values, less the constant that hides masked scores.
-Number magnitude_of(const Tensor& tensor, const Statistics& statistics);
-
 /// One tensor on one rank, in the batches where it is finite and not all zero.
 struct Series {
   struct Point {
