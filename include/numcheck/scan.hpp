@@ -35,6 +35,8 @@ struct Suspect {
   std::string evidence;
   /// For a spike or growth: the same tensor in each batch that has it.
   std::vector<std::size_t> series;
+  /// For a spike that passed: the batch in which it was over.
+  Label over;
 };
 
 std::string_view name_of(Suspect::Kind kind);

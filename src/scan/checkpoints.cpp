@@ -1,5 +1,6 @@
 #include "src/scan/checkpoints.hpp"
 
+#include <algorithm>
 #include <set>
 #include <unordered_map>
 
@@ -12,6 +13,17 @@ std::string describe_fault(const Run& run, const Tensor& tensor, FlawSet finding
   const Name parameter = run.parameter_of(tensor);
   return fmt::format("{} in {}{}", findings.has(Flaw::nan) ? "NaN" : "Inf", tensor.name,
                      parameter.empty() ? "" : fmt::format(" (of {})", parameter));
+}
+
+/// A spike spoils each checkpoint until it is over. Growth has done no harm yet.
+std::vector<std::size_t> spoilt_by(const Run& run, const Suspect& suspect) {
+  if (suspect.kind == Suspect::Kind::growth) return {};
+  if (suspect.kind != Suspect::Kind::spike) return {suspect.tensor};
+  std::vector<std::size_t> spoilt;
+  std::ranges::copy_if(suspect.series, std::back_inserter(spoilt), [&](std::size_t i) {
+    return i >= suspect.tensor && (!suspect.over || run.tensors[i].batch < suspect.over);
+  });
+  return spoilt;
 }
 
 }  // namespace
@@ -37,9 +49,12 @@ void judge_checkpoints(ScanReport& report) {
       owner->second->demote(State::abnormal, describe_fault(run, run.tensors[i], findings));
   }
   for (const Suspect& suspect : report.suspects) {
-    const Tensor& tensor = run.tensors[suspect.tensor];
-    if (const auto owner = owners.find(tensor.file->path); owner != owners.end())
-      owner->second->demote(State::doubtful, fmt::format("{}: {}", tensor.name, suspect.evidence));
+    for (const std::size_t i : spoilt_by(run, suspect)) {
+      const Tensor& tensor = run.tensors[i];
+      if (const auto owner = owners.find(tensor.file->path); owner != owners.end())
+        owner->second->demote(State::doubtful,
+                              fmt::format("{}: {}", tensor.name, suspect.evidence));
+    }
   }
   std::set<std::string_view> answered;
   for (auto each = run.checkpoints.rbegin(); each != run.checkpoints.rend(); ++each) {

@@ -1,4 +1,4 @@
-"""How often scan names a finite fault, and how often it suspects a healthy model. Prints Markdown."""
+"""How often scan names a finite fault, and suspects a healthy model. Prints Markdown."""
 
 import argparse
 import json

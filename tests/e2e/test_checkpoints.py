@@ -280,6 +280,13 @@ def test_a_lost_weight_is_not_good(out):
     assert last_good(scan(out, "--allow", "a.*:nan,empty")) == "checkpoint-10"
 
 
+@pytest.mark.parametrize(("sizes", "good"), [([50, 90, 90], 5), ([50, 90, 1], 8)])
+def test_a_spike_spoils_the_checkpoints_until_it_is_over(tmp_path, sizes, good):
+    for step, size in enumerate([1] * 5 + sizes, 1):
+        save_file({"a.weight": size * FINE}, tmp_path / f"model_step{step}.safetensors")
+    assert last_good(scan(tmp_path)) == f"model_step{good}.safetensors"
+
+
 def test_weights_alone(tmp_path):
     save_file(weights(), tmp_path / "model_step1.safetensors")
     save_file(weights() | {"a.weight": NAN}, tmp_path / "model_step2.safetensors")

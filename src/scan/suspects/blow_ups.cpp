@@ -186,8 +186,9 @@ Suspect spike_suspect(const ScanReport& report, const RunSeries& all, const Blow
     evidence += fmt::format("; at this rate {} {}", name == tensor.name ? "it" : name.view(),
                             describe_end(forecast->growth));
   }
-  return {onset.tensor, Suspect::Kind::spike, std::move(evidence),
-          all.all_batches_of(onset.tensor)};
+  const std::size_t back = rise.series.follow(rise.top, rise.usual).back;
+  return {onset.tensor, Suspect::Kind::spike, std::move(evidence), all.all_batches_of(onset.tensor),
+          back < rise.series.points.size() ? Label(rise.series.points[back].batch) : Label()};
 }
 
 /// The batch in which the blow-up first shows. An earlier one that passed does not hide a later one

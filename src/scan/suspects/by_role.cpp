@@ -3,7 +3,7 @@
 
 #include "src/base/text.hpp"
 #include "src/classify/caches.hpp"
-#include "src/classify/masks.hpp"
+#include "src/classify/magnitude.hpp"
 #include "src/classify/saved_state.hpp"
 #include "src/scan/suspects/rules.hpp"
 
@@ -135,8 +135,7 @@ std::optional<Suspect> find_junk(Peers& peers, const Subject& subject) {
       (subject.part == Part::matrix && tensor.shape.size() == 2 && tensor.shape[1] == 1)) {
     return std::nullopt;
   }
-  const bool hides = is_lowest(statistics.min, type) || is_hand_made_mask(statistics.min);
-  const Number largest = hides ? std::abs(statistics.max) : statistics.abs_max;
+  const Number largest = magnitude_of(tensor, statistics);
   if ((largest >= kHuge && statistics.abs_min_nonzero <= kTiny) ||
       has_stray_subnormals(peers, subject)) {
     return subject.suspect(Kind::junk,

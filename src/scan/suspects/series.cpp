@@ -2,9 +2,10 @@
 
 #include <algorithm>
 
-#include <re2/re2.h>
-
+#include "src/base/regex.hpp"
+#include "src/classify/gradients.hpp"
 #include "src/classify/kinds.hpp"
+#include "src/classify/layers.hpp"
 #include "src/classify/magnitude.hpp"
 #include "src/classify/saved_state.hpp"
 
@@ -20,33 +21,31 @@ constexpr double kLeastChange = 1.2;
 /// Noise is the fall that this share of the steps stay within.
 constexpr double kNoiseQuantile = 0.8;
 
-bool name_has(const Tensor& tensor, const RE2& pattern) {
-  const std::string_view name = tensor.name;
-  return RE2::PartialMatch({name.data(), name.size()}, pattern);
-}
-
 /// Also a figure that was logged by hand, such as `grad_norm`.
 bool holds_gradients(const Tensor& tensor) {
-  static const RE2 kGradient(R"((?i)(^|[./_])grad(ient)?s?($|[./_]))");
-  return is_gradient(tensor.role) || (tensor.role == Role::none && name_has(tensor, kGradient));
+  return part_of(tensor) == Part::gradient ||
+         (tensor.role == Role::none &&
+          (names_gradient(tensor.name) || own_name(tensor).starts_with("grad_")));
 }
 
 /// Counters, schedules and scores rise by design. Moments and variances only repeat what other
 /// tensors did, often squared.
 bool is_beside_the_point(const Tensor& tensor) {
-  static const RE2 kMoment(R"((^|[./_])(exp_avg|momentum|opt_state|(running|moving)_var))");
   static const RE2 kLogged(
       R"((?i)(^|[./_])(lr|learning_rate|scaler?|steps?|epochs?|count|tokens|samples|time|)"
       R"(positions?|flops?|memory|bytes|rewards?|returns?|ppl|perplexity)($|[./_]))");
-  if (is_optimizer_state(tensor) || name_has(tensor, kMoment)) return true;
-  return element_count(tensor.shape) == 1 && tensor.role == Role::none && name_has(tensor, kLogged);
+  if (is_optimizer_state(tensor) || is_optimizer_moment(tensor) ||
+      part_of(tensor) == Part::variance)
+    return true;
+  return element_count(tensor.shape) == 1 && tensor.role == Role::none &&
+         has_match(tensor.name, kLogged);
 }
 
 bool may_be_loss(const Tensor& tensor) {
   static const RE2 kLoss(R"((?i)(^|[./_])(loss|losses|criterion)($|[./_]))");
   if (tensor.role != Role::none && tensor.role != Role::output) return false;
   if (tensor.shape.size() > 1 && element_count(tensor.shape) > 1) return false;
-  return (tensor.layer_class.view().ends_with("Loss") || name_has(tensor, kLoss)) &&
+  return (tensor.layer_class.view().ends_with("Loss") || has_match(tensor.name, kLoss)) &&
          holds_floats(tensor) && !holds_gradients(tensor) && !is_beside_the_point(tensor);
 }
 
@@ -112,7 +111,9 @@ RunSeries::RunSeries(const ScanReport& report)
       levels_(report.run.tensors.size(), NAN) {
   const std::vector<Tensor>& tensors = report.run.tensors;
   for (std::size_t i = 0; i < end_; ++i) {
-    if (!tensors[i].batch || report.checks[i].mask || !holds_floats(tensors[i])) continue;
+    if (!tensors[i].batch || report.checks[i].mask || !holds_floats(tensors[i]) ||
+        is_unused(report.checks[i].harmless))
+      continue;
     const Statistics statistics = *tensors[i].statistics;
     // What is finite in a step that a loss scaler skips is no measure of it.
     if (statistics.at_least(Flaw::nan) + statistics.at_least(Flaw::pos_inf) > 0) continue;

@@ -9,6 +9,7 @@
 #include "src/classify/kinds.hpp"
 #include "src/scan/harmless/pass_masks.hpp"
 #include "src/scan/judge.hpp"
+#include "src/scan/suspects/blow_ups.hpp"
 #include "src/scan/suspects/rules.hpp"
 
 namespace numcheck {
@@ -131,6 +132,8 @@ class Search {
 
 std::vector<Suspect> find_suspects(const ScanReport& report, const ScanOptions& options) {
   std::vector<Suspect> suspects = Search(report, options).run();
+  std::ranges::move(find_blow_ups(report), std::back_inserter(suspects));
+  std::ranges::stable_sort(suspects, {}, &Suspect::tensor);
   const GlobSet allowed(globs_of(options.allowances));
   std::erase_if(suspects, [&](const Suspect& suspect) {
     return std::ranges::any_of(allowed.matching(report.run.tensors[suspect.tensor]), [&](int i) {
