@@ -38,14 +38,14 @@ if cxx.get_id() == 'clang' and get_option('b_sanitize') != 'none'
   )
 else
   # So that it has a compile command, which clang-tidy needs.
-  static_library('fuzz', 'fuzz/fuzz.cpp', dependencies: [cli, hdf5], build_by_default: false)
+  static_library('fuzz', 'fuzz/fuzz.cpp', dependencies: [cli, hdf5, isal], build_by_default: false)
 endif
 
 executable('floor', 'bench/floor.cpp', dependencies: [core, highway, openmp], build_by_default: false)
 
 test_python = import('python').find_installation(
   'python3',
-  modules: ['gguf', 'h5py', 'hdf5plugin', 'jsonschema', 'ml_dtypes', 'pytest', 'safetensors'],
+  modules: ['gguf', 'h5py', 'hdf5plugin', 'jsonschema', 'ml_dtypes', 'pytest', 'safetensors', 'tensorstore', 'zarr'],
   required: false,
 )
 if test_python.found()

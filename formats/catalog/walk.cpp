@@ -11,7 +11,9 @@
 #include <unordered_set>
 #include <utility>
 
+#include "formats/catalog/store_parts.hpp"
 #include "formats/names/labels.hpp"
+#include "formats/names/stores.hpp"
 #include "src/base/parallel_algorithms.hpp"
 
 namespace numcheck {
@@ -138,7 +140,7 @@ class Walker {
   }
   /// Something that cannot be opened as a file matters only if its name is promising.
   void add_unopenable(const FilePath& path, std::string_view error, std::string_view skipped_as) {
-    if (may_hold_tensors_(path.path)) {
+    if (may_hold_tensors_(path.path) || is_zarr_document(path.path) || is_ocdbt_manifest(path.path)) {
       add_file(path).error = error;
     } else {
       skip(path, std::string(skipped_as));
@@ -160,6 +162,8 @@ class Walker {
       if (names_batch_or_rank(base_name(link.path))) return add_error(link, std::string(kDangling));
       return add_unopenable(link, kDangling, "a link that leads nowhere");
     }
+    // Arrays of one shape have equal metadata, which a cache may store once.
+    if (S_ISREG(status.st_mode) && is_zarr_document(link.path)) return void(add_file(link));
     if (S_ISREG(status.st_mode)) return add_once(link);
     if (!S_ISDIR(status.st_mode)) return add_unopenable(link, kNotAFile, "a pipe or a device");
     if (dump_real_root().starts_with(with_slash(real_path(link.path)))) {
@@ -247,6 +251,7 @@ void walk(const std::vector<std::string>& paths, Dump& dump, MayHoldTensors may_
   for (const FilePath& path : below_common_parent(paths, dump)) walker.add_named(path);
   walker.follow_links();
   walker.list_files_by_name();
+  set_aside_store_parts(dump);
   std::ranges::sort(dump.run.skipped, {}, &Diagnostic::file);
   std::ranges::sort(dump.run.errors, {}, &Diagnostic::file);
 }

@@ -10,7 +10,8 @@ namespace numcheck {
 /// Whether a path that cannot be opened is an error, by its name, rather than skipped.
 using MayHoldTensors = bool (*)(std::string_view path);
 
-/// Fills in the root and the files under `paths`, sorted by relative path. No file is opened.
+/// Fills in the root and the files under `paths`, sorted by relative path. The chunks of
+/// stores are left out.
 void walk(const std::vector<std::string>& paths, Dump& dump, MayHoldTensors may_hold_tensors);
 
 }  // namespace numcheck

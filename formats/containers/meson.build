@@ -1,5 +1,7 @@
 # The registry, in the order in which files are tried. NAME.cpp defines known_containers::NAME.
 containers = [
+  'zarr',  # These two go by the file's name.
+  'ocdbt',
   'npy',
   'torch_checkpoint',
   'torch_save',  # Before npz and pickle, since its files are zips or pickles too.

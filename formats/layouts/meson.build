@@ -7,6 +7,8 @@ layouts = [
   'paddle_log',
   'overflow_log',
   'sharded_weights',
+  'zarr',
+  'orbax',  # After zarr, whose names it refines.
   'pattern',  # Before the tools whose names it may replace.
   'sglang',
   'qnn',

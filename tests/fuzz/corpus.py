@@ -5,6 +5,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
+import tensorstore as ts
+
 from tests.flight_dumps import call, write_job
 
 FIGURES = {"Max": 1.5, "Min": "-inf", "Mean": 0, "Norm": 2}
@@ -136,7 +139,36 @@ def flight_dumps(as_json):
         return b"NEXT".join(path.read_bytes() for path in sorted(Path(folder).iterdir()))
 
 
+def write_array(kvstore, driver, metadata):
+    values = np.arange(6, dtype=np.float32).reshape(2, 3)
+    spec = {"driver": driver, "kvstore": kvstore, "metadata": metadata}
+    with ts.Transaction(atomic=isinstance(kvstore, dict)) as transaction:
+        options = {"dtype": values.dtype, "shape": values.shape, "transaction": transaction}
+        ts.open(spec, create=True, **options).result().write(values).result()
+
+
+def stores():
+    inner = [{"name": "transpose", "configuration": {"order": [1, 0]}}, "bytes", "gzip"]
+    sharding = {"chunk_shape": [1, 3], "codecs": inner, "index_codecs": ["bytes"]}
+    sharded = {"codecs": [{"name": "sharding_indexed", "configuration": sharding}]}
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for codec in ("blosc", "zlib", "zstd"):
+            write_array(f"file://{folder}/{codec}/", "zarr", {"compressor": {"id": codec}})
+            yield f"0_{codec}", [(folder / codec / key).read_bytes() for key in (".zarray", "0.0")]
+        write_array(f"file://{folder}/", "zarr3", sharded)
+        yield "1_sharded", [(folder / key).read_bytes() for key in ("zarr.json", "c/0/0")]
+        config = {"compression": None, "max_inline_value_bytes": 1024}
+        write_array({"driver": "ocdbt", "base": f"file://{folder}/", "config": config}, "zarr", {})
+        [node] = (folder / "d").iterdir()
+        manifest = (folder / "manifest.ocdbt").read_bytes().replace(node.name.encode(), b"0" * 32)
+        yield "2_ocdbt", [manifest[:-4], node.read_bytes()[:-4]]
+    leaf = {"key_metadata": [{"key": "w"}], "value_metadata": {"value_type": "jax.Array"}}
+    yield "3_tree", [json.dumps({"tree_metadata": {"('w',)": leaf}}).encode()]
+
+
 def inputs():
+    yield from (("stores", name, b"NEXT".join(parts)) for name, parts in stores())
     for target, texts in TEXTS.items():
         yield from ((target, f"{way}_text", text.encode()) for way, text in texts.items())
     for as_json in (False, True):

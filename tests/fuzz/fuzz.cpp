@@ -9,6 +9,8 @@
 #include <map>
 #include <span>
 
+#include <isa-l/crc.h>
+
 #include "cli/commands/commands.hpp"
 #include "cli/flags/config.hpp"
 #include "formats/containers/hdf5/helper/filters.hpp"
@@ -64,6 +66,22 @@ void as_flight_dumps(const std::string& bytes) {
   for (const auto& entry : report.job.traces) flight::read_stack(entry.second, 0);
 }
 
+/// What comes before NEXT is the metadata, and the rest is the one other file.
+Way as_store(const std::string& metadata, const std::string& other, bool has_checksums = false) {
+  return [=](const std::string& bytes) {
+    const std::size_t next = std::min(bytes.find("NEXT"), bytes.size());
+    for (auto [name, part] : {std::pair(metadata, bytes.substr(0, next)),
+                              std::pair(other, bytes.substr(std::min(next + 4, bytes.size())))}) {
+      // No search would find a matching checksum.
+      const std::uint32_t crc = ~crc32_iscsi(reinterpret_cast<unsigned char*>(part.data()),
+                                             static_cast<int>(part.size()), ~0U);
+      if (has_checksums) part.append(reinterpret_cast<const char*>(&crc), sizeof crc);
+      write(name, part);
+    }
+    check(open_run({folder()}, {}));
+  };
+}
+
 void as_map(const std::string& bytes) {
   DiffOptions options;
   read_map_file(write("map.txt", bytes), options.mapping);
@@ -116,6 +134,9 @@ const std::vector<Way>& ways() {
         beside_values("a_debug_tree_FULL_TENSORS.json"), beside_values("a.safetensors.index.json"),
         as_file("worker_cpu"), as_file("a.log"), as_file("report.json"), as_path,
         beside_values("trainer_state.json")}},
+      {"stores",
+       {as_store(".zarray", "0.0"), as_store("zarr.json", "c/0/0"),
+        as_store("manifest.ocdbt", "d/" + std::string(32, '0'), true), as_store("_METADATA", "x")}},
       {"settings",
        {as_map, as_config, as_pattern, as_flight_dumps,
         [](const std::string& text) {

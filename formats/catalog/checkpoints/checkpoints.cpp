@@ -5,6 +5,7 @@
 #include "formats/catalog/checkpoints/completeness.hpp"
 #include "formats/catalog/checkpoints/grouping.hpp"
 #include "formats/catalog/checkpoints/parameters.hpp"
+#include "formats/names/stores.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck {
@@ -25,6 +26,7 @@ bool is_dump(const Contents& contents) { return contents.dumped * 4 > contents.t
 
 /// Whether it holds what only a trainer saves.
 bool is_saved_training(const Candidate& candidate) {
+  if (candidate.is_orbax) return true;
   return std::ranges::any_of(candidate.files, [&](const SavedFile* file) {
     return file->contents.has_optimizer || file->is_distributed() ||
            (file->name().ends_with(".ckpt") && !file->tensors.empty()) ||
@@ -94,7 +96,7 @@ void note_errors(Candidate& candidate, const Run& run) {
   for (const SavedFile* file : candidate.files) {
     if (std::ranges::any_of(file->tensors,
                             [](auto* item) { return item->tensor.error != nullptr; }))
-      mark(file->is_distributed() ? "a .distcp file" : file->name());
+      mark(file->is_distributed() ? "a .distcp file" : candidate.is_orbax ? "an array" : file->name());
   }
 }
 
@@ -102,6 +104,7 @@ void describe(Candidate& candidate, const Run& run) {
   Checkpoint& checkpoint = candidate.checkpoint;
   const Label saved = saved_step(candidate);
   checkpoint.step = saved ? saved : step_in(candidate.name());
+  if (candidate.is_orbax && !checkpoint.step) checkpoint.step = orbax_step(candidate.name());
   checkpoint.tensors = candidate.contents.tensors;
   checkpoint.has_optimizer = candidate.contents.has_optimizer;
   for (const SavedFile* file : candidate.files) {
@@ -154,7 +157,7 @@ void find_checkpoints(Dump& dump, const std::vector<std::string>& paths) {
   // Weights alone are a checkpoint only where no activations or gradients go with them.
   const bool may_be_models = std::ranges::none_of(dump.tensors, is_dumped);
   const bool may_hold_any = std::ranges::any_of(dump.files, [&](const DumpFile& file) {
-    return file.training || file.path->path.ends_with(".distcp") ||
+    return file.training || is_unfinished(file.path->path) || file.path->path.ends_with(".distcp") ||
            (may_be_models && is_named_as_model(file, dump.root));
   });
   if (!may_hold_any) return;

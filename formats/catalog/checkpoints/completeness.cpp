@@ -4,6 +4,7 @@
 #include <set>
 
 #include "formats/containers/file_kinds.hpp"
+#include "formats/names/stores.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck {
@@ -14,6 +15,7 @@ void mark(Candidate& candidate, std::string reason) {
 }
 
 void check_alone(Candidate& candidate) {
+  if (is_unfinished(candidate.name())) mark(candidate, "Orbax has not finished writing it");
   if (candidate.contents.weights == 0) mark(candidate, "it has no weights");
   std::set<std::int64_t> ranks;
   for (const SavedFile* file : candidate.files) {

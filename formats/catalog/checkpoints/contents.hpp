@@ -46,6 +46,7 @@ bool is_dumped(const DumpTensor& item);
 struct Candidate {
   Checkpoint checkpoint;
   bool is_folder = false;
+  bool is_orbax = false;
   /// Its own name and contents show it to be a checkpoint.
   bool is_surely_one = false;
   std::vector<const SavedFile*> files;

@@ -6,6 +6,7 @@
 #include "src/base/regex.hpp"
 
 #include "formats/names/labels.hpp"
+#include "formats/names/stores.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck {
@@ -70,12 +71,17 @@ class Grouper {
  public:
   explicit Grouper(const std::vector<SavedFile>& files) {
     for (const SavedFile& file : files) {
+      orbax_.add(*file.file->path);
       if (file.is_distributed()) distributed_.insert(parent_of(file.path()));
       if (file.contents.has_optimizer && !is_whole(file)) split_.insert(numbers_of(file));
     }
   }
 
   void add(const SavedFile& file) {
+    if (const std::string_view own = orbax_.checkpoint_of(*file.file->path); !own.empty()) {
+      candidates_[{own, ""}].is_orbax = true;
+      return add_to({own, ""}, file);
+    }
     const std::string_view folder = parent_of(file.path());
     const std::string_view named = named_folder_of(*file.file->path);
     if (!named.empty() && !is_one_of_many(file, named)) return add_to({named, ""}, file);
@@ -108,6 +114,7 @@ class Grouper {
     candidate.contents += file.contents;
   }
 
+  OrbaxFolders orbax_;
   std::set<std::string_view> distributed_;
   /// Where an optimizer is saved apart from the weights, or by each rank.
   std::set<Place> split_;

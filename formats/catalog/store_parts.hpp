@@ -1,0 +1,11 @@
+#pragma once
+
+#include "formats/dump/dump.hpp"
+
+namespace numcheck {
+
+/// Takes Zarr's chunks and OCDBT's data files out of the dump's files, since they are read through
+/// their metadata and their bytes may look like anything. Those that lack metadata are errors.
+void set_aside_store_parts(Dump& dump);
+
+}  // namespace numcheck

@@ -1,0 +1,55 @@
+#include "formats/containers/zarr/nodes.hpp"
+
+#include <utility>
+
+#include "formats/containers/zarr/array.hpp"
+#include "src/base/text.hpp"
+
+namespace numcheck::zarr {
+namespace {
+
+void list_attributes(Document& document, const std::string& node, Listing& listing) {
+  if (document.has_attributes) listing.skipped.push_back({node, "attributes that are no tensors"});
+  for (auto& attribute : document.bad_attributes) {
+    listing.add(node + kAttributeMark + attribute.first, [&](Entry& entry) {
+      const auto numbers = std::make_shared<const std::vector<double>>(std::move(attribute.second));
+      const std::string_view bytes(reinterpret_cast<const char*>(numbers->data()),
+                                   numbers->size() * sizeof(double));
+      entry.dtype = DType::f64;
+      if (numbers->size() > 1) entry.shape = {numbers->size()};
+      entry.location =
+          dense_array(memory_range(bytes, numbers), entry.shape, element_of(DType::f64));
+    });
+  }
+}
+
+}  // namespace
+
+bool list_node(const std::shared_ptr<const KeyValueStore>& store, const std::string& key,
+               Listing& listing) {
+  const std::string prefix = key.substr(0, key.rfind('/') + 1);
+  const std::string node = prefix.substr(0, prefix.rfind('/'));
+  const std::optional<ByteRange> bytes = store->find(key);
+  if (!bytes) throw Error("it was removed while it was being read; scan it again");
+  Document document = read_document(std::string_view(key).substr(prefix.size()), *bytes);
+  if (document.array || !document.entry.error.empty()) {
+    listing.add(node, [&](Entry& entry) {
+      entry = std::move(document.entry);
+      entry.key = node;
+      if (!document.array) return;
+      Chunks chunks(store, prefix, std::move(*document.array));
+      const Chunks::Census census = chunks.take_census();
+      if (census.strays > 0) {
+        listing.skipped.push_back(
+            {node, counted(census.strays, "chunk") + " outside the array's shape"});
+      }
+      entry.location = location_of(array_source(std::move(chunks), census.absent));
+    });
+  } else if (document.is_array) {
+    listing.skipped.push_back({node, "not numeric"});
+  }
+  list_attributes(document, node, listing);
+  return document.is_array;
+}
+
+}  // namespace numcheck::zarr

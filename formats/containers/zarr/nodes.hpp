@@ -1,0 +1,20 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "formats/containers/container.hpp"
+#include "formats/store/key_value.hpp"
+
+namespace numcheck::zarr {
+
+/// What stands between the key of an array or a group and the name of one of its attributes.
+inline constexpr char kAttributeMark = '@';
+
+/// Lists what the document at `key` describes, under the key of its folder. Returns whether that
+/// is an array. Throws Error if the document is bad.
+bool list_node(const std::shared_ptr<const KeyValueStore>& store, const std::string& key,
+               Listing& listing);
+
+}  // namespace numcheck::zarr
