@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "formats/containers/zarr/metadata.hpp"
-#include "formats/names/stores.hpp"
+#include "formats/containers/zarr/names.hpp"
 #include "formats/store/key_value.hpp"
 #include "src/base/parallel.hpp"
 
@@ -68,14 +68,24 @@ class Stores {
     }
   }
 
+  /// Whether it is metadata that lists no array, with none of the dump's arrays below it.
+  [[nodiscard]] bool is_bare_document(std::string_view path) const {
+    const auto next = arrays_.lower_bound(folder_of(path));
+    return is_zarr_document(path) && (next == arrays_.end() || !next->starts_with(folder_of(path)));
+  }
+
  private:
   Folders arrays_, groups_, databases_;
 };
 
 }  // namespace
 
-void set_aside_store_parts(Dump& dump) {
+void set_aside_store_parts(Dump& dump, const std::vector<std::string>& paths) {
   const Stores stores(dump);
+  for (const std::string& path : paths) {
+    if (!stores.is_bare_document(path)) continue;
+    dump.run.errors.push_back({.file = path, .reason = "it describes no array; give its folder"});
+  }
   Folders undescribed;
   std::erase_if(dump.files, [&](const DumpFile& file) {
     const std::string& path = file.path->path;

@@ -12,8 +12,8 @@
 #include <utility>
 
 #include "formats/catalog/store_parts.hpp"
+#include "formats/containers/zarr/names.hpp"
 #include "formats/names/labels.hpp"
-#include "formats/names/stores.hpp"
 #include "src/base/parallel_algorithms.hpp"
 
 namespace numcheck {
@@ -140,7 +140,8 @@ class Walker {
   }
   /// Something that cannot be opened as a file matters only if its name is promising.
   void add_unopenable(const FilePath& path, std::string_view error, std::string_view skipped_as) {
-    if (may_hold_tensors_(path.path) || is_zarr_document(path.path) || is_ocdbt_manifest(path.path)) {
+    if (may_hold_tensors_(path.path) || is_zarr_document(path.path) ||
+        is_ocdbt_manifest(path.path)) {
       add_file(path).error = error;
     } else {
       skip(path, std::string(skipped_as));
@@ -251,7 +252,7 @@ void walk(const std::vector<std::string>& paths, Dump& dump, MayHoldTensors may_
   for (const FilePath& path : below_common_parent(paths, dump)) walker.add_named(path);
   walker.follow_links();
   walker.list_files_by_name();
-  set_aside_store_parts(dump);
+  set_aside_store_parts(dump, paths);
   std::ranges::sort(dump.run.skipped, {}, &Diagnostic::file);
   std::ranges::sort(dump.run.errors, {}, &Diagnostic::file);
 }

@@ -4,8 +4,8 @@
 
 #include <set>
 
+#include "formats/containers/zarr/names.hpp"
 #include "formats/containers/zarr/nodes.hpp"
-#include "formats/names/stores.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck {

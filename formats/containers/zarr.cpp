@@ -1,7 +1,7 @@
 // Zarr in a folder. Each array is listed by its own metadata file.
 
+#include "formats/containers/zarr/names.hpp"
 #include "formats/containers/zarr/nodes.hpp"
-#include "formats/names/stores.hpp"
 
 namespace numcheck {
 namespace {
@@ -11,7 +11,8 @@ bool recognises(const Probe& probe) { return is_zarr_document(probe.path->path);
 void list(const Probe& probe, Listing& listing) {
   const std::string& path = probe.path->path;
   const std::size_t name = path.rfind('/') + 1;
-  listing.is_part = !zarr::list_node(folder_store(path.substr(0, name)), path.substr(name), listing);
+  listing.is_part =
+      !zarr::list_node(folder_store(path.substr(0, name)), path.substr(name), listing);
 }
 
 }  // namespace

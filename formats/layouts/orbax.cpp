@@ -5,8 +5,8 @@
 
 #include "formats/codecs/lenient_json.hpp"
 #include "formats/containers/zarr/array.hpp"
+#include "formats/containers/zarr/names.hpp"
 #include "formats/layouts/layout.hpp"
-#include "formats/names/stores.hpp"
 #include "formats/store/key_value.hpp"
 #include "src/base/text.hpp"
 
@@ -59,7 +59,8 @@ void check_tree(const Tree& tree) {
   for (DumpTensor* item : tree.arrays) {
     if (item->whole_file) return;
     found.insert(item->key);
-    if (const std::uint64_t absent = zarr::absent_chunks(item->tensor); absent > 0 && has_every_chunk) {
+    if (const std::uint64_t absent = zarr::absent_chunks(item->tensor);
+        absent > 0 && has_every_chunk) {
       item->tensor.fail(fmt::format("it lacks {}, though Orbax wrote them all; copy it again",
                                     counted(absent, "chunk")));
     }
@@ -114,7 +115,8 @@ std::optional<std::string> optimizer_prefix(const DumpTensor& item) {
 
 /// Takes the step's folder out of the file's stem.
 Label take_step(DumpFile& file, std::string_view checkpoint) {
-  const std::string below = finished_path(std::string_view(file.path->path).substr(checkpoint.size()));
+  const std::string below =
+      finished_path(std::string_view(file.path->path).substr(checkpoint.size()));
   const std::string relative = finished_path(file.path->relative);
   const std::string name = finished_path(base_name(checkpoint));
   const Label step = orbax_step(name);
@@ -162,7 +164,7 @@ void apply(Dump& dump, const OpenOptions& /*options*/) {
     for (const std::string& prefix : each.optimizers) training.optimizers.push_back({prefix});
     each.file->training = std::make_shared<const SavedTraining>(std::move(training));
   }
-  if (dump.has_whole_folders) check_trees(dump);
+  check_trees(dump);
 }
 
 }  // namespace

@@ -4,8 +4,8 @@
 #include <set>
 
 #include "formats/containers/zarr/array.hpp"
+#include "formats/containers/zarr/names.hpp"
 #include "formats/layouts/layout.hpp"
-#include "formats/names/stores.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck {
@@ -19,7 +19,8 @@ bool is_in_store(const DumpFile& file) {
 /// The outermost of `groups` that holds the file, or else its own folder.
 std::string_view store_of(const DumpFile& file, const std::set<std::string_view>& groups) {
   std::string_view store = folder_of(file.path->relative);
-  if (is_ocdbt_manifest(file.path->path)) return process_of(store) ? enclosing_folder(store) : store;
+  if (is_ocdbt_manifest(file.path->path))
+    return process_of(store) ? enclosing_folder(store) : store;
   for (std::string_view folder = store; !folder.empty();) {
     folder = enclosing_folder(folder);
     if (groups.contains(folder)) store = folder;
@@ -54,6 +55,21 @@ void note_absent_chunks(Dump& dump) {
                                        counted(chunks, "chunk")));
 }
 
+void check_process_databases(Dump& dump) {
+  std::set<std::string_view> files;
+  for (const DumpFile& file : dump.files) files.insert(file.path->path);
+  for (const DumpFile& file : dump.files) {
+    const std::string& path = file.path->path;
+    const std::string_view folder = folder_of(path);
+    if (is_ocdbt_manifest(path) && process_of(folder) && !is_unfinished(path) &&
+        !files.contains(fmt::format("{}{}", enclosing_folder(folder), kOcdbtManifest))) {
+      dump.add_error(file,
+                     "it is one process's part of a checkpoint, and needs the manifest.ocdbt in "
+                     "the folder above; give the whole checkpoint");
+    }
+  }
+}
+
 void apply(Dump& dump, const OpenOptions& /*options*/) {
   if (std::ranges::none_of(dump.files, is_in_store)) return;
   std::set<std::string_view> groups;
@@ -70,8 +86,7 @@ void apply(Dump& dump, const OpenOptions& /*options*/) {
     if (is_zarr_document(file.path->path))
       nodes[&file] = without_slash(folder_of(file.path->relative).substr(store.size()));
     // An array that is all of the dump is named by its folder.
-    if (store.empty() && dump.root.ends_with(".zarr/") &&
-        groups.size() == 1) {
+    if (store.empty() && dump.root.ends_with(".zarr/") && groups.size() == 1) {
       file.stem = without_extension(base_name(without_slash(dump.root)));
     }
   }
@@ -79,6 +94,7 @@ void apply(Dump& dump, const OpenOptions& /*options*/) {
     if (const auto node = nodes.find(item.file); node != nodes.end())
       item.key = fmt::format("{}{}", node->second, item.key);
   }
+  check_process_databases(dump);
   note_absent_chunks(dump);
 }
 

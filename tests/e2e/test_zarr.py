@@ -176,8 +176,9 @@ def test_an_unknown_codec_is_named(tmp_path):
 
 
 def test_a_metadata_file_stands_for_its_array(tmp_path):
-    zarr.create_array(tmp_path, data=NAN)
-    assert_figures(scan(tmp_path / "zarr.json", status=1)["tensors"][0], NAN)
+    zarr.open_group(tmp_path, mode="w").create_array("x", data=NAN)
+    assert_figures(scan(tmp_path / "x/zarr.json", status=1)["tensors"][0], NAN)
+    assert "give its folder" in messages(scan(tmp_path / "zarr.json", status=2))
 
 
 @pytest.mark.parametrize("version, document", [(2, ".zarray"), (3, "zarr.json")])

@@ -88,6 +88,7 @@ def test_a_lost_part(tmp_path, states, lost):
 def test_a_lost_database(tmp_path, states):
     path = save(tmp_path / "a", states[0])
     diff(path, save(tmp_path / "b", states[0], use_ocdbt=False, use_zarr3=True))
+    assert "one process's part" in messages(scan(path / "ocdbt.process_0", status=2))
     shutil.rmtree(path / "ocdbt.process_0")
     assert "is missing" in messages(scan(path, status=2))
 

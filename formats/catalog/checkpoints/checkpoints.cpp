@@ -5,7 +5,7 @@
 #include "formats/catalog/checkpoints/completeness.hpp"
 #include "formats/catalog/checkpoints/grouping.hpp"
 #include "formats/catalog/checkpoints/parameters.hpp"
-#include "formats/names/stores.hpp"
+#include "formats/containers/zarr/names.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck {
@@ -96,7 +96,9 @@ void note_errors(Candidate& candidate, const Run& run) {
   for (const SavedFile* file : candidate.files) {
     if (std::ranges::any_of(file->tensors,
                             [](auto* item) { return item->tensor.error != nullptr; }))
-      mark(file->is_distributed() ? "a .distcp file" : candidate.is_orbax ? "an array" : file->name());
+      mark(file->is_distributed() ? "a .distcp file"
+           : candidate.is_orbax   ? "an array"
+                                  : file->name());
   }
 }
 
@@ -157,7 +159,8 @@ void find_checkpoints(Dump& dump, const std::vector<std::string>& paths) {
   // Weights alone are a checkpoint only where no activations or gradients go with them.
   const bool may_be_models = std::ranges::none_of(dump.tensors, is_dumped);
   const bool may_hold_any = std::ranges::any_of(dump.files, [&](const DumpFile& file) {
-    return file.training || is_unfinished(file.path->path) || file.path->path.ends_with(".distcp") ||
+    return file.training || is_unfinished(file.path->path) ||
+           file.path->path.ends_with(".distcp") ||
            (may_be_models && is_named_as_model(file, dump.root));
   });
   if (!may_hold_any) return;

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "formats/containers/file_kinds.hpp"
-#include "formats/names/stores.hpp"
+#include "formats/containers/zarr/names.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck {

@@ -5,8 +5,8 @@
 
 #include "src/base/regex.hpp"
 
+#include "formats/containers/zarr/names.hpp"
 #include "formats/names/labels.hpp"
-#include "formats/names/stores.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "formats/names/stores.hpp"
+#include "formats/containers/zarr/names.hpp"
 #include "formats/store/cursor.hpp"
 #include "src/base/text.hpp"
 

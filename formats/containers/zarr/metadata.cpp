@@ -8,7 +8,7 @@
 
 #include "formats/codecs/lenient_json.hpp"
 #include "formats/containers/numpy/type.hpp"
-#include "formats/names/stores.hpp"
+#include "formats/containers/zarr/names.hpp"
 #include "formats/store/key_value.hpp"
 #include "src/base/text.hpp"
 

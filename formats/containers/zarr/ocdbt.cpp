@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "formats/codecs/chunk_streams.hpp"
-#include "formats/names/stores.hpp"
+#include "formats/containers/zarr/names.hpp"
 #include "formats/store/file.hpp"
 #include "src/base/text.hpp"
 

@@ -1,4 +1,4 @@
-#include "formats/names/stores.hpp"
+#include "formats/containers/zarr/names.hpp"
 
 #include <algorithm>
 
