@@ -5,6 +5,7 @@ containers = [
   'npy',
   'torch_checkpoint',
   'torch_save',  # Before npz and pickle, since its files are zips or pickles too.
+  'zarr_zip',
   'npz',
   'safetensors',
   'pickle',

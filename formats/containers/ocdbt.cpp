@@ -2,8 +2,6 @@
 
 #include "formats/containers/zarr/ocdbt.hpp"
 
-#include <set>
-
 #include "formats/containers/zarr/names.hpp"
 #include "formats/containers/zarr/nodes.hpp"
 #include "src/base/text.hpp"
@@ -25,21 +23,10 @@ void list(const Probe& probe, Listing& listing) {
   // Orbax ends by listing the values of each process's database in the one above them.
   listing.is_part = is_merged(folder);
   if (listing.is_part) return;
-  std::set<std::string, std::less<>> arrays;
-  store->list("", [&](std::string_view key) {
-    if (!is_zarr_document(key)) return;
-    try {
-      if (zarr::list_node(store, std::string(key), listing)) arrays.emplace(enclosing_folder(key));
-    } catch (const Error& failure) {
-      arrays.emplace(enclosing_folder(key));
-      listing.add_error(std::string(key), failure.message());
-    }
-  });
   std::uint64_t others = 0;
   std::string first;
-  store->list("", [&](std::string_view key) {
-    const auto is_array = [&](std::string_view prefix) { return arrays.contains(prefix); };
-    if (!is_zarr_document(key) && !is_chunk_of(key, is_array) && others++ == 0) first = key;
+  zarr::list_store(store, listing, [&](std::string_view key) {
+    if (others++ == 0) first = key;
   });
   if (others == 0) return;
   const std::string cause =

@@ -5,6 +5,7 @@
 
 #include "formats/containers/zarr/array.hpp"
 #include "formats/containers/zarr/names.hpp"
+#include "formats/containers/zarr/nodes.hpp"
 #include "formats/layouts/layout.hpp"
 #include "src/base/text.hpp"
 
@@ -14,6 +15,11 @@ namespace {
 bool is_in_store(const DumpFile& file) {
   return file.container != nullptr &&
          (is_zarr_document(file.path->path) || is_ocdbt_manifest(file.path->path));
+}
+
+bool holds_arrays(const DumpFile& file) {
+  return is_in_store(file) ||
+         (file.container != nullptr && file.container->name == zarr::kZippedZarr);
 }
 
 /// The outermost of `groups` that holds the file, or else its own folder.
@@ -42,12 +48,12 @@ void note_absent_chunks(Dump& dump) {
   std::uint64_t arrays = 0;
   std::string first;
   for (const DumpTensor& item : dump.tensors) {
-    const std::uint64_t absent = is_in_store(*item.file) ? zarr::absent_chunks(item.tensor) : 0;
+    const std::uint64_t absent = holds_arrays(*item.file) ? zarr::absent_chunks(item.tensor) : 0;
     chunks += absent;
     if (absent == 0 || arrays++ > 0) continue;
     const std::string& path = item.file->path->path;
-    first = without_slash(folder_of(path));
-    if (is_ocdbt_manifest(path) && !item.key.empty()) first += fmt::format("/{}", item.key);
+    first = is_in_store(*item.file) ? without_slash(folder_of(path)) : path;
+    if (!is_zarr_document(path) && !item.key.empty()) first += fmt::format("/{}", item.key);
   }
   if (arrays == 0) return;
   dump.run.notes.push_back(fmt::format("{}{}: {} absent, and read as the fill value", first,
@@ -71,7 +77,7 @@ void check_process_databases(Dump& dump) {
 }
 
 void apply(Dump& dump, const OpenOptions& /*options*/) {
-  if (std::ranges::none_of(dump.files, is_in_store)) return;
+  if (std::ranges::none_of(dump.files, holds_arrays)) return;
   std::set<std::string_view> groups;
   for (const DumpFile& file : dump.files) {
     const std::string_view name = base_name(file.path->relative);

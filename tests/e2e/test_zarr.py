@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import zipfile
 
 import numcodecs
 import numpy as np
@@ -166,6 +167,20 @@ def test_attributes(tmp_path, version):
     assert (names(found := scan(tmp_path)), len(found["skipped"])) == (["w"], 1)
     group["w"].attrs["history"] = {"loss": [1.0, np.nan]}
     assert_figures(by_name(scan(tmp_path, status=1))["w@history"], np.array([1.0, np.nan]))
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+@pytest.mark.parametrize("compression", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+def test_a_zip_store(tmp_path, compression):
+    with zarr.storage.ZipStore(tmp_path / "a.zip", mode="w", compression=compression) as store:
+        group = zarr.open_group(store, mode="w")
+        group.create_array("x", data=X, chunks=CHUNKS, shards=(8, 6, 14))
+        group.create_array("replaced", data=FINE, compressors=None)[:] = NAN
+        group.create_array("unwritten", shape=2, dtype="f4")
+    found = scan(tmp_path, status=1)
+    assert_figures(by_name(found)["x"], X)
+    assert_figures(by_name(found)["replaced"], NAN)
+    assert "unwritten: 1 chunk absent" in notes(found)
 
 
 def test_an_unknown_codec_is_named(tmp_path):

@@ -1,8 +1,10 @@
 #include "formats/containers/zarr/nodes.hpp"
 
+#include <set>
 #include <utility>
 
 #include "formats/containers/zarr/array.hpp"
+#include "formats/containers/zarr/names.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck::zarr {
@@ -50,6 +52,24 @@ bool list_node(const std::shared_ptr<const KeyValueStore>& store, const std::str
   }
   list_attributes(document, node, listing);
   return document.is_array;
+}
+
+void list_store(const std::shared_ptr<const KeyValueStore>& store, Listing& listing,
+                KeyValueStore::Visit other_key) {
+  std::set<std::string, std::less<>> arrays;
+  store->list("", [&](std::string_view key) {
+    if (!is_zarr_document(key)) return;
+    try {
+      if (list_node(store, std::string(key), listing)) arrays.emplace(enclosing_folder(key));
+    } catch (const Error& failure) {
+      arrays.emplace(enclosing_folder(key));
+      listing.add_error(std::string(key), failure.message());
+    }
+  });
+  const auto is_array = [&](std::string_view prefix) { return arrays.contains(prefix); };
+  store->list("", [&](std::string_view key) {
+    if (!is_zarr_document(key) && !is_chunk_of(key, is_array)) other_key(key);
+  });
 }
 
 }  // namespace numcheck::zarr

@@ -9,6 +9,9 @@
 
 namespace numcheck::zarr {
 
+/// The name of the container.
+inline constexpr std::string_view kZippedZarr = "zipped Zarr";
+
 /// What stands between the key of an array or a group and the name of one of its attributes.
 inline constexpr char kAttributeMark = '@';
 
@@ -16,5 +19,9 @@ inline constexpr char kAttributeMark = '@';
 /// is an array. Throws Error if the document is bad.
 bool list_node(const std::shared_ptr<const KeyValueStore>& store, const std::string& key,
                Listing& listing);
+
+/// Lists all of a store's arrays, and visits the keys that belong to none of them.
+void list_store(const std::shared_ptr<const KeyValueStore>& store, Listing& listing,
+                KeyValueStore::Visit other_key);
 
 }  // namespace numcheck::zarr
