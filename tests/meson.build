@@ -32,7 +32,7 @@ if cxx.get_id() == 'clang' and get_option('b_sanitize') != 'none'
     'fuzz/fuzz.cpp',
     '../cli/mpi/hand_over.cpp',
     '../formats/containers/hdf5/helper/filters.cpp',
-    dependencies: [cli, hdf5, isal, lz4, lzf, zstd],
+    dependencies: [cli, hdf5, blosc, isal, lz4, lzf, zstd],
     link_args: '-fsanitize=fuzzer',
     build_by_default: false,
   )

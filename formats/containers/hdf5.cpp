@@ -1,9 +1,11 @@
 // HDF5 as the rest of numcheck sees it. Nothing here calls libhdf5.
 
+#include "formats/containers/hdf5.hpp"
+
 #include <algorithm>
 #include <variant>
 
-#include "formats/containers/container.hpp"
+#include "formats/codecs/text_encodings.hpp"
 #include "formats/containers/hdf5/helper_pool.hpp"
 #include "formats/containers/hdf5/version.hpp"
 #include "src/base/buffer.hpp"
@@ -15,7 +17,7 @@ using hdf5::Remark;
 
 /// A dataset that only libhdf5 can read.
 struct Remote {
-  std::shared_ptr<const FilePath> file;
+  std::shared_ptr<const hdf5::Image> file;
   std::string path;
   std::uint64_t field;
   Element element;
@@ -33,7 +35,7 @@ class RemoteReader final : public Reader {
     Box whole = box;
     whole.offset.resize(remote_.rank);
     whole.extent.resize(remote_.rank);
-    hdf5::Request request(hdf5::ReadBox{remote_.file->path, remote_.path, remote_.field, whole});
+    hdf5::Request request(hdf5::ReadBox{*remote_.file, remote_.path, remote_.field, whole});
     request.next();
 
     whole.extent.insert(whole.extent.end(), remote_.inner_shape.begin(), remote_.inner_shape.end());
@@ -75,7 +77,8 @@ class RemoteSource final : public Source {
   Remote remote_;
 };
 
-void describe(const Probe& probe, hdf5::Dataset& dataset, Entry& entry) {
+void describe(const std::shared_ptr<const hdf5::Image>& image, const ByteRange& bytes,
+              hdf5::Dataset& dataset, Entry& entry) {
   entry.dtype = dataset.dtype;
   if (!dataset.dtype) entry.opaque_size = dataset.element.size;
   entry.shape = dataset.shape;
@@ -85,13 +88,15 @@ void describe(const Probe& probe, hdf5::Dataset& dataset, Entry& entry) {
   entry.address = dataset.address;
   entry.linked_file = dataset.linked_file;
   checked_product(element_count(entry.shape), dataset.element.size);
-  if (dataset.offset) {
-    entry.location = dense_array(probe.all.from(*dataset.offset), entry.shape, dataset.element);
+  if (dataset.offset || !dataset.values.empty()) {
+    const ByteRange values =
+        dataset.offset ? bytes.from(*dataset.offset) : in_memory(std::move(dataset.values));
+    entry.location = dense_array(values, entry.shape, dataset.element);
     return;
   }
   entry.location = location_of(std::make_shared<const RemoteSource>(
-      Remote{probe.path, std::move(dataset.path), dataset.field, dataset.element,
-             dataset.shape.size(), std::move(dataset.inner_shape), std::move(dataset.chunk)}));
+      Remote{image, std::move(dataset.path), dataset.field, dataset.element, dataset.shape.size(),
+             std::move(dataset.inner_shape), std::move(dataset.chunk)}));
 }
 
 /// The signature is at the start, or after a user block of 512, 1024... bytes.
@@ -104,22 +109,34 @@ bool recognises(const Probe& probe) {
   return false;
 }
 
-void list(const Probe& probe, Listing& listing) {
-  hdf5::Request request(hdf5::ListFile{probe.path->path});
+GroupNames list_image(const hdf5::Image& place, const ByteRange& bytes, Listing& listing) {
+  const auto image = std::make_shared<const hdf5::Image>(place);
+  GroupNames names;
+  hdf5::Request request(hdf5::ListFile{place});
   while (std::optional<hdf5::Reply> reply = request.next()) {
     if (auto* dataset = std::get_if<hdf5::Dataset>(&*reply)) {
       listing.add(dataset->path + dataset->field_name,
-                  [&](Entry& entry) { describe(probe, *dataset, entry); });
+                  [&](Entry& entry) { describe(image, bytes, *dataset, entry); });
       continue;
     }
     const auto& [kind, key, message] = std::get<Remark>(*reply);
     if (kind == Remark::Kind::note) listing.notes.push_back(message);
     if (kind == Remark::Kind::skipped) listing.skipped.push_back({key, message});
     if (kind == Remark::Kind::error) listing.add_error(key, message);
+    if (kind == Remark::Kind::name && !message.empty()) names.emplace(key, message.details.at(0));
   }
+  return names;
+}
+
+void list(const Probe& probe, Listing& listing) {
+  list_image({probe.path->path}, probe.all, listing);
 }
 
 }  // namespace
+
+GroupNames list_hdf5_within(const Probe& probe, const ByteRange& part, Listing& listing) {
+  return list_image({probe.path->path, part.offset, part.size}, part, listing);
+}
 
 namespace known_containers {
 extern const Container hdf5 = {.name = "hdf5",

@@ -6,9 +6,11 @@ containers = [
   'torch_checkpoint',
   'torch_save',  # Before npz and pickle, since its files are zips or pickles too.
   'zarr_zip',
+  'keras',  # Before npz, which takes all other zips.
   'npz',
   'safetensors',
   'pickle',
+  'gzip',
   'paddle',
   'gguf',
   'polygraphy',

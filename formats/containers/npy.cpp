@@ -121,6 +121,14 @@ void add_field(const Header& header, const Field& field, const ByteRange& data, 
   entry.location = strided_array(data.from(field.offset), entry.shape, std::move(strides), element);
 }
 
+void require_nothing_after(std::uint64_t bytes_left) {
+  if (bytes_left == 0) return;
+  throw Error(
+      "{} bytes follow the array that its header describes, and were not read; if "
+      "np.save was called twice on one file, give each array its own",
+      bytes_left);
+}
+
 bool recognises(const Probe& probe) { return probe.head.starts_with(kNpyMagic); }
 
 void list(const Probe& probe, Listing& listing) { list_npy(probe.all, probe.head, "", listing); }
@@ -136,7 +144,8 @@ void list_npy(const ByteRange& range, std::string_view head, const std::string& 
                                         [](const Field& field) { return field.type.kind; });
   if (object != header.fields.end()) {
     Cursor cursor(data, "the pickle");
-    return torch::list_tensors(pickle::Pickle(cursor), {.key = key}, listing);
+    torch::list_tensors(pickle::Pickle(cursor), {.key = key}, listing);
+    return require_nothing_after(cursor.remaining());
   }
   const std::uint64_t used = checked_product(element_count(header.shape), header.record_size);
   for (const Field& field : header.fields) {
@@ -146,12 +155,7 @@ void list_npy(const ByteRange& range, std::string_view head, const std::string& 
       listing.add(field.name, [&](Entry& entry) { add_field(header, field, data, entry); });
     }
   }
-  if (used < data.size) {
-    throw Error(
-        "{} bytes follow the array that its header describes, and were not read; if "
-        "np.save was called twice on one file, give each array its own",
-        data.size - used);
-  }
+  if (used < data.size) require_nothing_after(data.size - used);
 }
 
 namespace known_containers {

@@ -1,14 +1,15 @@
+#include "formats/containers/npz.hpp"
+
 #include <algorithm>
 
-#include "formats/containers/container.hpp"
 #include "formats/containers/file_kinds.hpp"
 #include "formats/containers/npy.hpp"
 #include "formats/store/zip.hpp"
 
 namespace numcheck {
-namespace {
 
-void list_member(const ByteRange& archive, const ZipMember& member, Listing& listing) {
+void list_npz_member(const ByteRange& archive, const ZipMember& member, Listing& listing) {
+  if (member.name.ends_with('/')) return;
   const std::string key(
       member.name.ends_with(".npy") ? member.name.substr(0, member.name.size() - 4) : member.name);
   const bool may_hold_tensors = suggests_tensors(member.name);
@@ -26,12 +27,12 @@ void list_member(const ByteRange& archive, const ZipMember& member, Listing& lis
   listing.skipped.push_back({key, "not a tensor"});
 }
 
+namespace {
+
 bool recognises(const Probe& probe) { return looks_like_zip(probe.head); }
 
 void list(const Probe& probe, Listing& listing) {
-  for (const ZipMember& member : probe.zip_members()) {
-    if (!member.name.ends_with('/')) list_member(probe.all, member, listing);
-  }
+  for (const ZipMember& member : probe.zip_members()) list_npz_member(probe.all, member, listing);
   for (Entry& entry : listing.entries) entry.in_written_order = true;
 }
 

@@ -1,6 +1,6 @@
 #include "formats/containers/container.hpp"
+#include "formats/containers/embedded.hpp"
 #include "formats/containers/file_kinds.hpp"
-#include "formats/containers/torch/tensors.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck {
@@ -21,17 +21,7 @@ bool recognises(const Probe& probe) {
 
 void list(const Probe& probe, Listing& listing) {
   const std::string& path = probe.path->path;
-  Cursor cursor(probe.all, "the pickle");
-  // pickle.dump may have been called many times on one file.
-  for (std::size_t number = 0; cursor.remaining() > 0; ++number) {
-    const pickle::Pickle pickle(cursor);
-
-    const bool alone = number == 0 && cursor.remaining() == 0;
-    torch::list_tensors(pickle,
-                        {.key = alone ? "" : std::to_string(number),
-                         .from_paddle = path.substr(path.rfind('.') + 1).starts_with("pd")},
-                        listing);
-  }
+  list_pickles(probe.all, path.substr(path.rfind('.') + 1).starts_with("pd"), listing);
 }
 
 }  // namespace

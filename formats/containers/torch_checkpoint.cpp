@@ -39,11 +39,14 @@ class CheckpointReader {
         joined(std::move(chunks), entry.shape, size_of(entry.dtype.value_or(DType::u8))));
   }
 
-  /// What is no tensor is saved whole. It must be there, and may hold a bad learning rate.
+  /// What is no tensor is saved whole. It must be there, and may hold a bad learning rate, or
+  /// tensors of its own.
   void check_object(const std::string& name, Listing& listing) {
     for (const auto& chunk : places_[name]) {
       const ByteRange range = locate(chunk.second);
-      if (!names_setting(name)) continue;
+      const std::string head =
+          range.bytes->open()->read(range.offset, std::min<std::uint64_t>(range.size, 4));
+      if (!looks_like_zip(head) && !names_setting(name)) continue;
       const std::vector<ZipMember> members = read_zip_directory(range);
       if (torch::is_zip_file(members)) torch::list_zip(range, members, listing, name);
     }
@@ -94,13 +97,14 @@ bool recognises(const Probe& probe) {
 }
 
 void list_object(CheckpointReader& reader, const std::string& name, Listing& listing) {
-  const std::size_t before = listing.entries.size();
+  const auto listed = [&] { return listing.entries.size() + listing.skipped.size(); };
+  const std::size_t before = listed();
   try {
     reader.check_object(name, listing);
   } catch (const Error& failure) {
     listing.add_error(name, failure.message());
   }
-  if (listing.entries.size() == before) listing.skipped.push_back({name, "not a tensor"});
+  if (listed() == before) listing.skipped.push_back({name, "not a tensor"});
 }
 
 void list(const Probe& probe, Listing& listing) {

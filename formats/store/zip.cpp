@@ -17,6 +17,7 @@ constexpr std::string_view kDirectoryEntry = "PK\1\2";
 constexpr std::string_view kEndRecord = "PK\5\6";
 constexpr std::string_view kZip64EndRecord = "PK\6\6";
 constexpr std::string_view kZip64Locator = "PK\6\7";
+constexpr std::size_t kLocalHeaderSize = 30;
 constexpr std::size_t kEndRecordSize = 22;
 constexpr std::size_t kLocatorSize = 20;
 constexpr U64 kMaxDirectorySize = 1 << 30;
@@ -30,13 +31,15 @@ std::string read_part(const ByteRange& archive, U64 offset, U64 size, std::strin
   return archive.bytes->open()->read(archive.offset + offset, size);
 }
 
-/// Offsets count from an archive's own start, so those of an appended one point into the first.
+[[noreturn]] void throw_uncovered() {
+  throw Error(
+      "it holds several archives end to end, or other data beside one; give each torch.save or "
+      "np.savez its own file");
+}
+
+/// Offsets may count from an archive's own start, so those of an appended one point into the first.
 void require_adjacent(U64 end, U64 next) {
-  if (end < next) {
-    throw Error(
-        "it holds several archives end to end, or other data before one; give each torch.save or "
-        "np.savez its own file");
-  }
+  if (end < next) throw_uncovered();
 }
 
 struct Directory {
@@ -52,6 +55,9 @@ Directory find_directory(const ByteRange& archive) {
     const std::size_t end = tail.rfind(kEndRecord, size - kEndRecordSize);
     if (end == std::string::npos || (reach == 0 && end != size - kEndRecordSize)) continue;
     const U64 end_at = archive.size - size + end;
+    // Zeros may pad it to a whole block.
+    const std::size_t comment_end = end + kEndRecordSize + load_little<U16>(tail, end + 20);
+    if (tail.find_first_not_of('\0', comment_end) != std::string::npos) throw_uncovered();
     if (end < kLocatorSize || tail.compare(end - kLocatorSize, 4, kZip64Locator) != 0) {
       require_adjacent(U64{load_little<U32>(tail, end + 12)} + load_little<U32>(tail, end + 16),
                        end_at);
@@ -108,6 +114,33 @@ ZipMember take_member(std::string_view& entries) {
   return member;
 }
 
+/// Where a member's data starts. The local name and extra field need not match the directory's.
+U64 data_offset(const ByteRange& archive, const ZipMember& member) {
+  const std::string header =
+      read_part(archive, member.header_offset, kLocalHeaderSize, "member header");
+  if (!header.starts_with(kLocalHeader)) throw_corrupt("member header");
+  return member.header_offset + kLocalHeaderSize + load_little<U16>(header, 26) +
+         load_little<U16>(header, 28);
+}
+
+/// Python's zipfile counts offsets from the start of the file, so an archive that follows another
+/// is valid, and its directory just leaves the first one out.
+void require_no_gaps(const ByteRange& archive, const std::vector<ZipMember>& members,
+                     U64 directory_offset) {
+  constexpr U64 kLongestDescriptor = 24;
+  // Too little for a saved array. Most members then need no look at their local header.
+  constexpr U64 kUsualSlack = 100;
+  require_adjacent(0, members.empty() ? directory_offset : members.front().header_offset);
+  for (std::size_t i = 0; i < members.size(); ++i) {
+    const ZipMember& member = members[i];
+    const U64 next = i + 1 < members.size() ? members[i + 1].header_offset : directory_offset;
+    if (next < member.header_offset || next - member.header_offset < member.packed_size) continue;
+    const U64 slack = next - member.header_offset - member.packed_size;
+    if (slack <= kLocalHeaderSize + member.name.size() + kUsualSlack) continue;
+    require_adjacent(data_offset(archive, member) + member.packed_size + kLongestDescriptor, next);
+  }
+}
+
 }  // namespace
 
 bool looks_like_zip(std::string_view head) {
@@ -132,6 +165,7 @@ std::vector<ZipMember> read_zip_directory(const ByteRange& archive) {
       throw_corrupt("directory, in which members overlap,");
     }
   }
+  require_no_gaps(archive, members, directory.offset);
   return members;
 }
 
@@ -144,11 +178,7 @@ ByteRange open_zip_member(const ByteRange& archive, const ZipMember& member) {
         "folder",
         member.method);
   }
-  const std::string header = read_part(archive, member.header_offset, 30, "member header");
-  if (!header.starts_with(kLocalHeader)) throw_corrupt("member header");
-  // The local name and extra field need not match the directory's.
-  const U64 start =
-      member.header_offset + 30 + load_little<U16>(header, 26) + load_little<U16>(header, 28);
+  const U64 start = data_offset(archive, member);
   if (start > archive.size || member.packed_size > archive.size - start) {
     throw truncated("the zip member", member.packed_size,
                     archive.size - std::min(start, archive.size));

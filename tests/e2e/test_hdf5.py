@@ -44,21 +44,15 @@ FILTERS = {
     "zstd": hdf5plugin.Zstd(),
     "lz4": hdf5plugin.LZ4(),
     "lz4 in blocks": hdf5plugin.LZ4(nbytes=4096),
-    "blosc, as a plugin": hdf5plugin.Blosc(),
+    "blosc": hdf5plugin.Blosc(),
+    "blosc with zstd and bits": hdf5plugin.Blosc("zstd", shuffle=hdf5plugin.Blosc.BITSHUFFLE),
+    "blosc and a checksum": {**hdf5plugin.Blosc("blosclz"), "fletcher32": True},
 }
-
-
-def has_blosc_plugin():
-    libraries = subprocess.check_output(["ldd", f"{PROGRAM}-hdf5"], text=True)
-    is_debians = "libhdf5_serial" in libraries or "libhdf5" not in libraries
-    return is_debians and glob.glob("/usr/lib/*/hdf5/serial/plugins/*blosc*")
 
 
 @pytest.mark.parametrize("name", FILTERS)
 @pytest.mark.parametrize("code", ["<f4", ">f8"])
 def test_filters(tmp_path, name, code):
-    if "plugin" in name and not has_blosc_plugin():
-        pytest.skip("needs Debian's libhdf5 and hdf5-filter-plugin-blosc-serial")
     array = random_array("f4", (500, 701)).round().astype(code)
     path = write(tmp_path / "a.h5", array, chunks=(90, 200), **FILTERS[name])
     assert_figures(scan(path, status=1)["tensors"][0], array)

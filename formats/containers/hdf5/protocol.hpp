@@ -21,14 +21,26 @@ inline constexpr std::string_view kHelperArgument = "--hdf5-helper";
 inline constexpr int kSocketFd = 3;
 inline constexpr int kMemoryFd = 4;
 
+/// Where an HDF5 file lies.
+struct Image {
+  std::string path;
+  /// If it is only a part of the file at `path`.
+  std::uint64_t offset = 0;
+  std::optional<std::uint64_t> size;
+
+  bool operator==(const Image&) const = default;
+  void serialize(auto& archive) { archive(path, offset, size); }
+};
+
 struct ListFile {
-  std::string file;
+  Image file;
 
   void serialize(auto& archive) { archive(file); }
 };
 
 struct ReadBox {
-  std::string file, dataset;
+  Image file;
+  std::string dataset;
   std::uint64_t field = 0;
   Box box;
 
@@ -49,6 +61,7 @@ struct Dataset {
   Shape chunk;
   /// Where its values lie in the file, if they can be read from there as they are.
   std::optional<std::uint64_t> offset;
+  std::string values;       ///< Those of an attribute, in native byte order.
   std::string linked_file;  ///< The file that holds it, if an external link led there.
   std::uint64_t address = 0;
   std::uint64_t group = 0;
@@ -56,13 +69,14 @@ struct Dataset {
 
   void serialize(auto& archive) {
     archive(path, field_name, field, dtype, element.size, element.swap, shape, inner_shape, chunk,
-            offset, linked_file, address, group, in_written_order);
+            offset, values, linked_file, address, group, in_written_order);
   }
 };
 
 /// What a listing says besides its datasets.
 struct Remark {
-  enum class Kind : std::uint8_t { skipped, error, note };
+  /// A group's `name` is only given for a file within another.
+  enum class Kind : std::uint8_t { skipped, error, note, name };
 
   Kind kind = Kind::note;
   std::string key;

@@ -6,7 +6,7 @@
 namespace numcheck::hdf5 {
 
 std::string describe_library() {
-  return fmt::format("libhdf5 {}.{}.{} with gzip, shuffle, lzf, zstd, lz4 and plugins",
+  return fmt::format("libhdf5 {}.{}.{} with gzip, shuffle, lzf, zstd, lz4, blosc and plugins",
                      H5_VERS_MAJOR, H5_VERS_MINOR, H5_VERS_RELEASE);
 }
 

@@ -1,6 +1,7 @@
 #include "formats/containers/pickle/arrays.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "formats/codecs/text_encodings.hpp"
 
@@ -27,6 +28,31 @@ void read_type(Value dtype, Array& array) {
   array.type.big_endian = big_endian;
 }
 
+/// Its arguments are NumPy's function, that function's arguments, and the array's state.
+bool is_jax_array(Value value) {
+  const std::vector<Value>& arguments = value.arguments().items();
+  return value.callee().starts_with("jax") && arguments.size() >= 3 &&
+         arguments[0].text().ends_with("multiarray._reconstruct");
+}
+
+constexpr std::string_view kStandardArray = "array._array_reconstructor";
+
+/// Its arguments are the class, the type code, the machine format and the bytes.
+Array read_standard_array(Value arguments) {
+  // By CPython's machine_format_code. The later ones are text.
+  constexpr std::array<std::string_view, 18> kTypes = {"u1",  "i1",  "<u2", ">u2", "<i2", ">i2",
+                                                       "<u4", ">u4", "<i4", ">i4", "<u8", ">u8",
+                                                       "<i8", ">i8", "<f4", ">f4", "<f8", ">f8"};
+  constexpr std::uint64_t kLastText = 21;
+  const std::uint64_t format = arguments.at(2).natural();
+  if (format > kLastText) throw Error("its array.array type is not supported; save it with NumPy");
+  Array array{.order = c_order(1), .data = arguments.at(3)};
+  if (format >= kTypes.size()) return array;
+  array.type = parse_numpy_type(kTypes.at(format)).value_or(NumpyType{.size = 1});
+  array.shape = {bytes_of(array.data, std::nullopt).size / array.type.size};
+  return array;
+}
+
 }  // namespace
 
 ByteRange bytes_of(Value value, std::optional<std::uint64_t> expected) {
@@ -49,12 +75,14 @@ ByteRange bytes_of(Value value, std::optional<std::uint64_t> expected) {
 
 bool is_array(Value value) {
   const std::string_view callee = value.callee();
+  if (callee == kStandardArray || is_jax_array(value)) return true;
   return callee.starts_with("numpy.") &&
          (callee.ends_with("._reconstruct") || callee.ends_with("._frombuffer") ||
           callee.ends_with("._mareconstruct"));
 }
 
 Array read_array(Value value) {
+  if (value.callee() == kStandardArray) return read_standard_array(value.arguments());
   Array array;
   if (value.callee().ends_with("._frombuffer")) {
     const Value arguments = value.arguments();
@@ -76,7 +104,7 @@ Array read_array(Value value) {
     array.data = arguments.at(0);
     return array;
   }
-  const Value state = value.node->state;
+  const Value state = is_jax_array(value) ? value.arguments().at(2) : value.node->state;
   read_type(state.at(2), array);
   array.shape = state.at(1).shape();
   array.order =
@@ -85,16 +113,30 @@ Array read_array(Value value) {
   return array;
 }
 
-std::optional<double> float_of_scalar(Value value) {
-  Array array;
-  read_type(value.arguments().at(0), array);
-  if (array.type.dtype != DType::f32 && array.type.dtype != DType::f64) return std::nullopt;
-  Cursor cursor(bytes_of(value.arguments().at(1), array.type.size), "the scalar");
-  std::string bytes;
-  while (bytes.size() < array.type.size) bytes += cursor.number<char>();
-  if (array.type.big_endian) std::ranges::reverse(bytes);
-  return array.type.dtype == DType::f32 ? load_little<float>(bytes, 0)
-                                        : load_little<double>(bytes, 0);
+bool is_numpy_scalar(Value value) {
+  return value.callee().starts_with("numpy.") && value.callee().ends_with(".scalar");
+}
+
+std::optional<Scalar> read_scalar(Value value) {
+  Scalar scalar;
+  Array& array = scalar.array;
+  try {
+    read_type(value.arguments().at(0), array);
+  } catch (const Error&) {
+    // The caller accounts for it, as for a date or a string.
+    return std::nullopt;
+  }
+  if (array.structured || !array.type.dtype || is_integral(*array.type.dtype)) return std::nullopt;
+  const DType type = *array.type.dtype;
+  array.data = value.arguments().at(1);
+  Cursor cursor(bytes_of(array.data, array.type.size), "the scalar");
+  std::string text(cursor.take(array.type.size));
+  auto* bytes = reinterpret_cast<std::byte*>(text.data());
+  swap_bytes(bytes, text.size(), element_of(type, array.type.big_endian).swap);
+  scalar.real = static_cast<double>(load_value(component_of(type), bytes, 0));
+  if (is_complex(type))
+    scalar.imaginary = static_cast<double>(load_value(component_of(type), bytes, 1));
+  return scalar;
 }
 
 void Array::describe(Entry& entry) const {

@@ -6,7 +6,7 @@
 
 namespace numcheck::pickle {
 
-/// A NumPy array as its pickle describes it.
+/// An array of NumPy's, of JAX's or of the module `array`, as its pickle describes it.
 struct Array {
   NumpyType type;
   bool structured = false;
@@ -22,8 +22,15 @@ bool is_array(Value value);
 /// `value` must satisfy is_array.
 Array read_array(Value value);
 
-/// The value of a NumPy scalar, if it is a float32 or a float64.
-std::optional<double> float_of_scalar(Value value);
+/// A NumPy scalar of a floating or complex type.
+struct Scalar {
+  Array array;
+  double real = 0, imaginary = 0;
+};
+
+bool is_numpy_scalar(Value value);
+/// Absent for the other types.
+std::optional<Scalar> read_scalar(Value value);
 
 /// The contents of bytes in any of their spellings. Text is counted, unless its size is `expected`.
 ByteRange bytes_of(Value value, std::optional<std::uint64_t> expected);

@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "formats/containers/pickle/arrays.hpp"
+#include "formats/containers/pickle/byte_strings.hpp"
+#include "formats/containers/pickle/floats.hpp"
 #include "formats/containers/pickle/training.hpp"
 #include "src/base/text.hpp"
 
@@ -18,21 +21,31 @@ constexpr std::size_t kLongestKey = 2048;
 /// limit keeps the cost of shared references in proportion to the file.
 constexpr int kMostVisits = 64;
 constexpr int kMostNamesOfATensor = 1024;
-constexpr int kMostBadSettings = 1024;
 
 std::string join(const std::string& outer, std::string_view inner) {
   return outer.empty() ? std::string(inner) : fmt::format("{}.{}", outer, inner);
 }
 
+bool is_non_finite(Value value) {
+  return value.kind == Value::Kind::real && !std::isfinite(value.fraction);
+}
+
 class Walker {
  public:
-  Walker(const WalkOptions& options, Listing& listing)
-      : options_(options), listing_(listing), from_paddle_(options.uint16_is_bf16) {}
+  Walker(const Pickle& pickle, const WalkOptions& options, Listing& listing)
+      : options_(options),
+        listing_(listing),
+        skipped_(listing),
+        floats_(pickle, listing, skipped_),
+        bytes_(listing, skipped_),
+        from_paddle_(options.uint16_is_bf16) {}
 
   void run(const Pickle& pickle) {
     const Value root = pickle.root();
     from_paddle_ = from_paddle_ || !root.find("StructuredToParameterName@@").is_none();
     visit(root, options_.root_key, 0);
+    floats_.finish();
+    skipped_.finish();
     if (const Label step = global_step_of(root)) listing_.training.global_step = step;
     for (const std::string_view key : listing_.wanted_texts) {
       Value value = root;
@@ -53,10 +66,11 @@ class Walker {
 
  private:
   void visit(Value value, const std::string& key, int depth) {
-    if (value.kind == Value::Kind::real) return visit_float(value.fraction, key);
+    if (value.kind == Value::Kind::real) return floats_.add_float(value.fraction, key);
     if (value.kind != Value::Kind::node || value.node->on_path) return;
     Node& node = *value.node;
-    if (node.kind < Kind::sequence) return note_embedded_file(node, key);
+    if (is_byte_string(value)) return bytes_.add(value, key);
+    if (node.kind < Kind::sequence) return;
     const bool is_leaf = options_.framework.is_tensor(value) || is_array(value);
     if (node.visits == (is_leaf ? kMostNamesOfATensor : kMostVisits)) {
       if (node.holds_tensors && passed_over_++ < 100)
@@ -83,39 +97,21 @@ class Walker {
     node.on_path = false;
   }
 
-  /// Whether it is a setting of the training with a bad value, and so is listed as a tensor is.
-  bool add_if_bad_setting(double number, const std::string& key) {
-    if (!is_bad_setting(key, number) || bad_settings_ == kMostBadSettings) return false;
-    ++bad_settings_;
-    listing_.entries.push_back(scalar_entry(key, number));
-    return true;
-  }
-
-  void visit_float(double number, const std::string& key) {
-    if (!add_if_bad_setting(number, key) && std::isnan(number) && !std::exchange(noted_nan_, true))
-      listing_.notes.emplace_back(key + " is NaN, though a Python float and not a tensor");
-  }
-
-  void visit_numpy_scalar(Value value, const std::string& key) {
-    const std::optional<double> number = names_setting(key) ? float_of_scalar(value) : std::nullopt;
-    if (!number || !add_if_bad_setting(*number, key))
-      listing_.skipped.push_back({key, "a NumPy scalar"});
-  }
-
-  void note_embedded_file(Node& node, const std::string& key) {
-    if (!node.range || std::exchange(node.visits, 1) != 0) return;
-    if (node.range->bytes->open()->read(node.range->offset, 4) == "PK\3\4") {
-      listing_.skipped.push_back({key, "bytes that hold a saved file, which is not opened"});
-    }
-  }
-
   void enter(Value value, const std::string& key, int depth) {
     const Node& node = *value.node;
     const std::string_view callee = value.callee();
     if (options_.framework.is_tensor(value)) return add_tensor(value, key, depth);
     if (is_array(value)) return add_array(value, key, depth);
-    if (callee.starts_with("numpy.") && callee.ends_with(".scalar"))
-      return visit_numpy_scalar(value, key);
+    if (is_numpy_scalar(value)) return floats_.add_numpy_scalar(value, key);
+    if (node.kind == Kind::sequence && floats_.add_list(value, key)) return;
+    if (callee == "array.array" && value.arguments().items().size() == 2)
+      return add_listed_array(value.arguments(), key);
+    if (callee == "decimal.Decimal") return add_decimal(value.arguments().at(0).text(), key);
+    // Its state is its bytes, its position and its attributes.
+    if (callee == "_io.BytesIO" && node.state.items().size() == 3) {
+      visit(node.state.at(0), key, depth);
+      return visit(node.state.at(2), key, depth);
+    }
     if (const Value wrapped = unwrap_paddle(value); is_array(wrapped)) {
       from_paddle_ = true;
       return visit(wrapped, key, depth);
@@ -134,7 +130,9 @@ class Walker {
       const std::vector<Value>& items = part.items();
       const bool keyed = as(part, Kind::dict) != nullptr;
       for (std::size_t i = keyed ? 1 : 0; i < items.size(); i += keyed ? 2 : 1) {
-        if (items[i].kind != Value::Kind::node || items[i].node->visits > 0) continue;
+        const bool is_new = items[i].kind == Value::Kind::node ? items[i].node->visits == 0
+                                                               : keyed && is_non_finite(items[i]);
+        if (!is_new) continue;
         visit(items[i], join(key, keyed ? name_of_key(items[i - 1], i / 2) : std::to_string(i)),
               depth);
       }
@@ -157,9 +155,7 @@ class Walker {
     const bool keyed = node.keyed || node.kind == Kind::dict;
     for (std::size_t i = keyed ? 1 : 0; i < node.items.size(); i += keyed ? 2 : 1) {
       if (keyed) visit_key(node.items[i - 1], key, i / 2, depth);
-      const bool is_non_finite =
-          node.items[i].kind == Value::Kind::real && !std::isfinite(node.items[i].fraction);
-      if (node.items[i].kind != Value::Kind::node && !is_non_finite) continue;
+      if (node.items[i].kind != Value::Kind::node && !is_non_finite(node.items[i])) continue;
       const std::string name = keyed ? name_of_key(node.items[i - 1], i / 2) : std::to_string(i);
       if (name == kParamGroups) add_optimizer(join(key, name), node.items[i], listing_.training);
       // A module's tensors then have the names of its state_dict.
@@ -174,8 +170,8 @@ class Walker {
 
   /// An optimizer keys its state by the parameters themselves.
   void visit_key(Value item, const std::string& key, std::size_t position, int depth) {
-    if (item.kind == Value::Kind::node && item.node->kind >= Kind::sequence &&
-        item.node->visits == 0) {
+    if (is_non_finite(item) || (item.kind == Value::Kind::node &&
+                                item.node->kind >= Kind::sequence && item.node->visits == 0)) {
       visit(item, join(key, fmt::format("key{}", position)), depth);
     }
   }
@@ -208,6 +204,23 @@ class Walker {
     options_.framework.add_tensor(value, key, listing_, [&](Value part, std::string_view ending) {
       visit(part, ending.empty() ? key : join(key, ending), depth);
     });
+    if (key.ends_with("_extra_state") && !listing_.entries.empty() &&
+        listing_.entries.back().key == key) {
+      bytes_.add_held_by(listing_.entries.back());
+    }
+  }
+
+  /// Before protocol 3, an array.array is its type code and a list.
+  void add_listed_array(Value arguments, const std::string& key) {
+    const std::string_view code = arguments.at(0).text();
+    if ((code != "f" && code != "d") || as(arguments.at(1), Kind::sequence) == nullptr)
+      return skipped_.add(key, "an array.array that is no list of floats");
+    floats_.add_typed_list(arguments.at(1), code == "f" ? DType::f32 : DType::f64, key);
+  }
+
+  void add_decimal(std::string_view text, const std::string& key) {
+    if (contains(text, "NaN")) floats_.add_float(std::numeric_limits<double>::quiet_NaN(), key);
+    if (contains(text, "Inf")) floats_.add_float(std::numeric_limits<double>::infinity(), key);
   }
 
   void add_array(Value value, const std::string& key, int depth) {
@@ -224,11 +237,12 @@ class Walker {
 
   const WalkOptions& options_;
   Listing& listing_;
+  SkippedKeys skipped_;
+  LooseFloats floats_;
+  ByteStrings bytes_;
   bool from_paddle_;
 
   std::size_t passed_over_ = 0;
-  int bad_settings_ = 0;
-  bool noted_nan_ = false;
   bool gave_up_ = false;
 };
 
@@ -236,7 +250,7 @@ class Walker {
 
 void walk(const Pickle& pickle, const WalkOptions& options, Listing& listing) {
   const std::size_t first = listing.entries.size();
-  Walker(options, listing).run(pickle);
+  Walker(pickle, options, listing).run(pickle);
   for (std::size_t i = first; i < listing.entries.size(); ++i)
     listing.entries[i].in_written_order = true;
 }

@@ -3,24 +3,13 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "formats/containers/hdf5/helper/external.hpp"
 #include "formats/containers/hdf5/helper/fields.hpp"
 #include "numcheck/error.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck::hdf5 {
 namespace {
-
-/// For libhdf5's calls that return a length when given no buffer.
-template <class Get>
-std::string get_text(Get get) {
-  std::string text(static_cast<std::size_t>(check(get(nullptr, 0))), '\0');
-  check(get(text.data(), text.size() + 1));
-  return text;
-}
-
-std::string file_name_of(hid_t object) {
-  return get_text([&](char* text, std::size_t size) { return H5Fget_name(object, text, size); });
-}
 
 /// libhdf5 reads a missing source of a virtual dataset as the fill value, which would look clean.
 /// Returns how many bytes the sources store.
@@ -45,6 +34,8 @@ std::uint64_t require_virtual_sources(hid_t dataset, hid_t creation) {
       try {
         stored += H5Dget_storage_size(Handle(H5Oopen(open_file(path), name.c_str(), H5P_DEFAULT)));
         return true;
+      } catch (const TooNew&) {
+        throw;
       } catch (const Error&) {
         return false;
       }
@@ -102,6 +93,7 @@ void describe_dataset(hid_t dataset, const Place& place, std::uint64_t& unbacked
       send(Remark{.message = "datasets that were never written read as their fill value"});
     }
   }
+  find_external_files(dataset, creation);
   std::optional<std::uint64_t> offset;
   if (layout == H5D_CONTIGUOUS && stored >= declared && stored > 0 &&
       H5Pget_external_count(creation) == 0) {

@@ -6,6 +6,7 @@
 #include <limits>
 #include <memory>
 
+#include <blosc.h>
 #include <fmt/format.h>
 #include <isa-l/igzip_lib.h>
 #include <lz4.h>
@@ -22,6 +23,7 @@ using Out = std::span<std::byte>;
 using Parameters = std::span<const unsigned>;
 
 constexpr H5Z_filter_t kLzf = 32000;
+constexpr H5Z_filter_t kBlosc = 32001;
 constexpr H5Z_filter_t kLz4 = 32004;
 constexpr H5Z_filter_t kZstd = 32015;
 /// HDF5's limit on a chunk.
@@ -74,6 +76,12 @@ std::size_t decode_zstd(In in, Out out, Parameters /*parameters*/) {
   const std::size_t size =
       ZSTD_decompressDCtx(context.get(), out.data(), out.size(), in.data(), in.size());
   return ZSTD_isError(size) != 0 ? 0 : size;
+}
+
+std::size_t decode_blosc(In in, Out out, Parameters /*parameters*/) {
+  std::size_t size = 0;
+  if (blosc_cbuffer_validate(in.data(), in.size(), &size) != 0 || size > out.size()) return 0;
+  return std::max(blosc_decompress_ctx(in.data(), out.data(), size, 1), 0);
 }
 
 std::uint64_t take_big_endian(In& in, std::size_t size) {
@@ -142,6 +150,7 @@ Decode decoder_for(H5Z_filter_t filter) {
     case H5Z_FILTER_DEFLATE: return decode_deflate;
     case H5Z_FILTER_SHUFFLE: return decode_shuffle;
     case kLzf: return decode_lzf;
+    case kBlosc: return decode_blosc;
     case kLz4: return decode_lz4;
     case kZstd: return decode_zstd;
     default: return nullptr;
@@ -150,6 +159,7 @@ Decode decoder_for(H5Z_filter_t filter) {
 
 void register_filters() {
   register_filter<decode_lzf>(kLzf);
+  register_filter<decode_blosc>(kBlosc);
   register_filter<decode_lz4>(kLz4);
   register_filter<decode_zstd>(kZstd);
 }
@@ -159,7 +169,7 @@ const char* filter_name(H5Z_filter_t filter) {
     case H5Z_FILTER_SZIP: return "szip";
     case 307: return "bzip2";
     case kLzf: return "lzf";
-    case 32001: return "blosc";
+    case kBlosc: return "blosc";
     case kLz4: return "lz4";
     case 32008: return "bitshuffle";
     case 32013: return "zfp";

@@ -42,8 +42,20 @@ std::string last_failure() {
   return message;
 }
 
+TooNew::TooNew()
+    : Error(
+          "libhdf5 {}.{} is too old for the form in which HDF5 2 saves this with "
+          "libver=\"latest\". Build numcheck in its conda environment, whose libhdf5 is newer, or "
+          "save the file without libver",
+          H5_VERS_MAJOR, H5_VERS_MINOR) {}
+
 void throw_failure() {
   const std::string failure = last_failure();
+  // HDF5 2 has new versions of these three.
+  const bool is_newer = failure.starts_with("bad version number for datatype message") ||
+                        failure.starts_with("bad version number for layout message") ||
+                        failure.starts_with("bad version # of encoded VDS");
+  if (H5_VERS_MAJOR < 2 && is_newer) throw TooNew();
   if (failure.starts_with("truncated")) {
     throw Error(Remedy::exclude, "{}. Its writer was probably interrupted; dump it again", failure);
   }
@@ -51,6 +63,10 @@ void throw_failure() {
       "libhdf5 cannot read it ({}). It is corrupt, or its writer did not flush it; copy or "
       "dump it again",
       failure);
+}
+
+std::string file_name_of(hid_t object) {
+  return get_text([&](char* text, std::size_t size) { return H5Fget_name(object, text, size); });
 }
 
 Handle open_file(const std::string& path) {

@@ -5,12 +5,19 @@
 
 #include <hdf5.h>
 
+#include "numcheck/error.hpp"
 #include "numcheck/shape.hpp"
 
 namespace numcheck::hdf5 {
 
 /// The innermost message of libhdf5's last failure.
 std::string last_failure();
+
+/// A part of the file is in a newer form than this libhdf5 knows.
+class TooNew : public Error {
+ public:
+  TooNew();
+};
 
 /// Throws Error with last_failure().
 [[noreturn]] void throw_failure();
@@ -41,6 +48,16 @@ class Handle {
  private:
   hid_t id_ = -1;
 };
+
+/// For libhdf5's calls that return a length when given no buffer.
+template <class Get>
+std::string get_text(Get get) {
+  std::string text(static_cast<std::size_t>(check(get(nullptr, 0))), '\0');
+  check(get(text.data(), text.size() + 1));
+  return text;
+}
+
+std::string file_name_of(hid_t object);
 
 /// Opens a file for reading without locking it, even if a writer has it open or was killed.
 Handle open_file(const std::string& path);

@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <variant>
 
+#include "formats/containers/hdf5/helper/image.hpp"
 #include "formats/containers/hdf5/helper/open_dataset.hpp"
 #include "formats/containers/hdf5/helper/walk.hpp"
 
@@ -23,10 +24,10 @@ void send(const Reply& reply) {
 /// Keeps the last two files open, each with its last dataset.
 class RecentDatasets {
  public:
-  OpenDataset& open(const std::string& file, const std::string& dataset) {
-    if (slots_[0].file_path != file) std::swap(slots_[0], slots_[1]);
+  OpenDataset& open(const Image& file, const std::string& dataset) {
+    if (slots_[0].image != file) std::swap(slots_[0], slots_[1]);
     Slot& slot = slots_[0];
-    if (slot.file_path != file) slot = {file, open_file(file)};
+    if (slot.image != file) slot = {file, open_image(file)};
     if (!slot.dataset || slot.dataset_path != dataset) {
       slot.dataset = std::make_unique<OpenDataset>(slot.file, dataset);
       slot.dataset_path = dataset;
@@ -36,7 +37,7 @@ class RecentDatasets {
 
  private:
   struct Slot {
-    std::string file_path;
+    Image image;
     Handle file;
     std::string dataset_path;
     std::unique_ptr<OpenDataset> dataset;

@@ -4,6 +4,7 @@
 #include <functional>
 #include <span>
 
+#include "formats/containers/hdf5/helper/external.hpp"
 #include "numcheck/error.hpp"
 
 namespace numcheck::hdf5 {
@@ -26,10 +27,21 @@ bool advance(Shape& origin, const Shape& chunk, const Box& box) {
   return false;
 }
 
+Handle open_dataset(hid_t file, const std::string& path) {
+  Handle dataset(H5Dopen2(file, path.c_str(), H5P_DEFAULT));
+  const std::string folder = find_external_files(dataset, Handle(H5Dget_create_plist(dataset)));
+  if (folder.empty()) return dataset;
+  // The folder can only be set while the dataset is closed.
+  dataset = Handle();
+  const Handle access(H5Pcreate(H5P_DATASET_ACCESS));
+  check(H5Pset_efile_prefix(access, folder.c_str()));
+  return Handle(H5Dopen2(file, path.c_str(), access));
+}
+
 }  // namespace
 
 OpenDataset::OpenDataset(hid_t file, const std::string& path)
-    : dataset_(H5Dopen2(file, path.c_str(), H5P_DEFAULT)),
+    : dataset_(open_dataset(file, path)),
       shape_(shape_of(Handle(H5Dget_space(dataset_)))),
       fields_(fields_of(Handle(H5Dget_type(dataset_)))) {
   const Handle creation(H5Dget_create_plist(dataset_));
@@ -81,7 +93,7 @@ void OpenDataset::read_with_library(const Field& field, const Box& box, std::byt
     const std::string_view name = filter_name(filter.id);
     throw Error(
         "it needs HDF5 filter {}{}, which is not installed; point HDF5_PLUGIN_PATH at its "
-        "plugin, or rewrite the file with gzip, lzf, zstd or lz4",
+        "plugin, or rewrite the file with gzip, lzf, zstd, lz4 or blosc",
         filter.id, name.empty() ? "" : fmt::format(" ({})", name));
   }
   throw Error("libhdf5 cannot read its values ({}); copy or dump the file again", failure);

@@ -4,8 +4,9 @@
 #include <set>
 #include <vector>
 
+#include "formats/containers/hdf5/helper/attributes.hpp"
 #include "formats/containers/hdf5/helper/describe.hpp"
-#include "formats/containers/hdf5/helper/handle.hpp"
+#include "formats/containers/hdf5/helper/image.hpp"
 #include "numcheck/error.hpp"
 
 namespace numcheck::hdf5 {
@@ -59,8 +60,9 @@ std::vector<Link> links_in(hid_t group, bool by_creation) {
 
 class Walk {
  public:
-  Walk(const std::string& path, Send send) : file_(open_file(path)), send_(send) {
-    if (is_open_for_writing(path, file_)) {
+  Walk(const Image& image, Send send)
+      : file_(open_image(image)), send_(send), attributes_(send), is_part_(image.size.has_value()) {
+    if (!is_part_ && is_open_for_writing(image.path, file_)) {
       send_(Remark{.message = "a writer has it open or never closed it, so it may be incomplete"});
     }
   }
@@ -81,6 +83,7 @@ class Walk {
         send_(Remark{Remark::Kind::error, place.path, explain_external_link(place.path)});
       }
     }
+    attributes_.finish();
   }
 
  private:
@@ -106,18 +109,18 @@ class Walk {
       }
       return;
     }
+    place.header_address = identity.address;
+    place.linked = identity.file != own_file_;
+    attributes_.check_those_of(object, place);
     if (H5Iget_type(object) == H5I_GROUP) visit_group(object, place.path, depth);
-    if (H5Iget_type(object) == H5I_DATASET) {
-      place.header_address = identity.address;
-      place.linked = identity.file != own_file_;
-      describe_dataset(object, place, unbacked_left_, send_);
-    }
+    if (H5Iget_type(object) == H5I_DATASET) describe_dataset(object, place, unbacked_left_, send_);
   }
 
   void visit_group(hid_t group, const std::string& path, int depth) {
     if (depth > kMaxDepth) {
       throw Error("groups are nested over {} deep; the file is probably corrupt", kMaxDepth);
     }
+    if (is_part_) send_(Remark{Remark::Kind::name, path, text_attribute(group, "name")});
     Place child{.group = groups_++, .in_written_order = tracks_creation_order(group)};
     for (const Link& link : links_in(group, child.in_written_order)) {
       child.path = path.empty() ? link.name : path + "/" + link.name;
@@ -144,6 +147,8 @@ class Walk {
 
   Handle file_;
   Send send_;
+  Attributes attributes_;
+  bool is_part_;
   unsigned long own_file_ = 0;
   std::uint64_t groups_ = 0;
   std::uint64_t unbacked_left_ = std::uint64_t{16} << 30;
@@ -156,9 +161,9 @@ class Walk {
 
 }  // namespace
 
-void walk_file(const std::string& path, Send send) {
+void walk_file(const Image& image, Send send) {
   arm_watchdog(kSecondsPerObject);
-  Walk(path, send).run();
+  Walk(image, send).run();
 }
 
 }  // namespace numcheck::hdf5

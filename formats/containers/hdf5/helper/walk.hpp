@@ -7,6 +7,6 @@
 namespace numcheck::hdf5 {
 
 /// Reports every dataset in the file once, however many links reach it.
-void walk_file(const std::string& path, Send send);
+void walk_file(const Image& image, Send send);
 
 }  // namespace numcheck::hdf5
