@@ -103,6 +103,11 @@ hdf5_helper = declare_dependency(
   sources: files(
     'containers/hdf5/helper/attributes.cpp',
     'containers/hdf5/helper/describe.cpp',
+    'containers/hdf5/helper/downgrade/block.cpp',
+    'containers/hdf5/helper/downgrade/chunk_indexes.cpp',
+    'containers/hdf5/helper/downgrade/downgraded_file.cpp',
+    'containers/hdf5/helper/downgrade/driver.cpp',
+    'containers/hdf5/helper/downgrade/messages.cpp',
     'containers/hdf5/helper/external.cpp',
     'containers/hdf5/helper/fields.cpp',
     'containers/hdf5/helper/filters.cpp',

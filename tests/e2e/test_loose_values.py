@@ -81,17 +81,16 @@ def test_the_log_in_a_checkpoint_is_a_note(tmp_path):
     assert "1 other" in note
 
 
-def test_diff_compares_a_tensor_s_list_but_not_times(tmp_path):
-    logits = np.linspace(-3, 3, 20, dtype=np.float32)
-
-    def run(name, scale, seed):
+def test_diff_skips_finite_lists_and_scalars_and_says_so(tmp_path):
+    def run(name, seed, last=1.0):
         times = np.random.default_rng(seed).random(300)
-        values = {"logits": (scale * logits).tolist(), "times": times.tolist(), "took": times[0]}
+        values = {"w": FINE, "times": [*times.tolist(), last], "took": times[0]}
         return dumped(tmp_path / name, values | {"steps": [{"took": time} for time in times]})
 
-    same = diff(run("ref.pkl", 1, 0), run("same.pkl", 1, 1))
+    same = diff(run("ref.pkl", 0), run("same.pkl", 1))
+    assert {"times", "took"} <= set(skipped(same))
     assert len(same["skipped"]) < 250
-    diff(tmp_path / "ref.pkl", run("twice.pkl", 2, 0), status=1)
+    diff(tmp_path / "ref.pkl", run("broken.pkl", 0, math.nan), status=1)
 
 
 @pytest.mark.parametrize("protocol", [2, 4])

@@ -17,7 +17,7 @@ constexpr std::size_t kMostSkipped = 100;
 constexpr std::size_t kMostScalars = 1024;
 /// Shared references let a small pickle hold lists of any size.
 constexpr std::size_t kMostItems = 32'000'000;
-/// A shorter list is more likely a pair of betas, a range or a box than a tensor's values.
+/// A shorter list with an Inf is more likely a range or a box than a tensor's values.
 constexpr std::size_t kShortestTensor = 8;
 
 bool fits_f32(double number) {
@@ -133,12 +133,11 @@ bool LooseFloats::add_list(Value list, const std::string& key) {
 
   const bool has_nan = std::ranges::any_of(numbers, [](double x) { return std::isnan(x); });
   const bool has_inf = std::ranges::any_of(numbers, [](double x) { return std::isinf(x); });
-  const bool is_long = numbers.size() >= kShortestTensor;
-  // Python computes in f64, so floats that all fit f32 came out of a tensor.
-  const bool is_f32 = std::ranges::all_of(numbers, fits_f32);
-  const bool is_tensor = has_nan || (is_long && (has_inf ? !means_infinity(key) : is_f32));
-  if (is_tensor && !is_checkpoint_ && !names_log(key)) {
-    listing_.entries.push_back(entry_of(key, shape, numbers, is_f32 ? DType::f32 : DType::f64));
+  const bool overflowed = has_inf && numbers.size() >= kShortestTensor && !means_infinity(key);
+  if ((has_nan || overflowed) && !is_checkpoint_ && !names_log(key)) {
+    // Python computes in f64, so floats that all fit f32 came out of such a tensor.
+    const DType type = std::ranges::all_of(numbers, fits_f32) ? DType::f32 : DType::f64;
+    listing_.entries.push_back(entry_of(key, shape, numbers, type));
     return true;
   }
   if (has_nan || has_inf) return false;

@@ -26,7 +26,7 @@ class SkippedKeys {
 };
 
 /// Decides which of them are tensors, and accounts for the others. Most are settings, times and
-/// logs, in which two healthy runs differ, so few finite ones become tensors.
+/// logs, in which two healthy runs differ, so only NaN and Inf make one a tensor.
 class LooseFloats {
  public:
   LooseFloats(const Pickle& pickle, Listing& listing, SkippedKeys& skipped);

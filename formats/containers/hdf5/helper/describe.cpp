@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "formats/containers/hdf5/helper/downgrade/driver.hpp"
 #include "formats/containers/hdf5/helper/external.hpp"
 #include "formats/containers/hdf5/helper/fields.hpp"
 #include "numcheck/error.hpp"
@@ -32,7 +33,9 @@ std::uint64_t require_virtual_sources(hid_t dataset, hid_t creation) {
     }
     const auto has_source = [&](const std::filesystem::path& path) {
       try {
-        stored += H5Dget_storage_size(Handle(H5Oopen(open_file(path), name.c_str(), H5P_DEFAULT)));
+        // libhdf5 will open it with the driver of the virtual dataset's file.
+        const Handle source = open_file(path, is_downgraded(dataset));
+        stored += H5Dget_storage_size(Handle(H5Oopen(source, name.c_str(), H5P_DEFAULT)));
         return true;
       } catch (const TooNew&) {
         throw;

@@ -8,6 +8,7 @@
 #include <fstream>
 #include <sstream>
 
+#include "formats/containers/hdf5/helper/downgrade/driver.hpp"
 #include "formats/store/file.hpp"
 #include "src/base/file_lease.hpp"
 #include "src/base/text.hpp"
@@ -69,7 +70,7 @@ std::string file_name_of(hid_t object) {
   return get_text([&](char* text, std::size_t size) { return H5Fget_name(object, text, size); });
 }
 
-Handle open_file(const std::string& path) {
+Handle open_file(const std::string& path, std::optional<bool> downgrade) {
   const Handle access(H5Pcreate(H5P_FILE_ACCESS));
   check(H5Pset_file_locking(access, false, true));
   // The property that h5clear uses. On a read-only file it only stops the refusal.
@@ -78,8 +79,9 @@ Handle open_file(const std::string& path) {
   // A writer in SWMR mode puts data beyond the end that the superblock gives.
   const File bytes(path);
   const std::string start = bytes.read(0, std::min<std::size_t>(bytes.status().st_size, 12));
-  const bool swmr =
-      start.size() == 12 && start.starts_with("\x89HDF") && start[8] >= 3 && (start[11] & 4) != 0;
+  const bool is_latest = start.size() == 12 && start.starts_with("\x89HDF") && start[8] >= 3;
+  const bool swmr = is_latest && (start[11] & 4) != 0;
+  if (downgrade.value_or(is_latest)) downgrade_with(access);
   hid_t file = swmr ? H5Fopen(path.c_str(), H5F_ACC_RDONLY | H5F_ACC_SWMR_READ, H5P_DEFAULT) : -1;
   if (file < 0) file = H5Fopen(path.c_str(), H5F_ACC_RDONLY, access);
   if (file < 0 && has_write_lock(bytes.status())) {

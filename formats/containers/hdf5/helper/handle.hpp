@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -60,7 +61,8 @@ std::string get_text(Get get) {
 std::string file_name_of(hid_t object);
 
 /// Opens a file for reading without locking it, even if a writer has it open or was killed.
-Handle open_file(const std::string& path);
+/// One in the latest format is downgraded, unless `downgrade` says whether to.
+Handle open_file(const std::string& path, std::optional<bool> downgrade = std::nullopt);
 
 /// Whether the file is locked by a writer, or is marked as never closed.
 bool is_open_for_writing(const std::string& path, hid_t file);
