@@ -44,6 +44,7 @@ formats = declare_dependency(
       'containers/pickle/arrays.cpp',
       'containers/pickle/byte_strings.cpp',
       'containers/pickle/floats.cpp',
+      'containers/pickle/limits.cpp',
       'containers/pickle/machine.cpp',
       'containers/pickle/training.cpp',
       'containers/pickle/value.cpp',

@@ -172,3 +172,14 @@ def test_an_archive_with_a_comment_and_an_added_member(tmp_path):
         archive.writestr("b.npy", saved_by(np.save, FINE))
         archive.comment = b"step 3"
     assert names(scan(tmp_path)) == ["a", "b"]
+
+
+@pytest.mark.parametrize("protocol", [0, 2, 5])
+def test_a_long_pickle_is_counted_and_then_read(tmp_path, protocol):
+    values = {"ids": [1] * 700_000, "more": [(0.5, "a", b"b", 1 << 70, {None}), FINE], "x": NAN}
+    assert names(scan(dumped(tmp_path / "a.pkl", values, protocol), status=1)) == ["more.1", "x"]
+
+
+def test_a_pickle_of_too_many_objects(tmp_path):
+    (tmp_path / "a.pkl").write_bytes(b"\x80\x04(" + b"]\x94" * 4_000_001 + b"l.")
+    assert "4 million objects" in messages(scan(tmp_path, status=2))

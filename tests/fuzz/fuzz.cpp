@@ -13,6 +13,7 @@
 
 #include "cli/commands/commands.hpp"
 #include "cli/flags/config.hpp"
+#include "formats/containers/hdf5/helper/downgrade/messages.hpp"
 #include "formats/containers/hdf5/helper/filters.hpp"
 #include "numcheck/diff.hpp"
 #include "numcheck/error.hpp"
@@ -127,7 +128,8 @@ const std::vector<Way>& ways() {
   static const std::map<std::string, std::vector<Way>> targets = {
       {"arrays",
        {as_file("a.npy"), as_file("a.safetensors"), as_file("a.gguf"), as_file("a.pdtensor"),
-        as_file("a.json"), as_file("a.npz"), as_chunk<H5Z_FILTER_SHUFFLE>, as_chunk<32004>}},
+        as_file("a.json"), as_file("a.npz"), as_chunk<H5Z_FILTER_SHUFFLE>, as_chunk<32004>,
+        hdf5::downgrade_datatype, hdf5::downgrade_mappings}},
       {"pickles", {as_file("a.pt"), as_file("a.pkl"), as_file("a.pdparams"), as_file(".metadata")}},
       {"indexes",
        {beside_values("numcheck.jsonl"), beside_values("dump.json"),

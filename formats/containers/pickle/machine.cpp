@@ -1,10 +1,13 @@
 // The opcodes of protocols 0 to 5.
 
+#include <algorithm>
 #include <bit>
 #include <charconv>
 #include <deque>
 #include <unordered_map>
+#include <utility>
 
+#include "formats/containers/pickle/limits.hpp"
 #include "formats/containers/pickle/pickle.hpp"
 #include "numcheck/error.hpp"
 #include "src/base/text.hpp"
@@ -15,8 +18,8 @@ namespace {
 using Kind = Node::Kind;
 using U8 = std::uint8_t;
 
-constexpr std::size_t kMostNodes = 4'000'000;
-constexpr std::size_t kMostValues = 32'000'000;
+/// Up to here a pickle takes at most about 100 MiB, and few go further.
+constexpr std::size_t kValuesBeforeCounting = 600'000;
 constexpr std::size_t kLongestLine = 64 << 20;
 /// Longer text and bytes stay in the file.
 constexpr std::uint64_t kLongestLoaded = 1024;
@@ -69,9 +72,15 @@ class Machine {
   Machine(Cursor& cursor, std::deque<Node>& nodes) : cursor_(cursor), nodes_(nodes) {}
 
   Value run() {
+    bool counted_ahead = false;
     for (U8 code = 0; (code = cursor_.number<U8>()) != '.';) {
       if (!scalar(code) && !container(code) && !object(code) && !bookkeeping(code)) {
         throw_malformed(fmt::format("opcode 0x{:02x} at byte {}", code, cursor_.position() - 1));
+      }
+      if (values_ > kValuesBeforeCounting && !std::exchange(counted_ahead, true)) {
+        ByteRange rest = cursor_.skip(0);
+        rest.size = cursor_.remaining();
+        require_rest_within_limits(rest, {nodes_.size(), values_});
       }
     }
     return pop();
@@ -206,13 +215,7 @@ class Machine {
     return true;
   }
 
-  void count() {
-    if (++values_ > kMostValues || nodes_.size() > kMostNodes || memo_.size() > kMostNodes) {
-      throw Error(
-          "the pickle is above the limit of 4 million objects or 32 million values; save its "
-          "tensors by themselves");
-    }
-  }
+  void count() { require_within_limits({std::max(nodes_.size(), memo_.size()), ++values_}); }
   void push(Value value) {
     count();
     stack_.push_back(value);
