@@ -1,4 +1,3 @@
-import glob
 import subprocess
 import sys
 
@@ -11,7 +10,6 @@ from tests.support import (
     DTYPES,
     FINE,
     NAN,
-    PROGRAM,
     assert_figures,
     by_name,
     messages,
