@@ -38,7 +38,6 @@ formats = declare_dependency(
       'containers/hdf5/helper_pool.cpp',
       'containers/hdf5/protocol.cpp',
       'containers/hdf5/version.cpp',
-      'containers/meant_values.cpp',
       'containers/numpy/python_literal.cpp',
       'containers/numpy/type.cpp',
       'containers/pickle/arrays.cpp',

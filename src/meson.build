@@ -19,6 +19,7 @@ core = declare_dependency(
       'core/precision.cpp',
       'core/run.cpp',
       'core/selection.cpp',
+      'core/meant_values.cpp',
       'core/settings.cpp',
       'core/shape.cpp',
       'core/slice.cpp',

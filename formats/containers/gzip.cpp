@@ -2,7 +2,7 @@
 
 #include "formats/codecs/gzip.hpp"
 #include "formats/containers/container.hpp"
-#include "formats/containers/embedded.hpp"
+#include "formats/containers/pickle/saved_files.hpp"
 
 namespace numcheck {
 namespace {

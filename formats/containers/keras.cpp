@@ -7,9 +7,9 @@
 #include <re2/re2.h>
 
 #include "formats/containers/container.hpp"
-#include "formats/containers/embedded.hpp"
 #include "formats/containers/hdf5.hpp"
 #include "formats/containers/npz.hpp"
+#include "formats/containers/pickle/saved_files.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck {

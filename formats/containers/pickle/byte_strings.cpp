@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "formats/codecs/text_encodings.hpp"
-#include "formats/containers/embedded.hpp"
 #include "formats/containers/pickle/arrays.hpp"
+#include "formats/containers/pickle/saved_files.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck::pickle {

@@ -5,10 +5,10 @@
 #include <limits>
 
 #include "formats/codecs/text_encodings.hpp"
-#include "formats/containers/meant_values.hpp"
 #include "formats/containers/pickle/arrays.hpp"
 #include "formats/containers/pickle/training.hpp"
 #include "src/base/text.hpp"
+#include "src/core/meant_values.hpp"
 
 namespace numcheck::pickle {
 namespace {

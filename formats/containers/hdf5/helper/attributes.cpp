@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "formats/containers/hdf5/helper/fields.hpp"
-#include "formats/containers/meant_values.hpp"
 #include "src/base/text.hpp"
+#include "src/core/meant_values.hpp"
 
 namespace numcheck::hdf5 {
 namespace {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "formats/containers/hdf5/helper/downgrade/driver.hpp"
 #include "formats/containers/hdf5/helper/external.hpp"
 #include "formats/containers/hdf5/helper/fields.hpp"
 #include "numcheck/error.hpp"

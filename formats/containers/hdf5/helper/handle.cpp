@@ -81,13 +81,19 @@ Handle open_file(const std::string& path, std::optional<bool> downgrade) {
   const std::string start = bytes.read(0, std::min<std::size_t>(bytes.status().st_size, 12));
   const bool is_latest = start.size() == 12 && start.starts_with("\x89HDF") && start[8] >= 3;
   const bool swmr = is_latest && (start[11] & 4) != 0;
-  if (downgrade.value_or(is_latest)) downgrade_with(access);
+  if (downgrade.value_or(is_latest) && downgrading_driver() >= 0)
+    check(H5Pset_driver(access, downgrading_driver(), nullptr));
   hid_t file = swmr ? H5Fopen(path.c_str(), H5F_ACC_RDONLY | H5F_ACC_SWMR_READ, H5P_DEFAULT) : -1;
   if (file < 0) file = H5Fopen(path.c_str(), H5F_ACC_RDONLY, access);
   if (file < 0 && has_write_lock(bytes.status())) {
     throw Error("a writer has it open and has not flushed it; call flush() there, or wait for it");
   }
   return Handle(file);
+}
+
+bool is_downgraded(hid_t object) {
+  const Handle access(H5Fget_access_plist(Handle(H5Iget_file_id(object))));
+  return check(H5Pget_driver(access)) == downgrading_driver();
 }
 
 bool is_open_for_writing(const std::string& path, hid_t file) {

@@ -64,6 +64,9 @@ std::string file_name_of(hid_t object);
 /// One in the latest format is downgraded, unless `downgrade` says whether to.
 Handle open_file(const std::string& path, std::optional<bool> downgrade = std::nullopt);
 
+/// Whether the file that holds `object` was opened so.
+bool is_downgraded(hid_t object);
+
 /// Whether the file is locked by a writer, or is marked as never closed.
 bool is_open_for_writing(const std::string& path, hid_t file);
 

@@ -5,14 +5,12 @@
 #include <memory>
 
 #include "formats/containers/hdf5/helper/downgrade/downgraded_file.hpp"
-#include "formats/containers/hdf5/helper/handle.hpp"
 
 namespace numcheck::hdf5 {
 
 #if H5_VERSION_GE(1, 13, 0)
 
-void downgrade_with(hid_t /*access*/) {}
-bool is_downgraded(hid_t /*object*/) { return false; }
+hid_t downgrading_driver() { return H5I_INVALID_HID; }
 
 #else
 
@@ -91,20 +89,14 @@ hid_t register_driver() {
   driver.write = [](H5FD_t*, H5FD_mem_t, hid_t, haddr_t, std::size_t, const void*) -> herr_t {
     return -1;
   };
-  return check(H5FDregister(&driver));
-}
-
-hid_t driver_id() {
-  static const hid_t id = register_driver();
-  return id;
+  return H5FDregister(&driver);
 }
 
 }  // namespace
 
-void downgrade_with(hid_t access) { check(H5Pset_driver(access, driver_id(), nullptr)); }
-
-bool is_downgraded(hid_t object) {
-  return H5Pget_driver(Handle(H5Fget_access_plist(Handle(H5Iget_file_id(object))))) == driver_id();
+hid_t downgrading_driver() {
+  static const hid_t id = register_driver();
+  return id;
 }
 
 #endif

@@ -7,10 +7,7 @@
 
 namespace numcheck::hdf5 {
 
-/// Makes a file access property list use the driver. It does nothing with a newer library.
-void downgrade_with(hid_t access);
-
-/// Whether the file that holds `object` is read through it.
-bool is_downgraded(hid_t object);
+/// Its identifier, which is negative with a newer library.
+hid_t downgrading_driver();
 
 }  // namespace numcheck::hdf5

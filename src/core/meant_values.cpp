@@ -1,4 +1,4 @@
-#include "formats/containers/meant_values.hpp"
+#include "src/core/meant_values.hpp"
 
 #include <re2/re2.h>
 
