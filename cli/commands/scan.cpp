@@ -30,6 +30,7 @@ class ScanCommand final : public Command {
   }
 
   Status run(const std::vector<std::string>& paths) override {
+    options_.strict = shared_.open.strict;
     shared_.start_compute();
     const ScanReport& report = keep_until_exit(follows_ ? follow_job(paths) : scan_once(paths));
     if (!shared_.finish_compute()) return Status::ok;
@@ -124,10 +125,6 @@ class ScanCommand final : public Command {
           "Its shape is [batch, tokens], and it holds 0 for padding. NaN and Inf pass in those "
           "rows. With none they are findings there, and in a cache's unused slots.",
           [this](Text v) { options_.mask = to_name_or_none(v); }},
-         {"--strict", "",
-          "Make suspects findings\nA suspect is finite but very probably broken, as a weight "
-          "of zeros is.",
-          [this](Text) { options_.strict = true; }},
          {"--replicas", "GLOB",
           "These tensors must be the same on every rank\nIt names the first that is not, and "
           "the minority.",

@@ -95,7 +95,8 @@ FlagGroup SharedOptions::reading_flags() {
                        [this](std::size_t i) { open.order = static_cast<Order>(i); }),
            {"--dtype", "DTYPE",
             "The type of raw files and opaque values\nOne of " + dtype_names() +
-                ", or the NumPy or torch spelling.",
+                ", or the NumPy or torch spelling.\nA float of one or two bytes also applies to "
+                "NumPy's integers of that size.",
             [&](Text v) { raw.dtype = to_dtype(v); }, "", dtype_choices(false)},
            {"--shape", "SHAPE", "The shape of raw files, as in 2x768",
             [&](Text v) {
@@ -107,7 +108,11 @@ FlagGroup SharedOptions::reading_flags() {
            choice_flag("--endian", "ORDER", "little or big, for raw files", {"little", "big"},
                        [&](std::size_t i) {
                          raw.endian = i == 0 ? std::endian::little : std::endian::big;
-                       })}};
+                       }),
+           {"--strict", "",
+            "Make unknown binary files errors, and scan's suspects findings\nA suspect is finite "
+            "but very probably broken, as a weight of zeros is.",
+            [this](Text) { open.strict = true; }}}};
 }
 
 FlagGroup SharedOptions::thread_flags() {

@@ -9,6 +9,7 @@
 
 #include "formats/catalog/other_files.hpp"
 #include "formats/containers/file_kinds.hpp"
+#include "formats/containers/identify.hpp"
 #include "formats/layouts/layout.hpp"
 #include "numcheck/tensor_files.hpp"
 #include "src/base/parallel.hpp"
@@ -56,6 +57,15 @@ void probe_and_list(DumpFile& listed, Listing& listing) {
     }
   }
   listed.is_document = is_document(head);
+  listed.kind = kind_of(probe);
+  if (listed.kind == nullptr) return;
+  if (listed.kind->holds == Holds::no_tensors) {
+    listed.claimed = true;
+    listing.skipped.push_back({"", std::string(listed.kind->name)});
+  }
+  // Thrown here, so that no manifest or pattern takes it for raw values.
+  if (listed.kind->holds == Holds::anything && suggests_tensors(listed.path->path))
+    throw Error(listed.kind->explain());
 }
 
 Listing list_file(DumpFile& file, std::span<const std::string_view> wanted_texts) {
@@ -189,7 +199,9 @@ bool is_tensor_file(const std::string& path) {
   if (!std::filesystem::is_regular_file(path, ignored)) return false;
   DumpFile file{.path = std::make_shared<const FilePath>(FilePath{path})};
   list_file(file, {});
-  return file.container != nullptr || (!file.is_document && suggests_tensors(path));
+  return file.container != nullptr ||
+         (file.kind != nullptr && file.kind->holds == Holds::tensors) ||
+         (!file.is_document && suggests_tensors(path));
 }
 
 }  // namespace numcheck

@@ -43,7 +43,7 @@ void find_tensors(const std::vector<std::string>& paths, const OpenOptions& opti
   for (const Layout* layout : layouts()) {
     if (layout->apply != nullptr) layout->apply(dump, options);
   }
-  account_for_other_files(dump, options.raw);
+  account_for_other_files(dump, paths, options);
 }
 
 /// Device numbers are left out, since hosts give their own to one network file system.
@@ -81,6 +81,11 @@ std::vector<DumpTensor> take_whole_files(Dump& dump) {
 Diagnostic explain_emptiness(const std::string& path, const Run& run) {
   if (run.filtered) {
     return {.file = path, .reason = Topic::nothing_selected};
+  }
+  // If that is all there is, why it was skipped is the answer.
+  if (run.skipped.size() == 1 && run.skipped.front().file == path &&
+      run.skipped.front().name.empty() && run.skipped.front().reason.topic == Topic::text) {
+    return {.file = path, .reason = run.skipped.front().reason.at("no tensors found")};
   }
   const std::string seen =
       run.skipped.empty() ? "" : fmt::format(" ({} skipped)", run.skipped.size());

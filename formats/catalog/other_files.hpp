@@ -9,9 +9,12 @@ namespace numcheck {
 void add_unreadable(Dump& dump, const DumpFile& file, Message error, bool has_entries = false);
 
 /// Accounts for each file that no container or layout took: as raw, an error or skipped.
-void account_for_other_files(Dump& dump, const RawOptions& raw);
+/// `named` are the paths that the user gave.
+void account_for_other_files(Dump& dump, const std::vector<std::string>& named,
+                             const OpenOptions& options);
 
-/// Gives a type to values whose container recorded only their size.
+/// Gives a type to values whose container recorded only their size, or that were saved as integers
+/// because NumPy lacks their type.
 void assign_opaque_types(Dump& dump, const RawOptions& raw);
 
 }  // namespace numcheck

@@ -3,6 +3,7 @@
 #include <string_view>
 
 #include "formats/containers/container.hpp"
+#include "formats/containers/file_traits.hpp"
 
 namespace numcheck {
 
@@ -17,19 +18,9 @@ bool has_raw_extension(std::string_view path);
 /// Whether a file of this name may hold tensors, so that failing to read it is an error.
 bool suggests_tensors(std::string_view path);
 
-/// How to get at the tensors of a kind of file that is not read; empty if `path` is of no such
-/// kind.
-std::string_view remedy_for_unread_kind(std::string_view path);
-
 /// `path` less its extension, if that is one of a tensor file.
 std::string_view strip_known_extension(std::string_view path);
 /// Without .gz and the like.
 std::string_view strip_archive_extension(std::string_view path);
-
-/// macOS puts such a file, "._name", beside each file that it copies.
-bool is_apple_metadata(std::string_view head);
-
-/// Whether the start of a file is text, or a picture or the like.
-bool is_document(std::string_view head);
 
 }  // namespace numcheck

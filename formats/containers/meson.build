@@ -15,6 +15,7 @@ containers = [
   'gguf',
   'polygraphy',
   'hdf5',  # Last, since its signature need not be at the start.
+  'text_table',  # It has no signature at all.
 ]
 
 foreach name : containers

@@ -17,6 +17,8 @@
 
 namespace numcheck {
 
+struct FileKind;
+
 struct DumpFile {
   std::shared_ptr<const FilePath> path;
   std::uint64_t device = 0;
@@ -27,6 +29,8 @@ struct DumpFile {
   std::optional<std::uint32_t> listing_position;
 
   const Container* container = nullptr;  ///< Null if none recognised it.
+  /// What it is known to be, though no container reads it. Mostly null.
+  const FileKind* kind = nullptr;
   bool is_document = false;
 
   Message error;  ///< What is wrong with the file as a whole.

@@ -54,24 +54,32 @@ Statistics read_statistics(const Json& object) {
                         .zero = read_count(object, "zero"),
                         .subnormal = read_count(object, "subnormal"),
                         .saturated = read_count(object, "saturated")};
-  if (const Count inf = read_count(object, "inf");
-      inf && !statistics.pos_inf && !statistics.neg_inf) {
-    statistics.pos_inf = inf;
+  if (const Count inf = read_count(object, "inf")) {
+    if (!statistics.pos_inf && !statistics.neg_inf) statistics.pos_inf = inf;
+    const std::uint64_t negative = std::min(*inf, statistics.neg_inf.value_or(0));
+    if (*inf - negative > statistics.pos_inf.value_or(0)) statistics.pos_inf = *inf - negative;
   }
   statistics.min = read_number(object, "min", true, statistics);
   statistics.max = read_number(object, "max", true, statistics);
   statistics.abs_max = read_number(object, "abs_max", true, statistics);
   statistics.abs_min = read_number(object, "abs_min", true, statistics);
   // A sum of finite values can overflow to Inf, but hardly to NaN.
-  const auto shows_flaw = [&](const char* field) {
+  const auto is_nan = [&](const char* field) {
     const auto value = object.find(field);
-    const bool is_nan = value != object.end() && value->is_string() &&
-                        contains(to_lower(value->get<std::string>()), "nan");
-    return is_nan ? !statistics.nan : !is_known(statistics.max) && !is_known(statistics.abs_max);
+    return value != object.end() && value->is_string() &&
+           contains(to_lower(value->get<std::string>()), "nan");
+  };
+  const auto shows_flaw = [&](const char* field) {
+    return is_nan(field) ? !statistics.nan
+                         : !is_known(statistics.max) && !is_known(statistics.abs_max);
   };
   statistics.mean = read_number(object, "mean", shows_flaw("mean"), statistics);
   statistics.l2 = read_number(object, "l2", shows_flaw("l2"), statistics);
-  statistics.std = read_number(object, "std", false, statistics);
+  // The sample deviation of a single value is NaN too.
+  const bool may_be_single =
+      statistics.count ? *statistics.count == 1 : statistics.min == statistics.max;
+  statistics.std =
+      read_number(object, "std", is_nan("std") && !statistics.nan && !may_be_single, statistics);
   statistics.abs_min_nonzero = read_number(object, "abs_min_nonzero", false, statistics);
   if (!is_known(statistics.abs_max) && is_known(statistics.min) && is_known(statistics.max)) {
     statistics.abs_max = std::max(std::abs(statistics.min), std::abs(statistics.max));

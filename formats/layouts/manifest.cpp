@@ -138,6 +138,32 @@ Operation read_operation(const Json& object) {
           .received = read_switch(object, "received")};
 }
 
+/// Whether a key that is not read tells of NaN or Inf, as in "NaN": 3 and "Max": Infinity.
+bool tells_of_bad_values(const std::string& key, const Json& value) {
+  const std::string name = to_lower(key);
+  if (value.is_string()) return parse_non_finite(value.get<std::string>()).has_value();
+  if (!value.is_boolean() && !value.is_number()) return false;
+  const bool is_set = value.is_boolean() ? value.get<bool>() : value != 0;
+  if (contains(name, "finite") && !contains(name, "infinite") && !contains(name, "no"))
+    return value.is_boolean() && !is_set;
+  // These hold "inf" and count nothing.
+  for (const std::string_view word : {"info", "infer", "norm", "linf", "l_inf"}) {
+    if (contains(name, word)) return false;
+  }
+  return is_set && (contains(name, "nan") || contains(name, "inf") || contains(name, "finite"));
+}
+
+template <class Keys>
+void refuse_unread_bad_values(const Json& object, const Keys& keys) {
+  for (const auto& item : object.items()) {
+    if (std::ranges::count(keys, item.key()) > 0 || !tells_of_bad_values(item.key(), item.value()))
+      continue;
+    throw Error(
+        R"("{}" tells of bad values, but only "nan", "pos_inf" and "neg_inf" in "stats" count them)",
+        item.key());
+  }
+}
+
 IndexLine read_line(const Json& object) {
   IndexLine line{.file = read_text(object, "file").value_or(""),
                  .key = read_text(object, "key"),
@@ -176,15 +202,18 @@ IndexLine read_line(const Json& object) {
   if (stats == nullptr || !stats->is_object())
     throw Error(R"(it needs "file", or an object "stats")");
   if (!line.name && !line.layer) throw Error(R"("stats" needs a "name" or a "layer")");
-  Statistics statistics = read_statistics(*stats);
+  refuse_unread_bad_values(object, kKeys);
+  refuse_unread_bad_values(*stats, kStatsKeys);
+  Json figures = *stats;
+  if (find_value(figures, "count") == nullptr && line.shape) {
+    figures["count"] = element_count(*line.shape) * components_in(line.dtype.value_or(DType::f32));
+  }
+  const Statistics statistics = read_statistics(figures);
   if (!statistics.uncounted.any() && !statistics.nan && !statistics.pos_inf &&
       !statistics.neg_inf && !is_known(statistics.max) && !is_known(statistics.abs_max) &&
       !is_known(statistics.mean) && !is_known(statistics.l2)) {
     throw Error(
         R"("stats" shows nothing that could be checked; give "nan", "pos_inf" and "neg_inf")");
-  }
-  if (!statistics.count && line.shape) {
-    statistics.count = element_count(*line.shape) * components_in(line.dtype.value_or(DType::f32));
   }
   line.stats = statistics;
   return line;

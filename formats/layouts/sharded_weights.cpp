@@ -96,7 +96,7 @@ void apply(Dump& dump, const OpenOptions& /*options*/) {
   std::map<std::string, Set> sets;
   for (DumpFile& file : dump.files) {
     const auto shard = parse_shard_name(strip_known_extension(file.path->relative));
-    if (!shard ||
+    if (!shard || (file.claimed && file.container == nullptr) ||
         (file.container == nullptr && container_by_extension(file.path->path) == nullptr) ||
         (file.container != nullptr && file.container->holds_one_tensor)) {
       continue;
@@ -106,12 +106,24 @@ void apply(Dump& dump, const OpenOptions& /*options*/) {
     sets.try_emplace(*file.stem, Set{&file, shard->count})
         .first->second.present.insert(shard->number);
   }
-  if (!dump.has_whole_folders) return;
+  if (!dump.has_whole_folders) {
+    // The user may have left shards out on purpose, but the report is not the whole model's.
+    for (const auto& entry : sets) {
+      const Set& set = entry.second;
+      if (std::ssize(set.present) >= set.count) continue;
+      dump.run.filtered = true;
+      dump.run.notes.push_back(
+          fmt::format("{}: only {} of the model's {} shards given; give its folder to read all",
+                      set.first->path->path, set.present.size(), set.count));
+    }
+    return;
+  }
   std::set<std::string> checked;
   FilesByName files;
   std::optional<TensorsByKey> keys;
   for (DumpFile& file : dump.files) {
-    if (!file.path->relative.ends_with(kIndexEnding) || !file.error.empty()) continue;
+    if (!file.path->relative.ends_with(kIndexEnding) || !file.error.empty() || file.claimed)
+      continue;
     if (!keys) {
       keys = index_by_key(dump);
       for (DumpFile& any : dump.files) files[any.path->relative] = &any;

@@ -28,6 +28,8 @@ struct OpenOptions {
   std::string pattern;
   std::optional<Order> order;
   Selection selection;
+  /// A binary file of an unknown kind is an error, and not only if it is named.
+  bool strict = false;
   int threads = 1;
   /// Called from any thread on the tensors of small files, for which a second opening would cost
   /// more than the reading.

@@ -256,5 +256,5 @@ def test_nothing_is_concluded_from_a_gap(tmp_path):
 
 
 def test_a_misspelt_figure_is_named(tmp_path):
-    write_manifest(tmp_path, [{"name": "x", "stats": {"nans": 3, "max": 1}}])
-    assert any('line 2: "nans" is not' in note for note in scan(tmp_path)["notes"])
+    write_manifest(tmp_path, [{"name": "x", "stats": {"zeros": 3, "max": 1}}])
+    assert any('line 2: "zeros" is not' in note for note in scan(tmp_path)["notes"])

@@ -183,8 +183,8 @@ std::string state_totals(const DiffReport& report) {
                         : "rounding");
   }
   if (unpaired > 0) text += fmt::format("; {} unpaired", counted(unpaired, "tensor"));
-  return text + state_limits(report.stopped_early, report.filtered, report.skipped.size(),
-                             report.errors.size());
+  return text +
+         state_limits(report.stopped_early, report.filtered, report.skipped, report.errors.size());
 }
 
 }  // namespace

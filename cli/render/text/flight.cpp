@@ -94,7 +94,7 @@ void write_flight_table(Table& table, const flight::Report& report) {
                          clean ? "clean: no mismatch" : counted(report.findings.size(), "finding"),
                          counted(report.collectives, "collective"),
                          counted(job.groups.size(), "group"), counted(job.traces.size(), "rank"),
-                         state_limits(false, false, job.skipped.size(), job.errors.size())),
+                         state_limits(false, false, job.skipped, job.errors.size())),
              clean ? Tone::good : Tone::plain);
 }
 

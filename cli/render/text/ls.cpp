@@ -34,9 +34,10 @@ void write_ls_table(Table& table, const Run& run) {
     table.line(fmt::format("order: {}, a guess: {}", name_of(run.order), describe(run.order_doubt)),
                Tone::warning);
   }
-  table.line(fmt::format("{} in {}, {}{}", counted(run.tensors.size(), "tensor"),
+  table.line(fmt::format("{} in {}, {}{}{}", counted(run.tensors.size(), "tensor"),
                          counted(count_files(run.tensors), "file"),
                          human_bytes(count_bytes(run.tensors)),
+                         run.skipped.empty() ? "" : "; " + count_skipped(run.skipped),
                          run.errors.empty() ? "" : "; " + counted(run.errors.size(), "error")));
 }
 

@@ -121,7 +121,7 @@ void write_suspects(Table& table, const ScanReport& report) {
 void write_totals(Table& table, const ScanReport& report) {
   const Run& run = report.run;
   const std::string limits =
-      state_limits(report.stopped_early, run.filtered, run.skipped.size(), run.errors.size()) +
+      state_limits(report.stopped_early, run.filtered, run.skipped, run.errors.size()) +
       (run.ended_early ? "; the recording has no end, so later ones may be missing" : "") +
       (report.suspects.empty() ? "" : "; " + counted(report.suspects.size(), "suspect"));
   const std::string tensors = counted(run.tensors.size(), "tensor");

@@ -110,12 +110,19 @@ std::string shell_quoted(std::string_view argument) {
   return quoted + "'";
 }
 
-std::string state_limits(bool stopped_early, bool filtered, std::size_t skipped,
+std::string count_skipped(const std::vector<Diagnostic>& skipped) {
+  const auto binary = static_cast<std::size_t>(std::ranges::count(
+      skipped, Remedy::type_if_raw, [](const Diagnostic& entry) { return entry.reason.remedy; }));
+  return fmt::format("{} skipped{}", skipped.size(),
+                     binary == 0 ? "" : ", including " + counted(binary, "unknown binary file"));
+}
+
+std::string state_limits(bool stopped_early, bool filtered, const std::vector<Diagnostic>& skipped,
                          std::size_t errors) {
   std::string limits;
   if (stopped_early) limits += "; stopped early";
   if (filtered) limits += "; others were filtered out";
-  if (skipped > 0) limits += fmt::format("; {} skipped (-v lists them)", skipped);
+  if (!skipped.empty()) limits += fmt::format("; {} (-v lists them)", count_skipped(skipped));
   if (errors > 0) limits += fmt::format("; {}, so not all was read", counted(errors, "error"));
   return limits;
 }

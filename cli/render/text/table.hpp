@@ -74,8 +74,10 @@ std::string batch_and_rank(const Tensor& tensor);
 std::string display_name(const Tensor& tensor);
 /// In single quotes, if a shell would otherwise read it differently.
 std::string shell_quoted(std::string_view argument);
+/// As in "3 skipped, including 1 unknown binary file".
+std::string count_skipped(const std::vector<Diagnostic>& skipped);
 /// What was not read, as in "; stopped early; 2 errors, so not all was read".
-std::string state_limits(bool stopped_early, bool filtered, std::size_t skipped,
+std::string state_limits(bool stopped_early, bool filtered, const std::vector<Diagnostic>& skipped,
                          std::size_t errors);
 /// Says that "first" is a guess, why, and how to do better.
 void write_guess_warning(Table& table, const Run& run, const Message& doubt);

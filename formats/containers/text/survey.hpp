@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "formats/store/bytes.hpp"
+
+namespace numcheck::text {
+
+/// How much of a file's start decides whether it is a table, and by which delimiter.
+inline constexpr std::uint64_t kSampleSize = 64 << 10;
+
+/// Where the numbers are in a text.
+struct Table {
+  char delimiter = ' ';
+  std::uint64_t first_line = 0;
+  /// 1 if each row starts with its label, as pandas writes it.
+  std::uint64_t first_column = 0;
+  std::uint64_t rows = 0;
+  std::uint64_t columns = 0;
+};
+
+struct Survey {
+  enum class Verdict : std::uint8_t { other_text, log, table_with_words, tensor };
+
+  Verdict verdict = Verdict::other_text;
+  Table table;
+  /// Why the tensor cannot be read.
+  std::string fault;
+  std::vector<std::string> notes;
+};
+
+/// Reads a text to its end, or until it is plain that it is no table of numbers.
+Survey survey(std::string_view path, const ByteRange& file);
+
+/// What the start of a file shows. `is_whole` if there is no more.
+Survey::Verdict survey_start(std::string_view path, std::string_view start, bool is_whole);
+
+/// False if the name or the first bytes rule that out.
+bool may_be_table(std::string_view path, std::string_view head);
+
+}  // namespace numcheck::text
