@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "formats/containers/file_kinds.hpp"
+#include "formats/containers/identify.hpp"
 #include "formats/containers/npy.hpp"
 #include "formats/store/zip.hpp"
 
@@ -12,13 +13,15 @@ void list_npz_member(const ByteRange& archive, const ZipMember& member, Listing&
   if (member.name.ends_with('/')) return;
   const std::string key(
       member.name.ends_with(".npy") ? member.name.substr(0, member.name.size() - 4) : member.name);
-  const bool may_hold_tensors = suggests_tensors(member.name);
+  bool may_hold_tensors = suggests_tensors(member.name);
   try {
     const ByteRange range = open_zip_member(archive, member);
-    const std::string head =
-        range.bytes->open()->read(range.offset, std::min<std::uint64_t>(range.size, 256));
+    const std::string head = range.bytes->open()->read(
+        range.offset, std::min<std::uint64_t>(range.size, Probe::kHeadSize));
     if (head.starts_with(kNpyMagic)) return list_npy(range, head, key, listing);
-    if (may_hold_tensors && !is_apple_metadata(head)) {
+    may_hold_tensors =
+        member_holds_tensors(member.name, head) || (may_hold_tensors && head.empty());
+    if (may_hold_tensors) {
       throw Error("the zip member is not a .npy file; unzip the archive and scan the folder");
     }
   } catch (const Error& failure) {

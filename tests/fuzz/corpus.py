@@ -100,6 +100,15 @@ rtol = 0.1
 """
 TEXTS = {
     "arrays": {6: "shuffled bytes", 7: "\0\0\0\0\0\0\0\4\0\0\0\4\0\0\0\4abcd"},
+    "texts": {
+        0: 'Title;;\r\n;a;"b"\r\nx;0,5;#NUM!\r\ny;;-1e3\r\n',
+        1: "# a b\n1.5 nan\n-inf 2e-400\n",
+        # A tar archive, whose checksums are not looked at.
+        2: "w.txt".ljust(124, "\0")
+        + "10".ljust(133, "\0")
+        + "ustar".ljust(255, "\0")
+        + "1.5 nan\n",
+    },
     "indexes": {
         0: "\n".join(map(json.dumps, MANIFEST)),
         1: json.dumps(

@@ -139,6 +139,7 @@ const std::vector<Way>& ways() {
       {"stores",
        {as_store(".zarray", "0.0"), as_store("zarr.json", "c/0/0"),
         as_store("manifest.ocdbt", "d/" + std::string(32, '0'), true), as_store("_METADATA", "x")}},
+      {"texts", {as_file("a.csv"), as_file("a.txt"), as_file("a")}},
       {"settings",
        {as_map, as_config, as_pattern, as_flight_dumps,
         [](const std::string& text) {

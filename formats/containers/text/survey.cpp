@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <utility>
 
 #include "formats/codecs/text_encodings.hpp"
 #include "formats/containers/file_kinds.hpp"
@@ -53,16 +54,17 @@ struct Row {
   /// Without the row's label.
   std::uint64_t cells = 0;
   std::uint64_t integers = 0, fractions = 0, non_finite = 0, empty = 0, garbled = 0, words = 0;
-  bool starts_empty = false, ends_empty = false;
+  bool has_label = false, starts_empty = false, ends_empty = false;
   /// Its numbers are 0, 1, 2 and so on, as pandas names columns.
   bool counts_up = true;
   bool names_step = false;
   bool ends_in_cut_number = false;
   /// The first cell that is no number.
   std::string stray;
+  bool has_stray = false;
 
   [[nodiscard]] std::uint64_t reals() const { return fractions + non_finite + garbled; }
-  [[nodiscard]] bool is_blank() const { return cells > 1 && empty == cells; }
+  [[nodiscard]] bool is_blank() const { return cells > 1 && empty == cells && !has_label; }
   /// The header of a table whose rows have labels.
   [[nodiscard]] bool heads_labels() const {
     return cells > 1 && starts_empty && empty == 1 &&
@@ -112,15 +114,19 @@ class Surveyor {
       all_savetxt_default_ = all_savetxt_default_.value_or(true) && is_whole;
       return;
     }
-    ++(is_garbled_number(cell) ? row.garbled : row.words);
+    // Printed arrays have brackets that stand alone.
+    if (cell.find_first_not_of("[]") != std::string_view::npos)
+      ++(is_garbled_number(cell) ? row.garbled : row.words);
     row.names_step = row.names_step || names_step(cell);
-    if (row.stray.empty()) row.stray = cell.substr(0, valid_utf8_prefix(cell.substr(0, kShown)));
+    if (!std::exchange(row.has_stray, true))
+      row.stray = cell.substr(0, valid_utf8_prefix(cell.substr(0, kShown)));
   }
 
   std::optional<Row> read_row() {
     Row row;
     for (std::uint64_t column = 0; const std::optional<Cell> cell = cells_.next(); ++column) {
       if (column >= table_.first_column) count(cell->text, row);
+      if (column < table_.first_column) row.has_label = !cell->text.empty();
       row.line = cells_.line();
       if (cell->ends_row) return row;
     }
@@ -153,15 +159,14 @@ class Surveyor {
         table_.delimiter != ' ' && row.words > 0 && row.reals() > 0 && 2 * row.words <= row.cells;
     mixed_rows_ += is_mixed ? 1 : 0;
     if (row.non_finite > 0 && first_non_finite_ == 0) first_non_finite_ = row.line;
-    // With labels, a row of NaN has one, and so counts as values.
-    if (row.is_blank() && table_.first_column == 0) {
+    if (row.is_blank()) {
       return fail(row,
                   "has only empty cells, which may be a row of NaN or a gap; write NaN as nan "
                   "(na_rep='nan' in pandas), or remove the line");
     }
     if (table_.rows == 0 && (row.words > 0 || (table_.first_column == 0 && row.heads_labels())))
       return add_heading(row);
-    if (row.words + row.garbled > 0) fail_on_stray(row);
+    if (row.has_stray) fail_on_stray(row);
     if (row.words > 0) return void(++word_rows_);
     if (table_.rows++ == 0) {
       first_ = row;
