@@ -1,6 +1,7 @@
 #include "formats/containers/known_files.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include <isa-l/crc.h>
 
@@ -50,7 +51,7 @@ bool is_tensorboard_log(Text path, Text /*head*/) {
 
 /// SentencePiece's first field is a piece, whose first field is its text.
 bool is_tokenizer(Text path, Text head) {
-  return has_extension(path, ".model .spm") && has_at(head, 0, {"\n"}) && has_at(head, 2, {"\n"});
+  return has_at(head, 0, {"\n"}) && has_at(head, 2, {"\n"}) && has_extension(path, ".model .spm");
 }
 
 bool is_media(Text path, Text head) {
@@ -207,31 +208,39 @@ const std::vector<FileKind>& kinds() {
   return table;
 }
 
-template <class Fits>
-const FileKind* find_kind(const Fits& fits) {
-  const auto found = std::ranges::find_if(kinds(), fits);
-  return found == kinds().end() ? nullptr : &*found;
+/// Indexed, since it is asked of each of a dump's raw files.
+const FileKind* kind_by_extension(Text path) {
+  static const auto index = [] {
+    std::map<Text, const FileKind*> rows;
+    for (const FileKind& kind : kinds()) {
+      for (const Text extension : split(kind.extensions, ' ')) rows.emplace(extension, &kind);
+    }
+    rows.erase("");
+    return rows;
+  }();
+  const auto found = index.find(to_lower(extension_of(path)));
+  return found == index.end() ? nullptr : found->second;
 }
 
 }  // namespace
 
-const FileKind* find_known_kind(Text path, Text head) {
-  const bool is_text = !head.empty() && is_document(head);
-  return find_kind([&](const FileKind& kind) {
-    return (kind.matches != nullptr && kind.matches(path, head)) ||
-           (!is_text && has_extension(path, kind.extensions));
+const FileKind* find_known_kind(std::string_view path, std::string_view head) {
+  const FileKind* named = kind_by_extension(path);
+  if (named != nullptr && !head.empty() && is_document(head)) named = nullptr;
+  const auto found = std::ranges::find_if(kinds(), [&](const FileKind& kind) {
+    return &kind == named || (kind.matches != nullptr && kind.matches(path, head));
   });
+  return found == kinds().end() ? nullptr : &*found;
 }
 
-bool starts_container(Text head) {
+bool starts_container(std::string_view head) {
   return has_at(head, 0, {kNpyMagic, "\x89HDF\r\n", "GGUF"}) || is_pickle("", head) ||
          has_at(head, 4, {"\0\0\0\0{\""sv}) ||
          (looks_like_zip(head) && (contains(head, ".npy") || contains(head, "data.pkl")));
 }
 
 bool names_unread_kind(std::string_view path) {
-  const FileKind* kind =
-      find_kind([&](const FileKind& row) { return has_extension(path, row.extensions); });
+  const FileKind* kind = kind_by_extension(path);
   return kind != nullptr && kind->holds == Holds::tensors;
 }
 
