@@ -21,7 +21,9 @@ namespace {
 /// Views and shared references let a small file name any amount.
 void limit_expansion(const DumpFile& file, Listing& listing) {
   if (file.container == nullptr || file.container->reaches_other_files) return;
-  Number left = std::max(0x1p36L, Number{2048} * file.size);
+  Number stored = file.size;
+  for (const auto& [id, size] : listing.data_files) stored += size;
+  Number left = std::max(0x1p36L, 2048 * stored);
   for (Entry& entry : listing.entries) {
     if (!entry.location) continue;
     left -= static_cast<Number>(element_count(entry.shape)) *
@@ -123,7 +125,7 @@ class Lister {
       if (std::ranges::none_of(listing.entries, is_link))
         add(i, tensors_of(file, std::exchange(listing.entries, {}), while_open));
       if (!listing.entries.empty() || !listing.skipped.empty() || !listing.notes.empty() ||
-          listing.interleaved_head != 0) {
+          listing.interleaved_head != 0 || !listing.data_files.empty()) {
         listed_[i].rest = std::make_unique<Listing>(std::move(listing));
       }
     });
@@ -131,6 +133,7 @@ class Lister {
       if (file.container != nullptr && file.container->reaches_other_files)
         link_targets_.emplace(file.device, file.inode);
     }
+    claim_data_files();
     for (std::size_t i = 0; i < dump_.files.size(); ++i) finish_file(i);
     dump_.rearrange();
   }
@@ -148,6 +151,18 @@ class Lister {
     listed_[file].begin = dump_.tensors.size();
     listed_[file].end = dump_.tensors.size() + tensors.size();
     std::ranges::move(tensors, std::back_inserter(dump_.tensors));
+  }
+
+  void claim_data_files() {
+    decltype(Listing::data_files) all;
+    for (const Listed& listed : listed_) {
+      if (listed.rest) all.merge(listed.rest->data_files);
+    }
+    for (std::size_t i = 0; i < dump_.files.size() && !all.empty(); ++i) {
+      DumpFile& file = dump_.files[i];
+      if (listed_[i].begin == listed_[i].end && all.contains({file.device, file.inode}))
+        file.claimed = true;
+    }
   }
 
   void drop_links_to_listed_files(Listing& listing) const {

@@ -36,6 +36,8 @@ struct Entry {
   std::optional<std::uint64_t> address;
   std::string linked_file;
   Sharding sharding;
+  /// As Tensor::flaws_allowed.
+  bool flaws_allowed = false;
 
   /// Its type must be known.
   [[nodiscard]] std::shared_ptr<const Source> source() const {
@@ -77,6 +79,8 @@ struct Listing {
   std::span<const std::string_view> wanted_texts;
   std::vector<std::pair<std::string_view, Name>> texts;
   SavedTraining training;
+  /// The sizes of the other files that hold its values and nothing else, by device and inode.
+  std::map<std::pair<std::uint64_t, std::uint64_t>, std::uint64_t> data_files;
 
   /// Adds the entry that `fill` describes. If that throws, the entry carries the error.
   template <class Fill>

@@ -18,6 +18,7 @@ DumpTensor tensor_of(const DumpFile& file, Entry entry) {
   added.tensor.shape = entry.shape;
   added.tensor.shape_known = entry.shape_known;
   added.tensor.sharding = entry.sharding;
+  added.tensor.flaws_allowed = entry.flaws_allowed;
   added.tensor.location = std::move(entry.location);
   if (!entry.error.empty()) added.tensor.fail(std::move(entry.error));
   return added;
