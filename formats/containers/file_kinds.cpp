@@ -40,7 +40,7 @@ bool suggests_tensors(std::string_view path) {
 
 std::string_view strip_known_extension(std::string_view path) {
   const bool known =
-      suggests_tensors(path) || has_extension(path, ".dat .zip .json .txt .csv .tsv");
+      suggests_tensors(path) || has_extension(path, ".dat .pb .zip .json .txt .csv .tsv");
   return known ? path.substr(0, path.size() - extension_of(path).size()) : path;
 }
 
