@@ -41,9 +41,9 @@ eigen = dependency('eigen3', include_type: 'system')
 toml = dependency('tomlplusplus', include_type: 'system')
 cli11 = dependency('CLI11', include_type: 'system')
 utf8proc = dependency('libutf8proc', include_type: 'system')
-# These two are headers alone, and have no pkg-config file.
-foreach header : ['cereal/cereal.hpp', 'tsl/robin_set.h']
-  cxx.has_header(header, required: true)
+# These are headers alone, and have no pkg-config file.
+foreach header : ['cereal/cereal.hpp', 'msgpack/unpack.hpp', 'protozero/pbf_reader.hpp', 'tsl/robin_set.h']
+  cxx.has_header(header, args: '-DMSGPACK_NO_BOOST', required: true)
 endforeach
 mpi = dependency('mpi', language: 'c', required: get_option('mpi'), include_type: 'system')
 # The system's MPI may not suit another toolchain, such as conda's.

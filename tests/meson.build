@@ -47,7 +47,7 @@ executable('floor', 'bench/floor.cpp', dependencies: [core, highway, openmp], bu
 
 test_python = import('python').find_installation(
   'python3',
-  modules: ['gguf', 'h5py', 'hdf5plugin', 'jsonschema', 'ml_dtypes', 'pytest', 'safetensors', 'tensorstore', 'zarr'],
+  modules: ['gguf', 'h5py', 'hdf5plugin', 'jsonschema', 'ml_dtypes', 'onnx', 'pytest', 'safetensors', 'tensorstore', 'zarr'],
   required: false,
 )
 if test_python.found()

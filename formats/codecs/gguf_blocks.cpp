@@ -4,7 +4,10 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <cmath>
 
+#include "formats/codecs/gguf_code_books.hpp"
 #include "formats/store/file.hpp"
 #include "src/base/buffer.hpp"
 
@@ -87,7 +90,164 @@ void q6_k(Block block, float* out) {
   }
 }
 
-constexpr std::array<BlockType, 24> kBlockTypes = {{{2, "Q4_0", 32, 18, nibbles<4, false>},
+int word(Block at) { return at[0] | at[1] << 8; }
+std::uint32_t double_word(Block at) {
+  return static_cast<std::uint32_t>(word(at)) | static_cast<std::uint32_t>(word(at + 2)) << 16;
+}
+/// Nibble `i`, where each byte holds two neighbours.
+int nibble(Block bytes, int i) { return bytes[i / 2] >> (i % 2 * 4) & 15; }
+
+using Levels = std::array<float, 16>;
+/// The values of fp4, doubled.
+constexpr Levels kFp4 = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+constexpr Levels kIq4 = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
+
+/// The low nibbles of `count` bytes, and then their high ones.
+void look_up(Block bytes, int count, float step, const Levels& levels, float* out) {
+  for (int i = 0; i < count; ++i) {
+    out[i] = step * levels[bytes[i] & 15U];
+    out[count + i] = step * levels[bytes[i] >> 4U];
+  }
+}
+
+/// As in ggml, a scale of 255 is no NaN but 2^128, which makes most of its values Inf.
+void mxfp4(Block block, float* out) {
+  look_up(block + 1, 16, std::ldexp(1.0F, block[0] - 128), kFp4, out);
+}
+
+void nvfp4(Block block, float* out) {
+  for (std::size_t j = 0; j < 4; ++j) {
+    // An e4m3 without its sign. ggml reads its NaN as 0.
+    const int exponent = block[j] >> 3 & 15;
+    const int mantissa = (block[j] & 7) + (exponent > 0 ? 8 : 0);
+    const float step =
+        block[j] == 0x7F ? 0 : std::ldexp(real(mantissa), std::max(exponent, 1) - 11);
+    look_up(block + 4 + 8 * j, 8, step, kFp4, out + 16 * j);
+  }
+}
+
+void iq4_nl(Block block, float* out) { look_up(block + 2, 16, half(block), kIq4, out); }
+
+void iq4_xs(Block block, float* out) {
+  const float d = half(block);
+  for (int j = 0; j < 8; ++j, out += 32) {
+    const int scale = nibble(block + 4, j) | (word(block + 2) >> (2 * j) & 3) << 4;
+    look_up(&block[8 + 16 * j], 16, d * real(scale - 32), kIq4, out);
+  }
+}
+
+/// Five base-3 digits to a byte, but four in the last bytes, as a fraction of 256.
+void tq1_0(Block block, float* out) {
+  constexpr std::array<std::pair<int, int>, 3> kBytesAndDigits = {{{32, 5}, {16, 5}, {4, 4}}};
+  const float d = half(block + 52);
+  for (const auto& [bytes, digits] : kBytesAndDigits) {
+    for (int digit = 0, power = 1; digit < digits; ++digit, power *= 3) {
+      for (int i = 0; i < bytes; ++i) *out++ = d * real(((block[i] * power & 255) * 3 >> 8) - 1);
+    }
+    block += bytes;
+  }
+}
+
+void tq2_0(Block block, float* out) {
+  const float d = half(block + 64);
+  for (int i = 0; i < 256; ++i) out[i] = d * real(two_bits(block, i) - 1);
+}
+
+/// Run `index` of a code book, negated where `signs` has a bit.
+template <std::size_t Length>
+void signed_run(const std::vector<float>& book, int index, int signs, float step, float* out) {
+  const float* run = book.data() + static_cast<std::size_t>(index) * Length;
+  for (std::size_t k = 0; k < Length; ++k)
+    out[k] = step * ((signs >> k & 1) != 0 ? -run[k] : run[k]);
+}
+
+/// Seven signs are stored, and the eighth makes their number even.
+int eight_signs(std::uint32_t bits) {
+  return static_cast<int>(bits & 127) | std::popcount(bits & 127) % 2 << 7;
+}
+
+float iq2_step(float d, int scale) { return d * (0.5F + real(scale)) * 0.25F; }
+
+void iq2_xxs(Block block, float* out) {
+  const float d = half(block);
+  const std::vector<float>& book = code_books().iq2_xxs;
+  for (int i = 0; i < 32; ++i, out += 8) {
+    const Block group = &block[2 + i / 4 * 8];
+    signed_run<8>(book, group[i % 4], eight_signs(double_word(group + 4) >> (i % 4 * 7)),
+                  iq2_step(d, group[7] >> 4), out);
+  }
+}
+
+void iq2_xs(Block block, float* out) {
+  const float d = half(block);
+  const std::vector<float>& book = code_books().iq2_xs;
+  for (int i = 0; i < 32; ++i, out += 8) {
+    const int q = word(&block[2 + 2 * i]);
+    signed_run<8>(book, q & 511, eight_signs(static_cast<std::uint32_t>(q) >> 9),
+                  iq2_step(d, nibble(block + 66, i / 2)), out);
+  }
+}
+
+void iq2_s(Block block, float* out) {
+  const float d = half(block);
+  const std::vector<float>& book = code_books().iq2_s;
+  for (int i = 0; i < 32; ++i, out += 8) {
+    const int index = block[2 + i] | (block[66 + i / 4] >> (i % 4 * 2) & 3) << 8;
+    signed_run<8>(book, index, block[34 + i], iq2_step(d, nibble(block + 74, i / 2)), out);
+  }
+}
+
+void iq3_xxs(Block block, float* out) {
+  const float d = half(block);
+  const std::vector<float>& book = code_books().iq3_xxs;
+  for (int i = 0; i < 64; ++i, out += 4) {
+    const Block group = &block[66 + i / 8 * 4];
+    const int signs = eight_signs(double_word(group) >> (i / 2 % 4 * 7));
+    signed_run<4>(book, block[2 + i], signs >> (i % 2 * 4), d * (0.5F + real(group[3] >> 4)) * 0.5F,
+                  out);
+  }
+}
+
+void iq3_s(Block block, float* out) {
+  const float d = half(block);
+  const std::vector<float>& book = code_books().iq3_s;
+  for (int i = 0; i < 64; ++i, out += 4) {
+    const int index = block[2 + i] | (block[66 + i / 8] >> (i % 8) & 1) << 8;
+    signed_run<4>(book, index, nibble(block + 74, i), d * real(1 + 2 * nibble(block + 106, i / 8)),
+                  out);
+  }
+}
+
+/// Run `index` of IQ1's code book, moved up or down by an eighth.
+void shifted_run(int index, bool down, float step, float* out) {
+  const float* run = code_books().iq1.data() + static_cast<std::size_t>(index) * 8;
+  for (int k = 0; k < 8; ++k) out[k] = step * (run[k] + (down ? -0.125F : 0.125F));
+}
+
+void iq1_s(Block block, float* out) {
+  const float d = half(block);
+  for (int i = 0; i < 32; ++i, out += 8) {
+    const int high = word(&block[34 + i / 4 * 2]);
+    shifted_run(block[2 + i] | (high >> (i % 4 * 3) & 7) << 8, high >> 15 != 0,
+                d * real(2 * (high >> 12 & 7) + 1), out);
+  }
+}
+
+void iq1_m(Block block, float* out) {
+  const Block scales = block + 48;
+  // d lies in the top nibbles of the four words of scales.
+  const std::array<std::uint8_t, 2> bits = {
+      static_cast<std::uint8_t>(scales[1] >> 4 | (scales[3] & 0xF0)),
+      static_cast<std::uint8_t>(scales[5] >> 4 | (scales[7] & 0xF0))};
+  const float d = half(bits.data());
+  for (int i = 0; i < 32; ++i, out += 8) {
+    const int high = nibble(block + 32, i);
+    const int scale = word(&block[48 + i / 8 * 2]) >> (i / 2 % 4 * 3) & 7;
+    shifted_run(block[i] | (high & 7) << 8, high >> 3 != 0, d * real(2 * scale + 1), out);
+  }
+}
+
+constexpr std::array<BlockType, 26> kBlockTypes = {{{2, "Q4_0", 32, 18, nibbles<4, false>},
                                                     {3, "Q4_1", 32, 20, nibbles<4, true>},
                                                     {6, "Q5_0", 32, 22, nibbles<5, false>},
                                                     {7, "Q5_1", 32, 24, nibbles<5, true>},
@@ -97,20 +257,23 @@ constexpr std::array<BlockType, 24> kBlockTypes = {{{2, "Q4_0", 32, 18, nibbles<
                                                     {12, "Q4_K", 256, 144, scaled_nibbles<4>},
                                                     {13, "Q5_K", 256, 176, scaled_nibbles<5>},
                                                     {14, "Q6_K", 256, 210, q6_k},
+
+                                                    {16, "IQ2_XXS", 256, 66, iq2_xxs},
+                                                    {17, "IQ2_XS", 256, 74, iq2_xs},
+                                                    {18, "IQ3_XXS", 256, 98, iq3_xxs},
+                                                    {19, "IQ1_S", 256, 50, iq1_s},
+                                                    {20, "IQ4_NL", 32, 18, iq4_nl},
+                                                    {21, "IQ3_S", 256, 110, iq3_s},
+                                                    {22, "IQ2_S", 256, 82, iq2_s},
+                                                    {23, "IQ4_XS", 256, 136, iq4_xs},
+                                                    {29, "IQ1_M", 256, 56, iq1_m},
+                                                    {34, "TQ1_0", 256, 54, tq1_0},
+                                                    {35, "TQ2_0", 256, 66, tq2_0},
+                                                    {39, "MXFP4", 32, 17, mxfp4},
+                                                    {40, "NVFP4", 64, 36, nvfp4},
                                                     {9, "Q8_1"},
                                                     {15, "Q8_K"},
-                                                    {16, "IQ2_XXS"},
-                                                    {17, "IQ2_XS"},
-                                                    {18, "IQ3_XXS"},
-                                                    {19, "IQ1_S"},
-                                                    {20, "IQ4_NL"},
-                                                    {21, "IQ3_S"},
-                                                    {22, "IQ2_S"},
-                                                    {23, "IQ4_XS"},
-                                                    {29, "IQ1_M"},
-                                                    {34, "TQ1_0"},
-                                                    {35, "TQ2_0"},
-                                                    {39, "MXFP4"}}};
+                                                    {41, "Q1_0"}}};
 
 class Decoded final : public Source {
  public:

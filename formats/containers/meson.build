@@ -14,6 +14,9 @@ containers = [
   'paddle',
   'gguf',
   'polygraphy',
+  'onnx',
+  'tensor_proto',
+  'flax_msgpack',
   'hdf5',  # Last, since its signature need not be at the start.
   'text_table',  # It has no signature at all.
 ]

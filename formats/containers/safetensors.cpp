@@ -1,8 +1,10 @@
+#include "formats/containers/safetensors.hpp"
+
 #include <algorithm>
 
 #include <nlohmann/json.hpp>
 
-#include "formats/containers/container.hpp"
+#include "formats/codecs/narrow_types.hpp"
 #include "formats/store/strided.hpp"
 
 namespace numcheck {
@@ -28,6 +30,9 @@ struct Record {
 class HeaderReader final : public nlohmann::json_sax<Json> {
  public:
   std::vector<Record> records;
+  /// A key of the metadata, and the text that was found there.
+  std::string_view wanted_key;
+  std::string wanted_text;
 
   bool key(std::string& text) override {
     if (depth_ == 1) {
@@ -39,6 +44,7 @@ class HeaderReader final : public nlohmann::json_sax<Json> {
     return true;
   }
   bool string(std::string& text) override {
+    if (in_metadata_ && depth_ == 2 && field_ == wanted_key) wanted_text = text;
     if (in_metadata_ || depth_ != 2 || field_ != "dtype") return other();
     records.back().dtype = std::move(text);
     return true;
@@ -87,20 +93,29 @@ class HeaderReader final : public nlohmann::json_sax<Json> {
   std::string field_;
 };
 
+std::optional<NarrowType> narrow_type(std::string_view dtype) {
+  if (dtype == "F8_E8M0") return NarrowType::e8m0;
+  return dtype == "F4" ? std::optional(NarrowType::e2m1) : std::nullopt;
+}
+
 void describe(Record& record, const ByteRange& data, Entry& entry) {
   entry.shape = std::move(record.shape);
-  entry.dtype = parse_dtype(record.dtype);
+  const std::optional<NarrowType> narrow = narrow_type(record.dtype);
+  entry.dtype = narrow ? DType::f32 : parse_dtype(record.dtype);
   if (!entry.dtype) {
     throw Error(Remedy::exclude, "its dtype '{}' is not supported; save it in a wider type",
                 record.dtype);
   }
   const std::uint64_t begin = record.offsets[0];
-  const std::uint64_t size = checked_product(element_count(entry.shape), size_of(*entry.dtype));
+  const std::uint64_t count = element_count(entry.shape);
+  const std::uint64_t size =
+      narrow ? packed_size(*narrow, count) : checked_product(count, size_of(*entry.dtype));
   if (record.offsets[1] - begin != size) {
     throw_corrupt(fmt::format("shape {} needs {} bytes, but its offsets span {}",
                               to_string(entry.shape), size, record.offsets[1] - begin));
   }
-  entry.location = dense_array(data.from(begin), entry.shape, element_of(*entry.dtype));
+  entry.location = narrow ? packed_array(data.from(begin), entry.shape, *narrow)
+                          : dense_array(data.from(begin), entry.shape, element_of(*entry.dtype));
 }
 
 /// There is no magic number, only a length and the brace that opens the header.
@@ -113,12 +128,35 @@ bool recognises(const Probe& probe) {
          (length <= kMaxHeaderSize || probe.path->path.ends_with(".safetensors"));
 }
 
-void list(const Probe& probe, Listing& listing) {
-  const auto length = load_little<std::uint64_t>(probe.head, 0);
+/// Returns the data that follows the header.
+ByteRange read_header(const ByteRange& file, HeaderReader& header) {
+  if (file.size < 8) throw truncated("the header", 8, file.size);
+  const std::unique_ptr<ByteStream> stream = file.bytes->open();
+  const auto length = load_little<std::uint64_t>(stream->read(file.offset, 8), 0);
   if (length > kMaxHeaderSize) throw_corrupt("it is above the format's limit of 100 MB");
-  if (8 + length > probe.all.size) throw truncated("the header", 8 + length, probe.all.size);
+  if (8 + length > file.size) throw truncated("the header", 8 + length, file.size);
+  stream->view(file.offset + 8, length, [&](const std::byte* bytes) {
+    const auto* text = reinterpret_cast<const char*>(bytes);
+    Json::sax_parse(text, text + length, &header);
+  });
+  // The data need not be aligned, so its start is never rounded up.
+  return file.from(8 + length);
+}
+
+void list(const Probe& probe, Listing& listing) { list_safetensors(probe.all, listing); }
+
+}  // namespace
+
+std::string safetensors_metadata(const ByteRange& file, std::string_view key) {
   HeaderReader header;
-  Json::sax_parse(probe.file.read(8, length), &header);
+  header.wanted_key = key;
+  read_header(file, header);
+  return std::move(header.wanted_text);
+}
+
+void list_safetensors(const ByteRange& file, Listing& listing) {
+  HeaderReader header;
+  const ByteRange data = read_header(file, header);
   for (const Record& record : header.records) {
     if (record.offsets.size() != 2 || record.offsets[0] > record.offsets[1]) {
       throw_corrupt("'" + record.name + "' has bad data_offsets");
@@ -126,8 +164,6 @@ void list(const Probe& probe, Listing& listing) {
   }
   std::ranges::stable_sort(header.records, {}, &Record::offsets);
 
-  // The data need not be aligned, so its start is never rounded up.
-  const ByteRange data{probe.all.bytes, 8 + length, probe.all.size - 8 - length};
   std::uint64_t covered = 0;
   bool has_gap = false;
   for (Record& record : header.records) {
@@ -140,8 +176,6 @@ void list(const Probe& probe, Listing& listing) {
   }
   if (has_gap || covered < data.size) throw_corrupt("some of the data belongs to no tensor");
 }
-
-}  // namespace
 
 namespace known_containers {
 extern const Container safetensors = {"safetensors", ".safetensors", recognises, list};

@@ -7,6 +7,7 @@
 
 #include "formats/containers/pickle/pickle.hpp"
 #include "formats/containers/pickle/training.hpp"
+#include "formats/containers/safetensors.hpp"
 #include "formats/containers/torch/files.hpp"
 #include "src/base/text.hpp"
 #include "src/core/joined.hpp"
@@ -29,7 +30,7 @@ class CheckpointReader {
     entry.shape = metadata.find("size").shape();
     std::vector<Chunk> chunks;
     for (const auto& [offset, place] : places_[name]) {
-      Entry part = torch::read_lone_tensor(locate(place));
+      Entry part = read_chunk(name, place);
       if (!part.dtype || (entry.dtype && entry.dtype != part.dtype))
         throw Error("its chunks differ in type; save it again");
       entry.dtype = part.dtype;
@@ -53,12 +54,54 @@ class CheckpointReader {
   }
 
  private:
+  /// The tensors of a file in safetensors form, which follow any other objects in it.
+  struct Safetensors {
+    std::unordered_map<std::string, Entry> entries;
+    Message error;
+  };
+
+  Entry read_chunk(std::string_view name, Value place) {
+    const ByteRange range = locate(place);
+    const std::string file(place.find("relative_path").text());
+    // In that form, each tensor's offset is that of the header which they share.
+    const ByteRange rest = files_[file].from(range.offset);
+    auto known = safetensors_.find(file);
+    if (known == safetensors_.end()) {
+      if (!starts_safetensors(rest)) return torch::read_lone_tensor(range);
+      known = safetensors_.emplace(file, read_safetensors(rest)).first;
+    }
+    if (!known->second.error.empty()) throw Error(known->second.error.at(file));
+    auto found = known->second.entries.extract(std::string(name));
+    if (!found) throw Error("{}: a chunk is not there; save it again", file);
+    if (!found.mapped().error.empty()) throw Error(found.mapped().error.at(file));
+    return std::move(found.mapped());
+  }
+
+  static bool starts_safetensors(const ByteRange& range) {
+    const std::string head =
+        range.bytes->open()->read(range.offset, std::min<std::uint64_t>(range.size, 9));
+    return !head.starts_with("PK\3\4") && head.size() == 9 && head.back() == '{';
+  }
+
+  static Safetensors read_safetensors(const ByteRange& range) {
+    Listing listing;
+    Safetensors read;
+    try {
+      list_safetensors(range, listing);
+    } catch (const Error& failure) {
+      read.error = failure.message();
+    }
+    for (Entry& entry : listing.entries)
+      read.entries.emplace(std::string(entry.key), std::move(entry));
+    return read;
+  }
+
   ByteRange locate(Value place) {
     const std::string name(place.find("relative_path").text());
-    if (!place.find("transform_descriptors").items().empty() || name.ends_with(".safetensors")) {
+    if (!place.find("transform_descriptors").items().empty()) {
       throw Error(
-          "its chunks are compressed or in safetensors form, which is not read; convert the "
-          "checkpoint with dcp_to_torch_save");
+          "its chunks are compressed, which is not read; convert the checkpoint with "
+          "dcp_to_torch_save");
     }
     if (contains(name, "/")) pickle::throw_malformed("a chunk lies in another folder");
     try {
@@ -80,6 +123,7 @@ class CheckpointReader {
   std::string folder_;
   std::unordered_map<std::string_view, std::vector<std::pair<Value, Value>>> places_;
   std::map<std::string, ByteRange> files_;
+  std::map<std::string, Safetensors> safetensors_;
 };
 
 /// Many zip files end to end, which only the metadata can tell apart.

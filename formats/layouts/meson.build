@@ -6,6 +6,7 @@ layouts = [
   'model_debugger',
   'paddle_log',
   'overflow_log',
+  'distributed_safetensors',  # Before sharded_weights, since its names end as those do.
   'sharded_weights',
   'zarr',
   'orbax',  # After zarr, whose names it refines.

@@ -96,7 +96,7 @@ void apply(Dump& dump, const OpenOptions& /*options*/) {
   std::map<std::string, Set> sets;
   for (DumpFile& file : dump.files) {
     const auto shard = parse_shard_name(strip_known_extension(file.path->relative));
-    if (!shard || (file.claimed && file.container == nullptr) ||
+    if (!shard || file.is_shard || (file.claimed && file.container == nullptr) ||
         (file.container == nullptr && container_by_extension(file.path->path) == nullptr) ||
         (file.container != nullptr && file.container->holds_one_tensor)) {
       continue;

@@ -6,6 +6,18 @@ from tests.support import DTYPES, NAN, assert_figures, by_name, diff, messages, 
 
 Type = gguf.GGMLQuantizationType
 QUANTIZED = ["Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K"]
+QUANTIZED += [
+    "IQ1_S",
+    "IQ1_M",
+    "IQ2_XXS",
+    "IQ2_XS",
+    "IQ2_S",
+    "IQ3_XXS",
+    "IQ3_S",
+    "IQ4_NL",
+    "IQ4_XS",
+]
+QUANTIZED += ["TQ1_0", "TQ2_0", "MXFP4", "NVFP4"]
 
 
 def write(path, tensors, **options):
@@ -54,10 +66,10 @@ def test_decoding_equals_the_gguf_package(tmp_path, name):
 
 def test_another_type_is_an_error_that_names_it(tmp_path):
     path = write(
-        tmp_path / "a.gguf", {"q": (random_blocks(Type.IQ4_XS, 2), Type.IQ4_XS), "x": (NAN, None)}
+        tmp_path / "a.gguf", {"q": (random_blocks(Type.Q8_K, 2), Type.Q8_K), "x": (NAN, None)}
     )
     found = scan(path, status=2)
-    assert ("IQ4_XS" in messages(found), found["first_abnormal"]["name"]) == (True, "x")
+    assert ("Q8_K" in messages(found), found["first_abnormal"]["name"]) == (True, "x")
 
 
 def test_a_file_cut_at_any_length(tmp_path):

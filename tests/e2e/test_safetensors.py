@@ -53,7 +53,8 @@ def test_unaligned_data(tmp_path):
         {"dtype": "F32", "shape": [-2], "data_offsets": [0, 8]},
         {"dtype": "F32", "shape": [2], "data_offsets": [8, 0]},
         {"dtype": "F32", "shape": [4], "data_offsets": [0, 16]},
-        {"dtype": "F4", "shape": [16], "data_offsets": [0, 8]},
+        {"dtype": "F4", "shape": [8], "data_offsets": [0, 8]},
+        {"dtype": "F6_E2M3", "shape": [8], "data_offsets": [0, 6]},
     ],
 )
 def test_a_lying_header(tmp_path, record):

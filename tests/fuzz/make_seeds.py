@@ -6,9 +6,11 @@ from pathlib import Path
 
 import gguf
 import numpy as np
+import onnx
 import paddle
 import torch
 import torch.distributed.checkpoint
+from flax import serialization
 from polygraphy.json import save_json
 from safetensors.numpy import save_file
 
@@ -63,7 +65,27 @@ def write_pickles(folder):
         (folder / "3_checkpoint.metadata").write_bytes(pickle.dumps(metadata))
 
 
+def write_models(folder):
+    helper, from_array = onnx.helper, onnx.numpy_helper.from_array
+    half = helper.make_tensor("half", onnx.TensorProto.FLOAT16, X.shape, X)
+    packed = helper.make_tensor("packed", onnx.TensorProto.INT4, [3], [1, -2, 3])
+    body = helper.make_graph([], "body", [], [], [half, packed])
+    nodes = [
+        helper.make_node("Constant", [], ["fill"], value_floats=[-np.inf, 0.0]),
+        helper.make_node("Loop", ["fill"], ["y"], body=body),
+    ]
+    graph = helper.make_graph(nodes, "net", [], [], [from_array(X, "x")])
+    onnx.save(helper.make_model(graph), folder / "0_subgraph.onnx")
+    onnx.save_tensor(from_array(X), folder / "1_raw.pb")
+    serialization.MAX_CHUNK_SIZE = 16
+    tree = {"list": [1.5, 2], "complex": 1j, "scalar": X[0, 0], "x": {"chunked": X}}
+    (folder / "2_tree.msgpack").write_bytes(serialization.msgpack_serialize(tree))
+    sharding = {"DCP_SHARDING_INFO": '{"x": {"saved_offsets": [0, 0]}}'}
+    save_file({"x": X}, folder / "3_chunk.safetensors", sharding)
+
+
 if __name__ == "__main__":
-    for name, write in (("arrays", write_arrays), ("pickles", write_pickles)):
+    writers = {"arrays": write_arrays, "pickles": write_pickles, "models": write_models}
+    for name, write in writers.items():
         (SEEDS / name).mkdir(parents=True, exist_ok=True)
         write(SEEDS / name)
