@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "formats/codecs/converted.hpp"
+#include "formats/codecs/narrow_types.hpp"
 #include "formats/containers/pickle/arrays.hpp"
 #include "formats/containers/pickle/walk.hpp"
 #include "formats/store/strided.hpp"
@@ -102,10 +103,21 @@ void describe_strided(Value arguments, std::string_view dtype, const Storages* s
                     entry.shape, std::move(strides), element_of(*entry.dtype, stored.big_endian));
 }
 
+/// Decodes the bytes of an E8M0 tensor, or of an fp4 one, where each holds two values of a row.
+void decode_bytes(bool is_fp4, Entry& entry) {
+  entry.location = is_fp4 ? paired_array(entry.source(), entry.shape, NarrowType::e2m1)
+                          : narrow_array(entry.source(), NarrowType::e8m0);
+  entry.dtype = DType::f32;
+}
+
 void describe_plain(std::string_view kind, Value arguments, const Storages* storages,
                     Entry& entry) {
   const bool typed = kind == "tensor_v3";
-  describe_strided(arguments, typed ? arguments.at(6).text() : "", storages, entry);
+  const std::string_view dtype = typed ? arguments.at(6).text() : "";
+  const bool is_fp4 = dtype == "torch.float4_e2m1fn_x2";
+  const bool is_narrow = is_fp4 || dtype == "torch.float8_e8m0fnu";
+  describe_strided(arguments, is_narrow ? "u8" : dtype, storages, entry);
+  if (is_narrow) decode_bytes(is_fp4, entry);
   const std::size_t place = typed ? 7 : 6;
   const Value flags = arguments.items().size() > place ? arguments.at(place) : Value();
   const auto is_set = [&](std::string_view flag) {
