@@ -82,6 +82,8 @@ CASES = [
         for name, dtype in TYPES.items()
         for container in (".npy", "HDF5", "safetensors", ".pt")
     ),
+    Case("scan 1 GiB of f32, ONNX", one_run("ONNX", F32), NUMPY),
+    Case("scan 1 GiB of f32, Flax msgpack", one_run("Flax msgpack", F32), NUMPY),
     Case("scan 1 GiB of fp8, safetensors", one_run("safetensors", FP8), TORCH),
     Case("scan 1 GiB of fp8, .pt", one_run(".pt", FP8), TORCH),
     *(

@@ -40,11 +40,27 @@ def _save_torch(folder, arrays):
         torch.save(bits.view(getattr(torch, array.dtype.name)), folder / f"{name}.pt")
 
 
+def _save_onnx(folder, arrays):
+    import onnx
+
+    tensors = [onnx.numpy_helper.from_array(array, name) for name, array in arrays]
+    graph = onnx.helper.make_graph([], "run", [], [], tensors)
+    onnx.save(onnx.helper.make_model(graph), folder / "run.onnx")
+
+
+def _save_msgpack(folder, arrays):
+    from flax.serialization import to_bytes
+
+    (folder / "run.msgpack").write_bytes(to_bytes(dict(arrays)))
+
+
 SAVERS = {
     ".npy": _save_npy,
     "HDF5": _save_hdf5,
     "safetensors": lambda folder, arrays: save_file(dict(arrays), folder / "run.safetensors"),
     ".pt": _save_torch,
+    "ONNX": _save_onnx,
+    "Flax msgpack": _save_msgpack,
     "gzip HDF5": lambda folder, arrays: _save_hdf5(
         folder, arrays, compression="gzip", shuffle=True
     ),

@@ -30,6 +30,14 @@ def _load(path):
         import torch
 
         yield _from_torch(torch.load(path, mmap=True))
+    elif path.suffix == ".onnx":
+        import onnx
+
+        yield from map(onnx.numpy_helper.to_array, onnx.load(path).graph.initializer)
+    elif path.suffix == ".msgpack":
+        from flax.serialization import msgpack_restore
+
+        yield from msgpack_restore(path.read_bytes()).values()
     else:
         import ml_dtypes  # noqa: F401
         from safetensors import safe_open
