@@ -28,6 +28,7 @@ void require(bool holds, std::string_view limit) {
   throw Error(Remedy::exclude, "the msgpack file is corrupt ({}); copy or save it again", symptom);
 }
 
+// NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): msgpack finds them by name.
 /// Lists the leaves as msgpack's parser comes to them.
 class TreeVisitor : public msgpack::null_visitor {
  public:
@@ -193,6 +194,7 @@ class TreeVisitor : public msgpack::null_visitor {
   bool in_key_ = false;
   std::size_t leaves_ = 0, key_bytes_ = 0, numbers_ = 0;
 };
+// NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
 /// msgpack::parser would copy each array into a buffer of its own. This is the state machine below
 /// it, which takes any memory and can go on where it stopped.

@@ -11,6 +11,7 @@ namespace {
 constexpr int kArray = 1, kComplex = 2, kScalar = 3;
 constexpr std::size_t kLongestDtype = 64;
 
+// NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): msgpack finds them by name.
 /// Takes (shape, dtype, bytes) for an array, and (real, imaginary) for a complex number.
 struct Tuple : msgpack::null_visitor {
   bool start_array(std::uint32_t /*size*/) { return ++arrays <= 2; }
@@ -38,6 +39,7 @@ struct Tuple : msgpack::null_visitor {
   std::optional<std::string_view> values;
   std::string parts;
 };
+// NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
 bool is_numeric(std::string_view dtype) {
   return !dtype.starts_with("str") && !dtype.starts_with("bytes") &&
