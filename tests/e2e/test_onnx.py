@@ -32,6 +32,7 @@ NARROW = {
     "uint2": 2,
 }
 NEG_INF = np.array(-np.inf, np.float32)
+CAUSAL = np.triu(np.full((3, 3), NEG_INF), 1)
 
 
 def graph(nodes=(), initializers=(), **parts):
@@ -161,6 +162,15 @@ def test_an_infinity_that_is_only_selected_is_meant(tmp_path, value, nodes, stat
     tensor = from_array(np.asarray(value), "k")
     scan(write(tmp_path / "a.onnx", nodes, [tensor]), status=status)
     scan(write(tmp_path / "a.onnx", [constant("k", value=tensor), *nodes]), status=status)
+
+
+@pytest.mark.parametrize(
+    ("value", "op_type", "status"),
+    [(CAUSAL, "Add", 0), (CAUSAL, "MatMul", 1), (-CAUSAL, "Add", 1), (CAUSAL[0], "Add", 1)],
+)
+def test_a_mask_that_onnx_runtime_folded(tmp_path, value, op_type, status):
+    mask = from_array(value, "/Trilu_output_0")
+    scan(write(tmp_path / "a.onnx", [use(op_type, "x", mask.name)], [mask]), status=status)
 
 
 def test_infinite_attributes(tmp_path):

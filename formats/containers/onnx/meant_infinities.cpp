@@ -36,9 +36,14 @@ bool selects(const Node& node, std::size_t input) {
          (input > 0 && kLaterInputs.contains(node.op_type));
 }
 
-/// Whether it holds Inf, no NaN, and at most one finite value, as no learned weight does.
-bool is_infinite_fill(const Entry& entry, std::uint64_t& budget) {
-  if (!entry.location || !is_float(*entry.dtype)) return false;
+/// Whether the input may be a mask that is added to scores.
+bool adds(const Node& node) { return node.op_type == "Add" || node.op_type.ends_with("Attention"); }
+
+/// Whether it holds Inf, no NaN, and at most one finite value, as no learned weight does. One that
+/// `is_added` must be a matrix of 0 and -Inf, as an optimizer leaves when it folds a causal mask.
+bool is_infinite_fill(const Entry& entry, bool is_added, std::uint64_t& budget) {
+  if (!entry.location || !is_float(*entry.dtype) || (is_added && entry.shape.size() < 2))
+    return false;
   const std::uint64_t count = element_count(entry.shape);
   if (count == 0 || count > std::min(kMostValues, budget)) return false;
   budget -= count;
@@ -51,6 +56,7 @@ bool is_infinite_fill(const Entry& entry, std::uint64_t& budget) {
         const Number value = load_value(*entry.dtype, values, i);
         if (std::isinf(value)) {
           has_inf = true;
+          is_fill = !is_added || value < 0;
         } else {
           if (!finite) finite = value;
           is_fill = *finite == value;
@@ -60,7 +66,7 @@ bool is_infinite_fill(const Entry& entry, std::uint64_t& budget) {
   } catch (const Error&) {
     return false;  // It fails again when it is measured, and is reported then.
   }
-  return has_inf && is_fill;
+  return has_inf && is_fill && (!is_added || finite == Number{0});
 }
 
 std::size_t id_of(std::string_view name) { return std::hash<std::string_view>()(name); }
@@ -77,8 +83,10 @@ void MeantInfinities::add_node(const Node& node) {
     if (ignores_values(node, i)) continue;
     if (passes_on(node, i) && !node.outputs.empty()) {
       passed_on_.emplace_back(id_of(node.inputs[i]), id_of(node.outputs[0]));
+    } else if (selects(node, i)) {
+      add_use(id_of(node.inputs[i]), Use::selects);
     } else {
-      add_use(id_of(node.inputs[i]), selects(node, i) ? Use::selects : Use::computes);
+      add_use(id_of(node.inputs[i]), adds(node) ? Use::adds : Use::computes);
     }
   }
 }
@@ -99,10 +107,12 @@ void MeantInfinities::allow(std::vector<Entry>& entries) {
   for (auto pair = passed_on_.rbegin(); pair != passed_on_.rend(); ++pair)
     add_use(pair->first, uses_[pair->second]);
   for (const auto& [entry, value] : constants_) {
-    if (uses_[value] == Use::selects) bounds_.push_back(entry);
+    const Use use = uses_[value];
+    if (use == Use::selects || use == Use::adds)
+      entries[entry].flaws_allowed = is_infinite_fill(entries[entry], use == Use::adds, budget);
   }
   for (const std::size_t entry : bounds_)
-    entries[entry].flaws_allowed = is_infinite_fill(entries[entry], budget);
+    entries[entry].flaws_allowed = is_infinite_fill(entries[entry], false, budget);
 }
 
 }  // namespace numcheck::onnx

@@ -35,7 +35,7 @@ class MeantInfinities {
   /// The hash of a name. Values that share one only share their uses.
   using ValueId = std::size_t;
   /// Ordered so that the greatest of a value's uses decides.
-  enum class Use : std::uint8_t { none, selects, computes };
+  enum class Use : std::uint8_t { none, selects, adds, computes };
 
   void add_use(ValueId value, Use use);
 
