@@ -11,6 +11,8 @@ dependencies:
   - meson
   - ninja
   - pkg-config
+  - blosc
+  - bzip2
   - cereal
   - cli11
   - doctest
@@ -22,10 +24,13 @@ dependencies:
   - liblzf
   - libutf8proc
   - lz4-c
+  - msgpack-cxx
   - nlohmann_json
+  - protozero
   - re2
   - tomlplusplus
   - tsl_robin_map
+  - xz
   - zstd
   - python>=3.10
   - pip

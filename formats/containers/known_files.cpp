@@ -130,7 +130,7 @@ const std::vector<FileKind>& kinds() {
       {.name = "a manifest under another name",
        .matches = is_manifest,
        .remedy = "rename it to numcheck.jsonl"},
-      {.name = "an ONNX model or tensor", .extensions = ".onnx .tensorproto", .matches = is_onnx},
+      {.name = "an ONNX model or tensor", .matches = is_onnx},
       {.name = "the values of an ONNX model",
        .extensions = ".onnx_data",
        .matches = [](Text path, Text) { return path.ends_with(".onnx.data"); },
@@ -142,8 +142,7 @@ const std::vector<FileKind>& kinds() {
       {.name = "an Orbax checkpoint",
        .extensions = ".ocdbt",
        .matches = [](Text, Text head) { return has_at(head, 0, {"\x0C\xDB\x3A\x2A"}); }},
-      {.name = "a msgpack file", .extensions = ".msgpack .flax", .matches = is_flax_msgpack},
-      {.name = "a Keras model", .extensions = ".keras"},
+      {.name = "a msgpack file", .extensions = ".flax", .matches = is_flax_msgpack},
       {.name = "a TensorFlow checkpoint",
        .matches =
            [](Text path, Text) {

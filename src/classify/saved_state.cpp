@@ -38,7 +38,8 @@ bool is_initial_infinity(const Tensor& tensor, const Statistics& statistics) {
   // As torch.ao, torchao and torchmetrics name them. An Inf of the other sign was observed.
   static const RE2 kMinimum(R"((^|[./])min_val(s|ue)?$)");
   static const RE2 kMaximum(R"((^|[./])max_val(s|ue)?$)");
-  static const RE2 kBest(R"((?i)(^|[./_])best(_[^./]*)?([./]value)?$|(^|[./])(min|lowest)_(\w+_)?loss$)");
+  static const RE2 kBest(
+      R"((?i)(^|[./_])best(_[^./]*)?([./]value)?$|(^|[./])(min|lowest)_(\w+_)?loss$)");
   if (has_match(tensor.name, kMinimum)) return statistics.pos_inf == statistics.count;
   if (has_match(tensor.name, kMaximum)) return statistics.neg_inf == statistics.count;
   return statistics.count == 1U && has_match(tensor.name, kBest);

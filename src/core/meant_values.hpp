@@ -2,6 +2,7 @@
 
 // What a key says of the loose numbers under it, which were not saved as a tensor.
 
+#include <string>
 #include <string_view>
 
 namespace numcheck {
@@ -12,5 +13,9 @@ bool names_configuration(std::string_view key);
 bool names_log(std::string_view key);
 /// An Inf there is a limit that is turned off, or where a search for the best starts.
 bool means_infinity(std::string_view key);
+/// For an attribute of HDF5 or Zarr that holds NaN or Inf.
+bool is_meant_attribute(std::string_view name, bool has_nan);
+/// What the names of an object's attributes start with.
+std::string attributes_of(std::string_view object);
 
 }  // namespace numcheck

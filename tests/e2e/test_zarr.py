@@ -166,7 +166,7 @@ def test_attributes(tmp_path, version):
     group.create_array("w", data=FINE, attributes={"norm": "inf", "missing_value": np.nan})
     assert (names(found := scan(tmp_path)), len(found["skipped"])) == (["w"], 1)
     group["w"].attrs["history"] = {"loss": [1.0, np.nan]}
-    assert_figures(by_name(scan(tmp_path, status=1))["w@history"], np.array([1.0, np.nan]))
+    assert_figures(by_name(scan(tmp_path, status=1))["w.attrs.history"], np.array([1.0, np.nan]))
 
 
 @pytest.mark.filterwarnings("ignore:Duplicate name")

@@ -11,6 +11,7 @@
 #include "formats/containers/zarr/names.hpp"
 #include "formats/store/key_value.hpp"
 #include "src/base/text.hpp"
+#include "src/core/meant_values.hpp"
 
 namespace numcheck::zarr {
 namespace {
@@ -280,8 +281,9 @@ void read_attributes(const Json& json, Document& document) {
   for (const auto& item : json.items()) {
     std::vector<double> numbers;
     collect_numbers(item.value(), numbers);
-    // In netCDF's convention, these two name the marker for absent values.
-    if (item.key() != "_FillValue" && item.key() != "missing_value" &&
+    const bool has_nan =
+        std::ranges::any_of(numbers, [](double number) { return std::isnan(number); });
+    if (!is_meant_attribute(item.key(), has_nan) &&
         !std::ranges::all_of(numbers, [](double number) { return std::isfinite(number); })) {
       document.bad_attributes.emplace_back(item.key(), std::move(numbers));
     } else {

@@ -6,6 +6,7 @@
 #include "formats/containers/zarr/array.hpp"
 #include "formats/containers/zarr/names.hpp"
 #include "src/base/text.hpp"
+#include "src/core/meant_values.hpp"
 
 namespace numcheck::zarr {
 namespace {
@@ -13,7 +14,7 @@ namespace {
 void list_attributes(Document& document, const std::string& node, Listing& listing) {
   if (document.has_attributes) listing.skipped.push_back({node, "attributes that are no tensors"});
   for (auto& attribute : document.bad_attributes) {
-    listing.add(node + kAttributeMark + attribute.first, [&](Entry& entry) {
+    listing.add(attributes_of(node) + "." + attribute.first, [&](Entry& entry) {
       const auto numbers = std::make_shared<const std::vector<double>>(std::move(attribute.second));
       const std::string_view bytes(reinterpret_cast<const char*>(numbers->data()),
                                    numbers->size() * sizeof(double));

@@ -12,9 +12,6 @@ namespace numcheck::zarr {
 /// The name of the container.
 inline constexpr std::string_view kZippedZarr = "zipped Zarr";
 
-/// What stands between the key of an array or a group and the name of one of its attributes.
-inline constexpr char kAttributeMark = '@';
-
 /// Lists what the document at `key` describes, under the key of its folder. Returns whether that
 /// is an array. Throws Error if the document is bad.
 bool list_node(const std::shared_ptr<const KeyValueStore>& store, const std::string& key,

@@ -25,12 +25,6 @@ std::vector<std::string> attribute_names(hid_t object) {
   return names;
 }
 
-/// netCDF, Zarr and others say so which value stands for a gap in the data.
-bool names_fill_value(const std::string& name) {
-  const std::string lower = to_lower(name);
-  return contains(lower, "fill") || contains(lower, "missing") || contains(lower, "nodata");
-}
-
 [[noreturn]] void throw_too_large() {
   throw Error(Remedy::exclude,
               "the file's attributes are above the limit of 32 MiB; save it as a dataset");
@@ -39,7 +33,7 @@ bool names_fill_value(const std::string& name) {
 }  // namespace
 
 void Attributes::check_those_of(hid_t object, const Place& place) {
-  const std::string all = place.path.empty() ? "attrs" : place.path + ".attrs";
+  const std::string all = attributes_of(place.path);
   try {
     for (const std::string& name : attribute_names(object)) {
       const std::string key = fmt::format("{}.{}", all, name);
@@ -92,8 +86,7 @@ void Attributes::check_one(hid_t attribute, const std::string& name, const std::
     }
     if (!has_nan && !has_inf) {
       if (size > field.element.size) finite_.add(own);
-    } else if (names_fill_value(name) ||
-               (!has_nan && (means_infinity(name) || names_configuration(own)))) {
+    } else if (is_meant_attribute(name, has_nan) || (!has_nan && names_configuration(own))) {
       meant_.add(own);
     } else {
       bytes_sent_ += size;

@@ -15,6 +15,8 @@ extern "C" {
 #include <lzf.h>
 }
 
+#include "formats/codecs/shuffle.hpp"
+
 namespace numcheck::hdf5 {
 namespace {
 
@@ -40,27 +42,9 @@ std::size_t decode_deflate(In in, Out out, Parameters /*parameters*/) {
   return isal_inflate_stateless(state.get()) == ISAL_DECOMP_OK ? state->total_out : 0;
 }
 
-/// A fixed `Size` lets the compiler vectorise; 0 takes `size`.
-template <std::size_t Size>
-void interleave(const std::byte* __restrict in, std::byte* __restrict out, std::size_t count,
-                std::size_t size) {
-  const std::size_t width = Size != 0 ? Size : size;
-  for (std::size_t i = 0; i < count; ++i) {
-    for (std::size_t byte = 0; byte < width; ++byte) out[i * width + byte] = in[byte * count + i];
-  }
-}
-
 std::size_t decode_shuffle(In in, Out out, Parameters parameters) {
   if (parameters.empty() || parameters[0] == 0 || in.size() > out.size()) return 0;
-  const std::size_t size = parameters[0];
-  const std::size_t count = in.size() / size;
-  switch (size) {
-    case 2: interleave<2>(in.data(), out.data(), count, size); break;
-    case 4: interleave<4>(in.data(), out.data(), count, size); break;
-    case 8: interleave<8>(in.data(), out.data(), count, size); break;
-    default: interleave<0>(in.data(), out.data(), count, size);
-  }
-  std::ranges::copy(in.subspan(count * size), out.data() + count * size);
+  unshuffle(in, out.data(), parameters[0]);
   return in.size();
 }
 
