@@ -84,6 +84,31 @@ CASES = [
     ),
     Case("scan 1 GiB of f32, ONNX", one_run("ONNX", F32), NUMPY),
     Case("scan 1 GiB of f32, Flax msgpack", one_run("Flax msgpack", F32), NUMPY),
+    Case("scan 1 GiB of f32, .keras", one_run(".keras", F32)),
+    Case("scan 1 GiB of f32, Zarr", one_run("Zarr", F32), NUMPY),
+    *(
+        Case(
+            f"scan 1 GiB of f32, {container}",
+            one_run(container, F32),
+            {library: script("numpy_scan")},
+            rounds=5,
+            has_floor=False,
+        )
+        for container, library in {
+            "Zarr with zstd": "zarr",
+            "Zarr with zstd, in shards": "zarr",
+            "Zarr 2 with blosc": "zarr",
+            "Orbax": "Orbax",
+            "HDF5 with blosc": "h5py",
+        }.items()
+    ),
+    Case(
+        "scan 16 million numbers of np.savetxt",
+        one_run("text", F32, total=GIB // 16),
+        NUMPY,
+        rounds=3,
+        has_floor=False,
+    ),
     Case("scan 1 GiB of fp8, safetensors", one_run("safetensors", FP8), TORCH),
     Case("scan 1 GiB of fp8, .pt", one_run(".pt", FP8), TORCH),
     *(

@@ -1,6 +1,8 @@
 """The benchmark's files. A maker fills a folder, and returns the paths to give numcheck."""
 
+import functools
 import json
+import os
 import zipfile
 
 import h5py
@@ -54,6 +56,43 @@ def _save_msgpack(folder, arrays):
     (folder / "run.msgpack").write_bytes(to_bytes(dict(arrays)))
 
 
+def _save_zarr(folder, arrays, **options):
+    import zarr
+
+    for name, array in arrays:
+        zarr.create_array(folder / f"{name}.zarr", data=array, chunks=(1024, 1024), **options)
+
+
+def _save_orbax(folder, arrays):
+    import orbax.checkpoint as ocp
+
+    with ocp.StandardCheckpointer() as checkpointer:
+        checkpointer.save((folder / "run.orbax").absolute(), dict(arrays))
+
+
+def _save_keras(folder, arrays):
+    os.environ["KERAS_BACKEND"] = "numpy"
+    import keras
+
+    kernels = [array for _, array in arrays]
+    inputs = keras.Input(kernels[0].shape[:1])
+    layers = [keras.layers.Dense(kernel.shape[1], use_bias=False) for kernel in kernels]
+    model = keras.Model(inputs, [layer(inputs) for layer in layers])
+    model.set_weights(kernels)
+    model.save(folder / "run.keras")
+
+
+def _save_blosc_hdf5(folder, arrays):
+    import hdf5plugin
+
+    _save_hdf5(folder, arrays, **hdf5plugin.Blosc())
+
+
+def _save_text(folder, arrays):
+    for name, array in arrays:
+        np.savetxt(folder / f"{name}.txt", array)
+
+
 SAVERS = {
     ".npy": _save_npy,
     "HDF5": _save_hdf5,
@@ -61,6 +100,14 @@ SAVERS = {
     ".pt": _save_torch,
     "ONNX": _save_onnx,
     "Flax msgpack": _save_msgpack,
+    ".keras": _save_keras,
+    "Zarr": functools.partial(_save_zarr, compressors=None),
+    "Zarr with zstd": _save_zarr,
+    "Zarr with zstd, in shards": functools.partial(_save_zarr, shards=(4096, 1024)),
+    "Zarr 2 with blosc": functools.partial(_save_zarr, zarr_format=2, compressors={"id": "blosc"}),
+    "Orbax": _save_orbax,
+    "HDF5 with blosc": _save_blosc_hdf5,
+    "text": _save_text,
     "gzip HDF5": lambda folder, arrays: _save_hdf5(
         folder, arrays, compression="gzip", shuffle=True
     ),

@@ -24,6 +24,7 @@ def _load(path):
         yield from np.load(path).values()
     elif path.suffix == ".h5":
         import h5py
+        import hdf5plugin  # noqa: F401  It gives h5py the blosc filter.
 
         yield from (dataset[()] for dataset in h5py.File(path).values())
     elif path.suffix == ".pt":
@@ -38,6 +39,16 @@ def _load(path):
         from flax.serialization import msgpack_restore
 
         yield from msgpack_restore(path.read_bytes()).values()
+    elif path.suffix == ".zarr":
+        import zarr
+
+        yield zarr.open_array(path, mode="r")[...]
+    elif path.suffix == ".orbax":
+        import orbax.checkpoint as ocp
+
+        yield from ocp.StandardCheckpointer().restore(path.absolute()).values()
+    elif path.suffix == ".txt":
+        yield np.loadtxt(path)
     else:
         import ml_dtypes  # noqa: F401
         from safetensors import safe_open
