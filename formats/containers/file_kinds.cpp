@@ -1,8 +1,9 @@
 #include "formats/containers/file_kinds.hpp"
 
-#include <algorithm>
+#include <unordered_map>
 
 #include "formats/containers/known_files.hpp"
+#include "src/base/text.hpp"
 
 namespace numcheck {
 namespace {
@@ -13,10 +14,17 @@ constexpr std::string_view kArchiveExtensions = ".gz .gzip .bz2 .xz .zst .lz4";
 }  // namespace
 
 const Container* container_by_extension(std::string_view path) {
-  const auto found = std::ranges::find_if(containers(), [&](const Container* container) {
-    return has_extension(path, container->extensions);
-  });
-  return found == containers().end() ? nullptr : *found;
+  static const auto index = [] {
+    std::unordered_map<std::string_view, const Container*> owners;
+    for (const Container* container : containers()) {
+      for (const std::string_view extension : split(container->extensions, ' '))
+        owners.emplace(extension, container);
+    }
+    owners.erase("");
+    return owners;
+  }();
+  const auto found = index.find(to_lower(extension_of(path)));
+  return found == index.end() ? nullptr : found->second;
 }
 
 bool has_raw_extension(std::string_view path) {
@@ -32,9 +40,9 @@ std::string_view strip_archive_extension(std::string_view path) {
 }
 
 bool suggests_tensors(std::string_view path) {
+  if (container_by_extension(path) != nullptr) return true;
   const std::string_view unpacked = strip_archive_extension(path);
-  return container_by_extension(path) != nullptr || has_raw_extension(path) ||
-         names_unread_kind(path) || has_extension(path, ".tar .tgz") ||
+  return has_raw_extension(path) || names_unread_kind(path) || has_extension(path, ".tar .tgz") ||
          (unpacked != path && suggests_tensors(unpacked));
 }
 

@@ -2,13 +2,14 @@
 
 #include <algorithm>
 
+#include "src/base/paths.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck {
 
 std::string_view extension_of(std::string_view path) {
-  const std::size_t dot = path.find_last_of("./");
-  return dot != std::string_view::npos && path[dot] == '.' ? path.substr(dot) : "";
+  const std::size_t start = path.size() - last_part(path).size();
+  return start > 0 && path[start - 1] == '.' ? path.substr(start - 1) : "";
 }
 
 bool has_extension(std::string_view path, std::string_view list) {

@@ -7,6 +7,7 @@
 
 #include "formats/containers/file_traits.hpp"
 #include "formats/containers/npy.hpp"
+#include "src/base/paths.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck {
@@ -22,9 +23,7 @@ bool has_at(Text head, std::size_t at, Texts magics) {
          });
 }
 
-Text name_in(Text path) { return path.substr(path.rfind('/') + 1); }
-
-bool is_named(Text path, Texts names) { return std::ranges::count(names, name_in(path)) > 0; }
+bool is_named(Text path, Texts names) { return std::ranges::count(names, base_name(path)) > 0; }
 
 bool is_below(Text path, Text folder) {
   for (std::size_t at = 0; (at = path.find(folder, at)) != Text::npos; ++at) {
@@ -46,7 +45,7 @@ bool is_finder_file(Text path, Text head) {
 }
 
 bool is_tensorboard_log(Text path, Text /*head*/) {
-  return contains(name_in(path), ".tfevents.") || path.ends_with(".xplane.pb");
+  return contains(base_name(path), ".tfevents.") || path.ends_with(".xplane.pb");
 }
 
 /// SentencePiece's first field is a piece, whose first field is its text.
@@ -146,7 +145,7 @@ const std::vector<FileKind>& kinds() {
       {.name = "a TensorFlow checkpoint",
        .matches =
            [](Text path, Text) {
-             return contains(name_in(path), ".data-0") && contains(path, "-of-");
+             return contains(base_name(path), ".data-0") && contains(path, "-of-");
            }},
       {.name = "a TensorFlow graph or another protobuf file", .extensions = ".pb"},
       {.name = "a TensorFlow Lite model",

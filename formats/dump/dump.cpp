@@ -38,8 +38,4 @@ TensorsByKey index_by_key(const Dump& dump) {
   return index;
 }
 
-std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
-
-std::string_view folder_of(std::string_view path) { return path.substr(0, path.rfind('/') + 1); }
-
 }  // namespace numcheck

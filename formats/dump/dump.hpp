@@ -14,6 +14,7 @@
 #include "formats/containers/container.hpp"
 #include "numcheck/run.hpp"
 #include "src/base/key_index.hpp"
+#include "src/base/paths.hpp"
 
 namespace numcheck {
 
@@ -137,9 +138,5 @@ class Inapplicable : public Error {
  public:
   using Error::Error;
 };
-
-/// The part of `path` after its last slash, and the part up to and including that slash.
-std::string_view base_name(std::string_view path);
-std::string_view folder_of(std::string_view path);
 
 }  // namespace numcheck

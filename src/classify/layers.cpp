@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "src/base/paths.hpp"
 #include "src/base/regex.hpp"
 #include "src/base/text.hpp"
 #include "src/classify/gradients.hpp"
@@ -21,7 +22,7 @@ std::string_view own_name(const Tensor& tensor) {
   std::string_view name = tensor.name.view().substr(0, tensor.name.size() - tensor.hint_size);
   if (name.ends_with(":0")) name.remove_suffix(2);
   if (name.ends_with(".value") || name.ends_with("/value")) name.remove_suffix(6);
-  return name.substr(name.find_last_of("./") + 1);
+  return last_part(name);
 }
 
 bool is_running_statistic(const Tensor& tensor) {

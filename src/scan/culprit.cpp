@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "src/base/paths.hpp"
 #include "src/base/text.hpp"
 #include "src/cause/search.hpp"
 #include "src/classify/kinds.hpp"
@@ -43,7 +44,7 @@ bool is_parallel_branch(std::string_view layer) {
       "k v key value k_proj v_proj k_lin v_lin wk wv k_norm up_proj w3 wi_1 rotary_emb wpe "
       "position_embeddings token_type_embeddings",
       ' ');
-  return std::ranges::count(kBranches, layer.substr(layer.find_last_of("./") + 1)) > 0;
+  return std::ranges::count(kBranches, last_part(layer)) > 0;
 }
 
 /// How many tensors after the culprit are clean, though its values should have reached them.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "src/base/paths.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck {
@@ -12,14 +13,14 @@ constexpr std::string_view kUnfinished = ".orbax-checkpoint-tmp";
 /// Of a file or a folder.
 std::string_view own_name(std::string_view path) {
   if (path.ends_with('/')) path.remove_suffix(1);
-  return path.substr(path.rfind('/') + 1);
+  return base_name(path);
 }
 
 }  // namespace
 
 std::string_view enclosing_folder(std::string_view path) {
   if (path.ends_with('/')) path.remove_suffix(1);
-  return path.substr(0, path.rfind('/') + 1);
+  return folder_of(path);
 }
 
 bool is_zarr_document(std::string_view path) {

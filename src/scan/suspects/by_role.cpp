@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
 
+#include "src/base/paths.hpp"
 #include "src/base/text.hpp"
 #include "src/classify/caches.hpp"
 #include "src/classify/magnitude.hpp"
@@ -52,8 +53,7 @@ std::optional<Range> range_of(const Subject& subject) {
   if (tensor.role != Role::output && tensor.role != Role::none) return std::nullopt;
   // Names prove less: relu is often a LeakyReLU, and softmax a LogSoftmax.
   const std::string_view layer = tensor.layer;
-  if (tensor.layer_class.empty() && subject.statistics.max > 0 &&
-      layer.substr(layer.find_last_of("./") + 1) == "softmax")
+  if (tensor.layer_class.empty() && subject.statistics.max > 0 && last_part(layer) == "softmax")
     return kOutputs[0];
   const auto* known = std::ranges::find(kOutputs, tensor.layer_class.view(), &Range::what);
   return known == kOutputs.end() ? std::nullopt : std::optional(*known);
