@@ -41,9 +41,13 @@ Part part_of(const Tensor& tensor) {
   if (tensor.role == Role::input || tensor.role == Role::output) return Part::activation;
   const std::string_view name = own_name(tensor);
   if (is_running_statistic(tensor)) return contains(name, "var") ? Part::variance : Part::bias;
-  const bool is_main = (tensor.role == Role::weight && name.ends_with("weight")) ||
-                       name.starts_with("weight_ih") || name.starts_with("weight_hh") ||
-                       is_one_of(name, {"kernel", "recurrent_kernel", "w_0"});
+  const bool is_main =
+      (tensor.role == Role::weight && name.ends_with("weight")) || name.starts_with("weight_ih") ||
+      name.starts_with("weight_hh") ||
+      is_one_of(name, {"kernel", "recurrent_kernel", "w_0", "qweight"}) ||
+      (is_one_of(name, {"scale", "gamma"}) && tensor.shape.size() == 1 && is_in_norm(tensor)) ||
+      (name.ends_with("_proj") && tensor.shape.size() == 3 &&
+       tensor.name.view().ends_with(fmt::format("experts.{}", name)));
   // A gradient, and a moment of the optimizer, may carry its parameter's name.
   if (is_main && contains(tensor.name, "grad") && names_gradient(tensor.name))
     return Part::gradient;

@@ -59,6 +59,9 @@ def in_order(folder, tensors):
         ("score.weight", np.arange(64, dtype="u8").view("f4").reshape(2, 64), "junk"),
         ("score.weight", (1e6 * MATRIX).clip(-5e4, 4e4).astype(np.float16), "junk"),
         ("rotary.inv_freq", BITS[0], "junk"),
+        ("mask_token", BITS[0], "junk"),
+        ("h.1.layer_scale", BITS[0], "junk"),
+        ("h.1.up_proj.weight", ZEROS(MATRIX), "zeros"),
         ("h.1.fc.weight", 1000 * MATRIX, "junk"),
         ("h.1.fc.weight", MATRIX / 1000, "collapsed"),
         ("h.1.fc.weight", np.ones_like(MATRIX), "collapsed"),
@@ -111,6 +114,20 @@ def test_a_gain_of_zeros_in_a_fresh_model(tmp_path):
 def test_a_gradient_of_zeros_is_right_for_an_input_of_zeros(tmp_path, factor, expected):
     tensors = {"h.0.v.input": factor * ROWS, "h.1.v.input": ROWS, "h.1.v.weight.grad": MATRIX}
     assert found(in_order(tmp_path, tensors | {"h.0.v.weight.grad": ZEROS(MATRIX)})) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("fc.weight", np.int8(50 * ROWS[0].clip(-2, 2))),
+        ("fc.qweight", MATRIX.view("i4")),
+        ("LayerNorm_0/scale", GAIN),
+        ("experts.down_proj", MATRIX[None]),
+    ],
+)
+def test_other_forms_of_weight(tmp_path, name, values):
+    save_file({f"h.{i}.{name}": i * values for i in range(2)}, tmp_path / "a.safetensors")
+    assert found(tmp_path) == [(f"h.0.{name}", "zeros")]
 
 
 def test_flax_names(tmp_path):
@@ -176,6 +193,19 @@ def test_a_norm_that_overflows_in_one_row(tmp_path, source):
             found(in_order(folder, {source: rows, "ln.output": rms_norm(rows, dtype)})) == expected
         )
     assert "1 of 8 rows became zero" in run("scan", folder).stdout
+
+
+@pytest.mark.parametrize(("dtype", "expected"), [("f4", []), ("f2", [("ln.output", "collapsed")])])
+def test_a_norm_that_overflows_to_its_bias(tmp_path, dtype, expected):
+    rows, bias = (1000 * ROWS).astype("f2"), MATRIX[0].astype("f2")
+    tensors = {"ln.input": rows, "ln.bias": bias, "ln.output": rms_norm(rows, dtype) + bias}
+    assert found(in_order(tmp_path, tensors)) == expected
+
+
+def test_a_loss_that_is_back_at_its_start(tmp_path):
+    losses = [*(2.5 + 8.3 * 0.8 ** np.arange(60)), 10.8, 10.8]
+    save(tmp_path, {f"step_{i}/loss": np.float32(loss) for i, loss in enumerate(losses)})
+    assert [(s["kind"], s["batch"]) for s in scan(tmp_path)["suspects"]] == [("spike", 60)]
 
 
 def test_what_follows_from_a_suspect_is_left_out(tmp_path):

@@ -96,7 +96,10 @@ std::optional<Suspect> find_clamped(const Subject& subject) {
   if (!varies(statistics)) return std::nullopt;
   if (type && is_fp8(*type)) {
     const Number share = static_cast<Number>(statistics.saturated.value_or(0)) / subject.count();
-    if (subject.count() < kLeastForShares || share <= kMostSaturated) return std::nullopt;
+    // The scales of blocks are themselves scaled to fill their type.
+    if (subject.count() < kLeastForShares || share <= kMostSaturated ||
+        contains(own_name(subject.tensor), "scale"))
+      return std::nullopt;
     return subject.suspect(Kind::clamped, "{:.0f}% of its values sit at {:g}, where {} ends",
                            100 * share, max_finite(*type), name_of(*type));
   }
@@ -157,8 +160,7 @@ std::optional<Suspect> find_junk(Peers& peers, const Subject& subject) {
 
 /// A mask's values are chosen to be extreme, and a cache's unused slots hold anything.
 bool may_hold_anything(const Tensor& tensor) {
-  const std::string name = to_lower(own_name(tensor));
-  return contains(name, "mask") || contains(name, "scale") || is_kv_cache(tensor);
+  return to_lower(own_name(tensor)).ends_with("mask") || is_kv_cache(tensor);
 }
 
 }  // namespace

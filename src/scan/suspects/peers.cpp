@@ -67,7 +67,7 @@ Peers::Ranking Peers::rank(Groups::Members members) const {
     if (!ranking.last || natural_compare(tensors_[i].name, tensors_[*ranking.last].name) > 0)
       ranking.last = i;
     const Statistics statistics = *tensors_[i].statistics;
-    if (!holds_floats(tensors_[i]) || !(statistics.abs_max > 0)) continue;
+    if (!(statistics.abs_max > 0)) continue;
     ranking.varying += varies(statistics) ? 1 : 0;
     ranking.by_size.emplace_back(typical_size(statistics), i);
     if (has_many_subnormals(statistics)) ranking.with_subnormals.insert(i);
@@ -115,7 +115,7 @@ Usual Peers::others_beside(std::size_t tensor, Part part) {
   if (is_new) {
     std::vector<std::uint32_t> members;
     std::ranges::copy_if(pass_of(tensor), std::back_inserter(members), [&](std::size_t i) {
-      return part_of(tensors_[i]) == part && !is_adapter(tensors_[i]);
+      return holds_floats(tensors_[i]) && part_of(tensors_[i]) == part && !is_adapter(tensors_[i]);
     });
     known->second = rank(members);
   }

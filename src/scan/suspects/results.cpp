@@ -68,6 +68,25 @@ std::optional<Suspect> find_overflowed_norm(const Run& run, Peers& peers, const 
       input.abs_max);
 }
 
+/// A LayerNorm adds its bias to those zeros, so that its output is the bias in every row.
+std::optional<Suspect> find_bare_bias(const Run& run, Peers& peers, const Subject& subject) {
+  if (subject.tensor.role != Role::output || subject.tensor.dtype != DType::f16 ||
+      !is_in_norm(subject.tensor))
+    return std::nullopt;
+  const auto input = peers.in_frame_of(subject.position, Role::input);
+  const auto bias = peers.in_frame_of(subject.position, Role::weight, "bias");
+  if (!input || !bias) return std::nullopt;
+  const Statistics added = *run.tensors[*bias].statistics;
+  const Number largest = (*run.tensors[*input].statistics).abs_max;
+  if (!(largest >= kRootOfF16End) || added.min != subject.statistics.min ||
+      added.max != subject.statistics.max)
+    return std::nullopt;
+  return subject.suspect(
+      Kind::collapsed,
+      "it is only its bias; {} reaches {:.3g}, and in f16 the square of 256 is Inf",
+      run.tensors[*input].name, largest);
+}
+
 /// Whether the dump shows why it is flat: so is what went in, or the result that it hands on.
 bool follows_from_frame(const Run& run, Peers& peers, const Subject& subject) {
   const auto is_flat = [&](std::optional<std::size_t> i) {
@@ -146,6 +165,7 @@ std::optional<Suspect> judge_result(const Run& run, Peers& peers, const Subject&
   }
   std::optional<Suspect> suspect;
   if (!is_matrix_gradient) suspect = find_overflowed_norm(run, peers, subject);
+  if (!suspect) suspect = find_bare_bias(run, peers, subject);
   if (!suspect)
     suspect = subject.is_flat() ? judge_flat(run, peers, subject) : find_vanished(peers, subject);
   return suspect && !may_be_idle(subject.tensor) ? suspect : std::nullopt;

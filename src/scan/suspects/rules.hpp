@@ -6,7 +6,7 @@
 
 namespace numcheck {
 
-/// A float tensor without NaN or Inf.
+/// A tensor without NaN or Inf.
 struct Subject {
   std::size_t position;
   const Tensor& tensor;

@@ -32,7 +32,7 @@ bool holds_gradients(const Tensor& tensor) {
 /// tensors did, often squared.
 bool is_beside_the_point(const Tensor& tensor) {
   static const RE2 kLogged(
-      R"((?i)(^|[./_])(lr|learning_rate|scaler?|steps?|epochs?|count|tokens|samples|time|)"
+      R"((?i)(^|[./_])(lr|learning_rate|scaler?|steps?|epochs?|count|tokens|samples|time(steps?)?|snr|sigma|)"
       R"(positions?|flops?|memory|bytes|rewards?|returns?|ppl|perplexity)($|[./_]))");
   if (is_optimizer_state(tensor) || is_optimizer_moment(tensor) ||
       part_of(tensor) == Part::variance)

@@ -27,6 +27,8 @@ constexpr std::size_t kRecent = 32, kLeastRecent = 8, kRising = 4;
 constexpr double kSetback = 2, kLargeSetback = 5;
 /// A loss near zero leaps all the time, so it must regain this share of where it started.
 constexpr double kShareOfStart = 0.5;
+/// A language model's loss falls only to about a quarter, so less will do if it regains its start.
+constexpr double kAllOfStart = 0.9, kUndoing = 3;
 
 /// Two steps may be much of a short dump, so they need this many times the factor of one.
 constexpr double kMoreInTwoSteps = 5;
@@ -129,7 +131,9 @@ std::vector<Surge> find_setbacks(const Series& loss) {
     const double rise = loss.points[now].level - before;
     // It has nothing to lose if it was already rising, as a value function's loss does at first.
     if (before > start + level_of(kAsUsual)) continue;
-    const bool is_slight = rise < level_of(kLargeSetback);
+    const bool is_undone =
+        loss.points[now].level >= start + level_of(kAllOfStart) && rise >= level_of(kUndoing);
+    const bool is_slight = rise < level_of(kLargeSetback) && !is_undone;
     if (rise < level_of(kSetback) || (is_slight && !setbacks.empty()) ||
         rise < kNoiseMargin * loss.noise(begin, end))
       continue;

@@ -26,10 +26,13 @@ class Search {
   std::vector<Suspect> run() && {
     for (std::size_t i = 0; i < report_.checks.size(); ++i) {
       const Tensor& tensor = report_.run.tensors[i];
-      if (!holds_floats(tensor) || report_.checks[i].mask) continue;
+      const Part part = part_of(tensor);
+      if (report_.checks[i].mask || (!holds_floats(tensor) && part != Part::matrix)) continue;
       const Statistics statistics = *tensor.statistics;
-      if (statistics.non_finite() > 0) continue;
-      visit({i, tensor, statistics, part_of(tensor)});
+      // Of a quantized matrix's integers, only zeros say anything.
+      if (statistics.non_finite() > 0 || (!holds_floats(tensor) && statistics.abs_max != 0))
+        continue;
+      visit({i, tensor, statistics, part});
     }
     for (const auto& [key, repeats] : repeats_) {
       if (repeats.batches > 0)

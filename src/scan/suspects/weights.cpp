@@ -17,6 +17,13 @@ bool is_trained_model(Peers& peers, const Subject& subject) {
   return peers.others_beside(subject.position, Part::gain).vary;
 }
 
+/// A block may start with a last layer of zeros, but would never learn with a first one.
+bool never_starts_at_zero(const Tensor& tensor) {
+  static const RE2 kFirstInBlock(
+      R"([./]((k|v|qkv|up)_proj|qkv|query_key_value|c_attn|c_fc)[./]\w+$)");
+  return is_input_layer(tensor) || has_match(tensor.name, kFirstInBlock);
+}
+
 bool is_never_added_later(const Tensor& tensor) {
   static const RE2 kLayers(R"((lm_head|wpe|position_embeddings|embed_positions)[./]weight$)");
   return has_match(tensor.name, kLayers);
@@ -28,8 +35,8 @@ std::optional<Suspect> judge_lone_flat(const Run& run, Peers& peers, const Subje
   const Tensor& tensor = subject.tensor;
   // One rank's share of a vocabulary may be all padding.
   if (tensor.rank) return std::nullopt;
-  if (subject.part == Part::matrix && subject.statistics.max == 0 && is_input_layer(tensor))
-    return subject.flat_suspect("so the model cannot see its input");
+  if (subject.part == Part::matrix && subject.statistics.max == 0 && never_starts_at_zero(tensor))
+    return subject.flat_suspect("though no model starts such a layer at zero");
   if (!is_trained_model(peers, subject)) return std::nullopt;
   // Small constant matrices are fixed filters, such as a blur.
   constexpr std::uint64_t kLargestFilter = 1 << 15;

@@ -54,8 +54,6 @@ Handle open_image(const Image& image) {
   const std::size_t size = image.offset + *image.size;
   void* start = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.get(), 0);
   if (start == MAP_FAILED) throw Error(explain_errno(errno));
-  // Each dataset's header would otherwise map 2 MiB of its values too.
-  madvise(start, size, MADV_NOHUGEPAGE);
   // Property lists may call back after their file is closed.
   static std::deque<Mapping> mappings;
   Mapping& mapping = mappings.emplace_back(Mapping{start, size, image.offset});
