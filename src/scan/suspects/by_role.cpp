@@ -107,7 +107,10 @@ std::optional<Suspect> find_clamped(const Subject& subject) {
     return subject.suspect(
         Kind::clamped, "its values stop at exactly {:g}, as after a clamp to f16's range", *bound);
   }
-  if (!type || !is_float(*type) || statistics.max != max_finite(*type)) return std::nullopt;
+  // Elsewhere than in a layer's output, it may stand for "none", as in a table of distances.
+  if (subject.tensor.role != Role::output || !type || !is_float(*type) ||
+      statistics.max != max_finite(*type))
+    return std::nullopt;
   return subject.suspect(Kind::clamped, "it holds {}'s largest value, as where Inf was replaced",
                          name_of(*type));
 }

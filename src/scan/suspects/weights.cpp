@@ -95,7 +95,7 @@ std::optional<Suspect> find_lost_shard(Peers& peers, const Subject& subject) {
     Usual usual = peers.siblings_of(subject.position);
     // A vocabulary is padded with zeros, but not by a quarter.
     if (!usual && share >= 0.25 && !subject.tensor.rank && subject.tensor.shape.size() == 2 &&
-        (is_input_layer(subject.tensor) || is_never_added_later(subject.tensor))) {
+        (is_input_layer(subject.tensor) || subject.tensor.layer.view().ends_with("lm_head"))) {
       usual = peers.others_beside(subject.position, Part::matrix);
     }
     if (!(usual.zero_share <= kOtherZeros)) break;

@@ -5,6 +5,7 @@
 
 #include <cerrno>
 #include <deque>
+#include <set>
 
 #include "formats/store/file.hpp"
 
@@ -17,10 +18,18 @@ struct Mapping {
   std::size_t size;
   std::size_t offset;
 
-  void release() {
-    if (start != nullptr) munmap(std::exchange(start, nullptr), size);
-  }
+  void release();
 };
+
+std::set<const Mapping*>& live_mappings() {
+  static std::set<const Mapping*> live;
+  return live;
+}
+
+void Mapping::release() {
+  if (start != nullptr) munmap(std::exchange(start, nullptr), size);
+  live_mappings().erase(this);
+}
 
 /// libhdf5 would copy an image at every turn. These lend it the one mapping instead.
 H5FD_file_image_callbacks_t lending(Mapping& mapping) {
@@ -57,6 +66,7 @@ Handle open_image(const Image& image) {
   // Property lists may call back after their file is closed.
   static std::deque<Mapping> mappings;
   Mapping& mapping = mappings.emplace_back(Mapping{start, size, image.offset});
+  live_mappings().insert(&mapping);
 
   const Handle access(H5Pcreate(H5P_FILE_ACCESS));
   check(H5Pset_fapl_core(access, 1 << 16, false));
@@ -66,6 +76,11 @@ Handle open_image(const Image& image) {
   // The name must be one that no file has, and that no open image has.
   const std::string name = fmt::format("{}/{}", image.path, mappings.size());
   return Handle(H5Fopen(name.c_str(), H5F_ACC_RDONLY, access));
+}
+
+void release_image_pages() {
+  for (const Mapping* mapping : live_mappings())
+    madvise(mapping->start, mapping->size, MADV_DONTNEED);
 }
 
 }  // namespace numcheck::hdf5

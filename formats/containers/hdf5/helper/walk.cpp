@@ -114,6 +114,7 @@ class Walk {
     attributes_.check_those_of(object, place);
     if (H5Iget_type(object) == H5I_GROUP) visit_group(object, place.path, depth);
     if (H5Iget_type(object) == H5I_DATASET) describe_dataset(object, place, unbacked_left_, send_);
+    release_image_pages();
   }
 
   void visit_group(hid_t group, const std::string& path, int depth) {
