@@ -1,12 +1,14 @@
 #include "src/scan/notes.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include <fmt/format.h>
 
 #include "src/base/text.hpp"
 #include "src/classify/saved_state.hpp"
 #include "src/engine/measure.hpp"
+#include "src/scan/harmless/skipped_steps.hpp"
 #include "src/scan/judge.hpp"
 
 namespace numcheck {
@@ -51,6 +53,40 @@ void note_skipped_steps(ScanReport& report) {
                             batches.size() == 1 ? "batch" : "batches", as_ranges(batches)));
 }
 
+/// The recorder sees the scaler itself, and marks the gradients of the steps that it skips.
+void note_recorded_skips(ScanReport& report) {
+  const auto is_marked = [](const Tensor& tensor, const TensorCheck& checked) {
+    return tensor.flaws_allowed && tensor.batch && is_gradient(tensor.role) &&
+           checked.allowed.any_non_finite();
+  };
+  const std::string names = name_some(report, is_marked);
+  if (names.empty()) return;
+  std::map<std::int64_t, bool> is_skipped;
+  for (std::size_t i = 0; i < report.checks.size(); ++i) {
+    const Tensor& tensor = report.run.tensors[i];
+    if (tensor.batch) is_skipped[*tensor.batch] |= is_marked(tensor, report.checks[i]);
+  }
+  std::int64_t at_the_start = 0, later = 0;
+  std::optional<std::int64_t> first_good;
+  for (const auto& [batch, skipped] : is_skipped) {
+    if (skipped) {
+      ++(first_good ? later : at_the_start);
+    } else if (!first_good) {
+      first_good = batch;
+    }
+  }
+  // A batch that was not dumped is taken to be good.
+  const bool is_unhealthy =
+      first_good && are_too_many_skips(later, is_skipped.rbegin()->first - *first_good + 1 - later);
+  const Message what = fmt::format(
+      "allowed, since the dump marks them as gradients of steps that a loss scaler skipped, in {} "
+      "of {} batches{}",
+      at_the_start + later, is_skipped.size(),
+      is_unhealthy ? "; a healthy scaler skips far fewer, so look for a fault in the backward pass"
+                   : "");
+  report.run.notes.push_back(what.at(names));
+}
+
 void note_idle_options(ScanReport& report, const ScanOptions& options) {
   const auto none = [&](const auto& test) {
     return std::ranges::none_of(report.run.tensors, test);
@@ -87,6 +123,7 @@ void add_notes(ScanReport& report, const ScanOptions& options) {
   note_harmless(report, Harmless::unused_slots,
                 "allowed, since the NaN or Inf is only in slots of the cache that hold no token");
   note_skipped_steps(report);
+  note_recorded_skips(report);
   note_tensors(report, "recorded without counts of NaN and Inf, which may therefore be missed",
                [](const Tensor& tensor, const TensorCheck&) {
                  if (!tensor.recorded) return false;

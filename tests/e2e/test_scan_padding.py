@@ -267,3 +267,59 @@ AT_5 = {"cache_position": np.array([4])}
 )
 def test_a_cache_in_doubt_stays_a_finding(tmp_path, tensors):
     assert allowed(scan(dump(tmp_path, tensors), status=1)) == []
+
+
+@pytest.mark.parametrize("evidence", [{}, {"attention_mask": np.ones((3, 4), bool)}])
+def test_a_cache_that_grows_has_no_unused_slots(tmp_path, evidence):
+    for step in range(3):
+        keys = values(3, 2, 40 + 4 * step, 8)
+        keys[:, :, 44:] = np.nan
+        dump(tmp_path / f"step{step}", {"k_cache": keys, "fc.output": values(3, 4, 16)} | evidence)
+    assert allowed(scan(tmp_path, status=1)) == []
+
+
+@pytest.mark.parametrize("batches", [1, 3])
+@pytest.mark.parametrize("slot", [8, 30])
+def test_a_dump_may_begin_after_the_prompt(tmp_path, batches, slot):
+    keys = spoiled(values(3, 2, 40, 8), 1, 1, slot, 1, fill=np.inf)
+    for step in range(batches):
+        dump(tmp_path / f"step{step}", {"k_cache": keys, "fc.output": values(3, 8, 16)})
+    assert allowed(scan(tmp_path, status=1)) == []
+
+
+@pytest.mark.parametrize(
+    ("step", "tokens"),
+    [({"attn.output": values(3, 4, 16)}, 4), ({"k": values(3, 3, 2, 8)}, 3), ({}, 1)],
+)
+def test_cache_seqlens_leaves_out_the_newest_tokens(tmp_path, step, tokens):
+    for name, slot, status in (
+        ("k_cache", 4 + tokens, 1),
+        ("k_cache", 5 + tokens, 0),
+        ("attn.input.k_cache", 5, 0),
+    ):
+        keys = spoiled(values(3, 16, 2, 8), 1, slot, 1, 3, fill=np.inf)
+        tensors = {"cache_seqlens": np.array([3, 5, 4]), name: keys} | step
+        scan(dump(tmp_path / f"{name}-{slot}", tensors), status=status)
+
+
+def test_a_whole_tail_shows_that_cache_seqlens_has_the_newest_tokens(tmp_path):
+    tail = spoiled(values(3, 16, 2, 8), slice(None), slice(5, None))
+    tensors = {"cache_seqlens": np.full(3, 5), "k_cache": tail, "attn.output": values(3, 1, 16)}
+    assert allowed(scan(dump(tmp_path, tensors))) == ["k_cache"]
+    dump(tmp_path, tensors | {"attn.output": values(3, 1, 16) * np.nan})
+    assert allowed(scan(tmp_path, status=1)) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "status"),
+    [
+        ("tower.stem.output", (3, 6, 8, 8), 1),
+        ("tower.attn.q", (3, 6, 49, 4), 1),
+        ("vision_model.attn.q", (3, 6, 2, 4), 1),
+        ("vision_model.fc.output", (3, 6, 8), 1),
+        ("attn.q", (3, 6, 2, 4), 0),
+    ],
+)
+def test_the_channels_and_heads_of_an_image_are_not_tokens(tmp_path, name, shape, status):
+    text = {"attention_mask": RIGHT, "embed.output": values(3, 6, 8)}
+    scan(dump(tmp_path, text | {name: spoiled(values(*shape), 1, 5)}), status=status)

@@ -65,6 +65,7 @@ def steps(plan):
         ("ssuusuus", True),
         ("suusu", True),
         ("aussauauau", False),
+        ("s" * 12 + "uus" * 8 + "uu", False),
     ],
 )
 @pytest.mark.parametrize("flags", [[], ["--fail-fast"]])
@@ -87,6 +88,9 @@ def test_skipped_steps_pass(tmp_path, plan, after, flags):
         ("ssssss", {}, 0, "fc.weight.grad"),
         ("uussss", {}, 2, "fc.weight.grad"),
         ("uussss", {"after": True}, 2, "fc.weight.grad"),
+        ("uuu" + "s" * 20 + "uu", {}, 3, "fc.weight.grad"),
+        ("uuu" + "s" * 20 + "uu", {"after": True}, 3, "fc.weight.grad"),
+        ("uu" + "sssu" * 5 + "u", {}, 10, "fc.weight.grad"),
         ("cuu", {}, 0, "fc.weight.grad"),
         ("ssuucuu", {}, 4, "fc.weight.grad"),
         ("uucuu", {"after": True}, 2, "fc.weight.grad"),
@@ -142,3 +146,16 @@ def test_statistics_alone(tmp_path, figures, status):
     batches = enumerate(train("ssuu"))
     write_manifest(tmp_path, [line(i, *item) for i, each in batches for item in each.items()])
     assert skipped(scan(tmp_path, status=status)) == ([] if status else [0, 1])
+
+
+@pytest.mark.parametrize(("plan", "warns"), [("s" * 8 + "uus" * 4, False), ("sssu" * 5, True)])
+def test_a_note_counts_the_skips_that_the_dump_allows(tmp_path, plan, warns):
+    def line(batch, is_skipped):
+        stats = {"nan": int(is_skipped), "pos_inf": 0, "neg_inf": 0}
+        tensor = {"name": "fc.grad_output", "role": "grad_output", "batch": batch}
+        return tensor | {"allow": is_skipped, "stats": stats}
+
+    write_manifest(tmp_path, [line(batch, letter == "s") for batch, letter in enumerate(plan)])
+    (note,) = (note for note in scan(tmp_path)["notes"] if "loss scaler" in note)
+    assert f"in {plan.count('s')} of {len(plan)} batches" in note
+    assert ("a healthy scaler skips far fewer" in note) == warns

@@ -84,6 +84,22 @@ bool is_activation(const Tensor& tensor) {
          !contains(tensor.name, "mask") && !is_kv_cache(tensor);
 }
 
+/// The most tokens that an activation of the pass may hold for one sequence, or 0.
+std::uint64_t count_new_tokens(const Run& run, Pass pass, std::uint64_t sequences) {
+  std::uint64_t plain = 0, with_heads = 0;
+  for (const std::size_t i : pass) {
+    const Shape& shape = run.tensors[i].shape;
+    if (shape.size() < 3 || !is_activation(run.tensors[i])) continue;
+    const std::uint64_t tokens = shape[0] == sequences ? shape[1] : std::max(shape[0], shape[1]);
+    if (shape.size() == 3) {
+      plain = std::max(plain, tokens);
+    } else {
+      with_heads = std::max({with_heads, tokens, shape[2]});
+    }
+  }
+  return plain > 0 ? plain : with_heads;
+}
+
 }  // namespace
 
 CacheHistory::CacheHistory(const Run& run) {
@@ -111,6 +127,11 @@ CacheHistory::CacheHistory(const Run& run) {
 bool CacheHistory::is_static(const Tensor& cache) const {
   const auto known = shapes_.find(cache.id().in_any_batch());
   return known != shapes_.end() && known->second.is_repeated && !known->second.varies;
+}
+
+bool CacheHistory::varies(const Tensor& cache) const {
+  const auto known = shapes_.find(cache.id().in_any_batch());
+  return known != shapes_.end() && known->second.varies;
 }
 
 std::uint64_t CacheHistory::count_tokens(PassId pass) const { return tokens_.at(pass); }
@@ -146,14 +167,23 @@ UnusedSlots::UnusedSlots(const Run& run, Pass pass, std::vector<PaddingMask> mas
                     std::max(last, positions_ ? positions_->second : last)};
     } else if (is_cache_lengths(tensor)) {
       raise_to(lengths_, read_lengths(tensor));
+      lengths_may_lag_ = lengths_may_lag_ || contains(tensor.name, "cache");
     } else if (tensor.role != Role::input && is_activation(tensor)) {
       ends_finite_ = !tensor.error && statistics.non_finite() == 0;
     }
   }
+  if (lengths_may_lag_) new_tokens_ = count_new_tokens(run, pass, lengths_.size());
 }
 
-std::optional<UnusedSlots::Usage> UnusedSlots::stated_usage(const Tensor& cache,
-                                                            std::size_t axis) const {
+std::uint64_t UnusedSlots::count_appended(const Tensor& cache, std::size_t axis) const {
+  if (!lengths_may_lag_ || positions_ || cache.role == Role::input) return 0;
+  if (new_tokens_ > 0) return new_tokens_;
+  // The dump shows no step, but bad values that would fit in one token may be a step's.
+  return (*cache.statistics).non_finite() * cache.shape[axis] <= element_count(cache.shape) ? 1 : 0;
+}
+
+std::optional<UnusedSlots::Usage> UnusedSlots::stated_usage(const Tensor& cache, std::size_t axis,
+                                                            std::uint64_t appended) const {
   const std::uint64_t slots = cache.shape[axis];
   Usage usage;
   for (const PaddingMask& mask : masks_) {
@@ -163,8 +193,9 @@ std::optional<UnusedSlots::Usage> UnusedSlots::stated_usage(const Tensor& cache,
       usage.mask = &mask;
   }
   usage.written = lengths_;
+  for (std::uint64_t& length : usage.written) length += appended;
   // Lengths do not say on which side the padding is.
-  if (usage.mask != nullptr && !lengths_.empty()) usage.written = {std::ranges::max(lengths_)};
+  if (usage.mask != nullptr && !lengths_.empty()) usage.written = {std::ranges::max(usage.written)};
   if (positions_) {
     // An input was dumped before this step's tokens were written.
     raise_to(usage.written,
@@ -187,7 +218,10 @@ std::optional<UnusedSlots::Usage> UnusedSlots::inferred_usage(const Tensor& cach
   // A decoding step shows as one token, or as many as there are sequences. A prompt has more.
   const std::uint64_t tokens = history_.count_tokens(cache.pass());
   const std::uint64_t slot = unravel(first, cache.shape)[axis];
-  if (tokens > (axis > 0 ? cache.shape[0] : 1) && slot >= tokens)
+  // The dump may have begun after the prompt, so the count holds only if the bad values bear it
+  // out: they begin just there, and are too many to be a stray overflow.
+  if (tokens > (axis > 0 ? cache.shape[0] : 1) && slot == tokens &&
+      statistics.non_finite() > cache.shape[axis] - tokens)
     return Usage{.written = {tokens}, .is_doubtful = !ends_finite_};
   // Failing that, only a cache that is bad in every value from some slot on shows where it ends.
   if (!ends_finite_ || slot == 0) return std::nullopt;
@@ -198,20 +232,34 @@ std::vector<Reading> UnusedSlots::readings_of(const Tensor& cache) const {
   const std::string name = to_lower(cache.name);
   // The encoder's keys are written all at once.
   if (is_paged_ || contains(name, "cross") || (has_encoder_ && !contains(name, "self"))) return {};
+  if (history_.varies(cache)) return {};
+  const std::size_t axis = slot_axis(cache.shape);
+  const std::uint64_t appended = count_appended(cache, axis);
+  std::vector<Reading> readings;
+  const auto add = [&](const std::optional<Usage>& usage) {
+    std::optional<Reading> reading = usage ? reading_of(cache, axis, *usage) : std::nullopt;
+    if (reading) readings.push_back(std::move(*reading));
+  };
+  // Bad values that fill all the slots after the lengths, and do no harm, show that they do not
+  // lag.
+  if (appended > 0 && ends_finite_) add(stated_usage(cache, axis, 0));
+  const std::optional<Usage> stated = stated_usage(cache, axis, appended);
+  add(stated ? stated : inferred_usage(cache, axis));
+  return readings;
+}
+
+std::optional<Reading> UnusedSlots::reading_of(const Tensor& cache, std::size_t axis,
+                                               const Usage& usage) const {
   const Shape& shape = cache.shape;
-  const std::size_t axis = slot_axis(shape);
-  std::optional<Usage> usage = stated_usage(cache, axis);
-  if (!usage) usage = inferred_usage(cache, axis);
-  if (!usage) return {};
-  const std::optional<std::size_t> batch = batch_axis(shape, axis, usage->sequences());
+  const std::optional<std::size_t> batch = batch_axis(shape, axis, usage.sequences());
   // Its first axis may count pages, or the most sequences that it could take.
-  if (!batch && usage->sequences() > 1 && shape.size() <= 4) return {};
+  if (!batch && usage.sequences() > 1 && shape.size() <= 4) return std::nullopt;
 
   // Without an axis of sequences, a slot is unused only if none of them uses it.
   std::vector<bool> unused(shape[axis] * (batch ? shape[*batch] : 1), true);
-  for (std::uint64_t sequence = 0; sequence < usage->sequences(); ++sequence) {
+  for (std::uint64_t sequence = 0; sequence < usage.sequences(); ++sequence) {
     for (std::uint64_t slot = 0; slot < shape[axis]; ++slot) {
-      if (!usage->is_unused(sequence, slot))
+      if (!usage.is_unused(sequence, slot))
         unused[(batch ? sequence * shape[axis] : 0) + slot] = false;
     }
   }
@@ -219,9 +267,9 @@ std::vector<Reading> UnusedSlots::readings_of(const Tensor& cache) const {
   layout.strides[axis] = 1;
   if (batch) layout.strides[*batch] = shape[axis];
   const bool is_doubtful =
-      usage->is_doubtful ||
-      may_count_heads(shape, axis, std::ranges::max(usage->written), history_.is_static(cache));
-  return {{std::make_shared<const std::vector<bool>>(std::move(unused)), layout, is_doubtful}};
+      usage.is_doubtful ||
+      may_count_heads(shape, axis, std::ranges::max(usage.written), history_.is_static(cache));
+  return Reading{std::make_shared<const std::vector<bool>>(std::move(unused)), layout, is_doubtful};
 }
 
 }  // namespace numcheck

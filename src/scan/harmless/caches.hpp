@@ -15,8 +15,10 @@ class CacheHistory {
 
   /// Whether it has one shape in all of several batches, so that it does not grow.
   [[nodiscard]] bool is_static(const Tensor& cache) const;
-  /// How many tokens the model has been given up to the end of this pass. 0 unless the dump begins
-  /// with the prompt and has every batch since.
+  /// Whether its shape differs between batches, so that it was not allocated ahead.
+  [[nodiscard]] bool varies(const Tensor& cache) const;
+  /// How many tokens the dump shows up to the end of this pass, or 0 if it lacks a batch. The model
+  /// may have been given more before the dump began.
   [[nodiscard]] std::uint64_t count_tokens(PassId pass) const;
 
  private:
@@ -41,8 +43,13 @@ class UnusedSlots {
  private:
   struct Usage;
 
-  [[nodiscard]] std::optional<Usage> stated_usage(const Tensor& cache, std::size_t axis) const;
+  [[nodiscard]] std::optional<Usage> stated_usage(const Tensor& cache, std::size_t axis,
+                                                  std::uint64_t appended) const;
   [[nodiscard]] std::optional<Usage> inferred_usage(const Tensor& cache, std::size_t axis) const;
+  /// How many tokens it may hold beyond `lengths_`.
+  [[nodiscard]] std::uint64_t count_appended(const Tensor& cache, std::size_t axis) const;
+  [[nodiscard]] std::optional<Reading> reading_of(const Tensor& cache, std::size_t axis,
+                                                  const Usage& usage) const;
 
   std::vector<PaddingMask> masks_;
   const CacheHistory& history_;
@@ -52,6 +59,10 @@ class UnusedSlots {
   std::optional<std::pair<std::uint64_t, std::uint64_t>> positions_;
   /// One for each sequence, or one for all.
   std::vector<std::uint64_t> lengths_;
+  /// They may leave out this pass's tokens, as flash-attention's cache_seqlens does.
+  bool lengths_may_lag_ = false;
+  /// The most tokens that a sequence may have in this pass. 0 if no activation shows it.
+  std::uint64_t new_tokens_ = 0;
   /// NaN in a slot that is used would have reached the pass's last result.
   bool ends_finite_ = false;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "src/base/regex.hpp"
 #include "src/base/text.hpp"
 #include "src/classify/gradients.hpp"
 
@@ -15,6 +16,13 @@ bool is_attention_matrix(const Tensor& tensor, const PaddingMask& mask,
   if (shape.size() != 4 || shape[2] != mask.tokens || shape[3] != mask.tokens) return false;
   const std::string name = to_lower(tensor.name);
   return std::ranges::any_of(words, [&](std::string_view word) { return contains(name, word); });
+}
+
+/// Its channels, heads or patches may be as many as a text has tokens.
+bool is_of_another_modality(const Tensor& tensor) {
+  static const RE2 kName(
+      R"((?i)vision|visual|image|video|pixel|patch_|audio|speech|(^|[./_])(vit|conv(\dd?)?)[./_])");
+  return has_match(tensor.name.view(), kName);
 }
 
 }  // namespace
@@ -34,6 +42,7 @@ PaddedRows::PaddedRows(const Run& run, Pass pass, const std::vector<PaddingMask>
       const Shape& shape = tensor.shape;
       if (shape.size() != 3 || !may_hold_tokens(tensor)) continue;
       const bool is_batch_first = shape[0] == mask.sequences && shape[1] == mask.tokens;
+      if (is_batch_first) mask.widths.insert(shape[2]);
       mask.is_a_width |= is_batch_first && shape[2] == mask.tokens;
       mask.has_tokens_first |=
           !is_batch_first && shape[0] == mask.tokens && shape[1] == mask.sequences && shape[1] > 1;
@@ -49,8 +58,11 @@ bool PaddedRows::Mask::may_fit_by_chance(const Tensor& tensor, const TokenLayout
   // [batch, heads, 1, width], with as many heads as there have been tokens.
   const bool may_be_decoding = shape.size() == 4 && shape[2] == 1;
   const bool is_in_encoder = contains(tensor.name, "encoder") && !contains(tensor.name, "decoder");
-  return !layout.is_usual || may_be_decoding || (is_flat && has_tokens_first) ||
-         (has_rival && !is_in_encoder);
+  // The second axis may count channels or heads, unless the last two are a known width, split up.
+  const bool may_be_channels = shape.size() >= 4 && layout.strides[1] == 1 &&
+                               (shape.size() > 4 || !widths.contains(shape[2] * shape[3]));
+  return !layout.is_usual || may_be_decoding || may_be_channels || is_of_another_modality(tensor) ||
+         (is_flat && has_tokens_first) || (has_rival && !is_in_encoder);
 }
 
 std::vector<Reading> PaddedRows::readings_of(const Tensor& tensor) const {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "src/scan/harmless/pass_masks.hpp"
 #include "src/scan/harmless/readings.hpp"
 
@@ -25,6 +27,8 @@ class PaddedRows {
     bool has_tokens_first = false;
     /// It is an encoder's, and a decoder may have just as many tokens.
     bool has_rival = false;
+    /// Of the tensors that are [batch, tokens, width].
+    std::set<std::uint64_t> widths{};
 
     [[nodiscard]] bool may_fit_by_chance(const Tensor& tensor, const TokenLayout& layout) const;
   };

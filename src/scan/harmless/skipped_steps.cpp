@@ -18,6 +18,8 @@ namespace {
 constexpr std::ptrdiff_t kMostSkips = 50;
 /// More than these at the end of a dump may be a fault that no scale cures.
 constexpr std::ptrdiff_t kMostSkipsWithoutCure = 2;
+/// A scale that is too high may pass one step by luck, and then need a few more halvings.
+constexpr std::int64_t kSpareSkips = 3;
 
 enum class Change : std::uint8_t { none, some, unknown };
 
@@ -179,7 +181,13 @@ class SkipFinder {
 
   [[nodiscard]] SkippedSteps find() const {
     SkippedSteps skipped;
+    const auto accumulated = static_cast<std::int64_t>(usual_length_.value_or(1));
+    std::int64_t bad = 0, good = 0;
     for (const Stretch stretch : stretches_) {
+      // Until its first update, a scaler is still looking for a scale.
+      if (stretch.data() != steps_.data()) bad += count_bad(stretch);
+      good += std::ranges::count_if(stretch, &Step::is_sound);
+      if (are_too_many_skips(bad, good, accumulated)) continue;
       for (const Step& step : shows_skips(stretch) ? stretch : skips_before_a_fault(stretch)) {
         if (step.bad_gradients && !step.bad_forward && !step.bad_weights &&
             (!step.allowed_nan || nan_can_be_harmless_))
@@ -260,6 +268,11 @@ bool is_scaled(const Tensor& tensor) {
   return is_gradient(tensor.role) || contains(tensor.name, "scaled_loss") ||
          (tensor.role != Role::input && tensor.role != Role::output &&
           names_gradient(tensor.name) && !is_optimizer_state(tensor));
+}
+
+bool are_too_many_skips(std::int64_t skipped, std::int64_t good, std::int64_t accumulated) {
+  // Each skip undoes one doubling of the scale, and a doubling takes at least one good step.
+  return skipped > good + kSpareSkips * accumulated;
 }
 
 SkippedSteps find_skipped_steps(const ScanReport& report, std::size_t end) {

@@ -11,6 +11,10 @@ namespace numcheck {
 /// A gradient or something that is scaled as they are, such as their norm.
 bool is_scaled(const Tensor& tensor);
 
+/// Whether no healthy scaler skips so many batches for so few good ones, both counted from its
+/// first good step. One step takes `accumulated` batches.
+bool are_too_many_skips(std::int64_t skipped, std::int64_t good, std::int64_t accumulated = 1);
+
 struct SkippedSteps {
   std::set<Label> batches;
   /// Since this batch the weights have not changed, so later batches may still show it and those
