@@ -24,6 +24,7 @@ formats = declare_dependency(
       'catalog/positions.cpp',
       'catalog/select.cpp',
       'catalog/store_parts.cpp',
+      'catalog/text_files.cpp',
       'catalog/walk.cpp',
       'codecs/chunk_codecs.cpp',
       'codecs/chunk_streams.cpp',

@@ -13,6 +13,7 @@
 #include "formats/catalog/order/order.hpp"
 #include "formats/catalog/other_files.hpp"
 #include "formats/catalog/select.hpp"
+#include "formats/catalog/text_files.hpp"
 #include "formats/catalog/walk.hpp"
 #include "formats/containers/file_kinds.hpp"
 #include "formats/layouts/layout.hpp"
@@ -44,6 +45,7 @@ void find_tensors(const std::vector<std::string>& paths, const OpenOptions& opti
     if (layout->apply != nullptr) layout->apply(dump, options);
   }
   account_for_other_files(dump, paths, options);
+  settle_text_files(dump, paths);
 }
 
 /// Device numbers are left out, since hosts give their own to one network file system.

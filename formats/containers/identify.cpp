@@ -44,8 +44,7 @@ bool member_holds_tensors(std::string_view name, std::string_view head) {
   if (const FileKind* kind = find_known_kind(name, head)) return kind->holds == Holds::tensors;
   if (starts_container(head)) return true;
   if (!is_document(head)) return suggests_tensors(name);
-  return text::survey_start(name, head, head.size() < Probe::kHeadSize) ==
-         text::Survey::Verdict::tensor;
+  return text::survey_start(name, head, head.size() < Probe::kHeadSize).is_plainly_tensor;
 }
 
 }  // namespace numcheck

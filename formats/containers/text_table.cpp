@@ -74,17 +74,11 @@ class TableBytes final : public Bytes {
   text::Table table_;
 };
 
-/// Excel's "Unicode text" and PowerShell's redirection write it.
-bool is_utf16(std::string_view head) {
-  return head.starts_with("\xFF\xFE") || head.starts_with("\xFE\xFF");
-}
-
 bool recognises(const Probe& probe) {
   const std::string& path = probe.path->path;
-  if (!is_utf16(probe.head) && !text::may_be_table(path, probe.head)) return false;
-  std::string start = probe.file.read(0, std::min(probe.all.size, text::kSampleSize));
-  if (is_utf16(start)) std::erase(start.erase(0, 2), '\0');
-  return text::survey_start(path, start, probe.all.size <= text::kSampleSize) !=
+  if (!text::may_be_table(path, probe.head)) return false;
+  const std::string start = probe.file.read(0, std::min(probe.all.size, text::kSampleSize));
+  return text::survey_start(path, start, probe.all.size <= text::kSampleSize).verdict !=
          Verdict::other_text;
 }
 
@@ -96,10 +90,9 @@ Message explain(Verdict verdict) {
 }
 
 void list(const Probe& probe, Listing& listing) {
-  if (is_utf16(probe.head)) throw Error("it is saved as UTF-16; save it as UTF-8");
   const text::Survey found = text::survey(probe.path->path, probe.all);
-  if (!found.fault.empty()) throw Error(Remedy::exclude, "{}", found.fault);
   listing.notes.assign(found.notes.begin(), found.notes.end());
+  if (!found.fault.empty()) throw Error(Remedy::exclude, "{}", found.fault);
   if (found.verdict != Verdict::tensor)
     return listing.skipped.push_back({"", explain(found.verdict)});
   listing.add("", [&](Entry& entry) {
@@ -119,7 +112,7 @@ void list(const Probe& probe, Listing& listing) {
 namespace known_containers {
 // It promises no extension, since most .txt files hold words.
 extern const Container text_table = {
-    .name = "text", .recognises = recognises, .list = list, .holds_one_tensor = true};
+    .name = text::kContainerName, .recognises = recognises, .list = list, .holds_one_tensor = true};
 }  // namespace known_containers
 
 }  // namespace numcheck

@@ -1,6 +1,7 @@
 """Numbers that np.savetxt, the csv module, pandas and Excel write as text."""
 
 import csv
+import tarfile
 
 import numpy as np
 import pytest
@@ -65,7 +66,7 @@ def test_large_tables_equal_their_arrays(tmp_path, shape):
     ],
 )
 def test_what_cannot_be_read_names_its_cause(tmp_path, text, cause):
-    (save(tmp_path, {"a": FINE}) / "x.csv").write_bytes(text)
+    (tmp_path / "x.csv").write_bytes(text)
     assert cause in messages(scan(tmp_path, status=2))
 
 
@@ -85,7 +86,9 @@ def test_words_and_logs_are_no_tensors(tmp_path):
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     found = scan(save(tmp_path, {"a": FINE}), "--strict")
-    assert (names(found), len(found["skipped"]), found["notes"]) == (["a"], len(files), [])
+    assert (names(found), len(found["skipped"])) == (["a"], len(files))
+    noted = {name for name in files if any(f"/{name}:" in note for note in found["notes"])}
+    assert noted == {"notes.txt", "out.txt", "words.txt", "iris.csv"}
 
 
 @pytest.mark.parametrize("text", ["step,loss\n1,2.5\n2,nan\n", "layer,max\nfc1,2.5\nfc2,nan\n"])
@@ -97,3 +100,67 @@ def test_a_nan_in_a_table_that_is_skipped_is_mentioned(tmp_path, text):
 def test_a_single_loss(tmp_path):
     np.savetxt(tmp_path / "loss.txt", [np.nan])
     assert by_name(scan(tmp_path, status=1))["loss"]["nan"] == 1
+
+
+def test_side_tables_leave_a_healthy_dump_healthy(tmp_path):
+    for run, time in [("a", 12.5), ("b", 14.5)]:
+        folder = save(tmp_path / run, {"w": FINE})
+        FINE.tofile(folder / "x.f32")
+        files = {
+            "x.txt": "2 3\n",
+            "w.txt": f"{time}\n",
+            f"only_{run}.txt": "1.5\n2.5\n",
+            "history.csv": ",loss,val_loss\n0,0.5,\n1,0.4,0.3\n",
+            "data.csv": "age,height\nNA,1.5\n3,1.75\n",
+            "boxes.txt": "0 0.1 0.2\n1 0.1 0.2 0.3\n",
+        }
+        for name, text in files.items():
+            (folder / name).write_text(text)
+        with tarfile.open(folder / "code.tar.gz", "w:gz") as archive:
+            archive.add(folder / "history.csv", "history.csv")
+    found = scan(tmp_path / "a")
+    assert (sorted(names(found)), len(found["skipped"])) == (["w", "x"], len(files) + 1)
+    assert len(found["notes"]) == 2
+    diff(tmp_path / "a", tmp_path / "b")
+    scan(tmp_path / "a/w.npy", tmp_path / "a/history.csv", status=1)
+
+
+@pytest.mark.parametrize(
+    ("text", "status"),
+    [
+        ("1.5 2.5\n" * 20_000 + "1.5 nan\n", 1),
+        (",0,1\n0,1.5,\n1,2.5,3.5\n", 1),
+        ("key: value\n" * 20 + f"{1.5:.18e} nan\n", 1),
+        (f"{1.5:.18e}\n", 0),
+        ("[[1.5 2.5]\n [nan 1. ]]\n", 2),
+    ],
+    ids=["late", "pandas", "long heading", "savetxt", "printed"],
+)
+def test_a_plain_tensor_is_read_beside_its_binary_twin(tmp_path, text, status):
+    (save(tmp_path, {"version2": FINE}) / "version2.txt").write_text(text)
+    found = scan(tmp_path, status=status)
+    assert sorted(names(found) + [error["name"] for error in found["errors"]]) == [
+        "version2",
+        "version2.txt",
+    ]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "loss\nnan\n",
+        "fc1 0.5 0.25\nfc2 nan nan\n",
+        "name,value\nb,nan\n",
+        "key: value\n" * 20 + "1.5 nan\n",
+        "tensor([[1., nan],\n        [2., 3.]])\n",
+        "step,loss\n1,0.5\n2,\n",
+        "layer,max\na,0.5\nb,\nc,1.5\n",
+        ",\n,\n",
+        "1.5  1.0\n2.0  2.5\n",
+        "1.5 0.5 1.0\n2.0  2.5\n",
+    ],
+)
+def test_no_nan_in_text_passes_in_silence(tmp_path, text):
+    (save(tmp_path, {"a": FINE}) / "x.txt").write_text(text)
+    found = scan(tmp_path, status=None)
+    assert found["errors"] or "NaN" in found["notes"][0]

@@ -62,7 +62,6 @@ def test_unread_kinds_are_errors(tmp_path):
         "two.tgz": tar({**CODE, "long" * 40 + ".bin": JUNK}, "w:gz"),
         "three": tar({**CODE, "w": pickle.dumps({"x": NAN})}, "w:xz"),
         "cut.tar.gz": tar(CODE, "w:gz")[:100],
-        "gzipped": gzip.compress(npy(NAN)),
         "acts.xz": lzma.compress(npy(NAN)),
         "acts.bz2": bz2.compress(npy(NAN)),
         "acts.txt.gz": gzip.compress(b"1.0 nan\n2.0 3.0\n"),

@@ -8,6 +8,7 @@
 #include "formats/codecs/text_encodings.hpp"
 #include "formats/containers/file_kinds.hpp"
 #include "formats/containers/text/cells.hpp"
+#include "src/base/regex.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck::text {
@@ -17,6 +18,34 @@ constexpr std::string_view kTableExtensions = ".txt .csv .tsv .tab .dat .data .o
 constexpr std::string_view kOtherExtensions = ".log .err .md .json .jsonl .yaml .yml .py";
 /// More lines of words than a title and a header take.
 constexpr std::uint64_t kLongestHeading = 16;
+/// How many lines of words are searched for a NaN. A corpus is not worth reading to its end.
+constexpr std::uint64_t kMostWordRows = 1000;
+
+/// Excel's "Unicode text" and PowerShell's redirection write it.
+bool is_utf16(std::string_view head) {
+  return head.starts_with("\xFF\xFE") || head.starts_with("\xFE\xFF");
+}
+
+/// As "NA" and "#N/A" do, which stand for missing data more often than for a failed computation.
+bool marks_gap(std::string_view non_finite) {
+  return non_finite.ends_with("NA") || non_finite == "<NA>" ||
+         contains(to_lower(non_finite), "n/a");
+}
+
+/// As in "tensor([nan", "(inf+0j)" and "loss=nan".
+bool encloses_non_finite(std::string_view cell) {
+  static const RE2 kEnclosed(R"((?i)[\[(=][-+]?(nan|inf)([-+,)\]]|$)|\b(nan|inf)(j?[)\]]|,))",
+                             RE2::Latin1);
+  return has_match(cell, kEnclosed);
+}
+
+/// With sep=" ", pandas leaves only a second space where a NaN was. Padding leaves more.
+bool may_hide_empty_cells(std::string_view sample, bool is_ragged) {
+  if (is_ragged)
+    return contains(sample, "  ") || contains(sample, " \n") || contains(sample, "\n ");
+  return contains(sample, "  ") && !contains(sample, "   ") && !contains(sample, "\n ") &&
+         !contains(sample, "#");
+}
 
 bool is_integer(std::string_view number) {
   return std::ranges::all_of(number, [](char c) { return is_digit(c) || c == '-' || c == '+'; });
@@ -59,6 +88,7 @@ struct Row {
   bool counts_up = true;
   bool names_step = false;
   bool ends_in_cut_number = false;
+  bool spells_non_finite = false, has_gap_mark = false, has_savetxt_number = false;
   /// The first cell that is no number.
   std::string stray;
   bool has_stray = false;
@@ -74,25 +104,39 @@ struct Row {
 
 class Surveyor {
  public:
-  Surveyor(std::string_view path, const ByteRange& file, char delimiter)
-      : path_(path), cells_(file, delimiter), table_{.delimiter = delimiter} {}
+  Surveyor(std::string_view path, const ByteRange& file, std::string_view sample, char delimiter)
+      : path_(path), sample_(sample), cells_(file, delimiter), table_{.delimiter = delimiter} {}
 
   Survey run() {
+    const std::uint64_t most_word_rows =
+        has_table_extension(path_) ? kMostWordRows : kLongestHeading;
+    bool is_prose = false;
     while (const std::optional<Row> row = read_row()) {
       add(*row);
-      if (word_rows_ - mixed_rows_ > kLongestHeading) break;
+      const std::uint64_t prose_rows = word_rows_ - mixed_rows_;
+      is_prose = is_prose || (prose_rows > kLongestHeading && !is_table());
+      if (is_prose && prose_rows > most_word_rows) break;
     }
-    if (!is_table()) {
-      const bool is_mixed = mixed_rows_ > 1 && has_extension(path_, kTableExtensions);
-      return is_mixed ? leave_unread(Survey::Verdict::table_with_words) : Survey();
+    if ((is_prose || !is_table()) && !(has_savetxt_row_ && first_non_finite_ != 0)) {
+      const bool is_mixed = mixed_rows_ > 1 && has_table_extension(path_);
+      return leave_unread(is_mixed ? Survey::Verdict::table_with_words
+                                   : Survey::Verdict::other_text);
     }
     if (header_.names_step) return leave_unread(Survey::Verdict::log);
     settle_columns();
     if (empty_ > 0) {
       notes_.push_back(
-          fmt::format("{} read as NaN, which pandas writes so", counted(empty_, "empty cell")));
+          fmt::format("it has {}, which is how pandas writes NaN", counted(empty_, "empty cell")));
+    } else if (first_gap_ != 0) {
+      notes_.push_back(describe_gap(first_gap_));
+    } else if (table_.delimiter == ' ' && !has_savetxt_row_ && reals_ > 0 && word_rows_ <= 1 &&
+               may_hide_empty_cells(sample_, is_ragged_)) {
+      notes_.emplace_back("its extra spaces may be empty cells, which is how pandas writes NaN");
     }
-    return {Survey::Verdict::tensor, table_, fault_, notes_};
+    // Pandas numbers the columns of a bare array, in which a gap can only be a NaN.
+    const bool is_plainly_tensor = first_non_finite_ != 0 || has_savetxt_row_ ||
+                                   (has_numbered_columns_ && (empty_ > 0 || first_gap_ != 0));
+    return {Survey::Verdict::tensor, table_, fault_, notes_, is_plainly_tensor};
   }
 
  private:
@@ -107,8 +151,12 @@ class Surveyor {
       ++(!std::isfinite(*number) ? row.non_finite
          : is_integer(cell)      ? row.integers
                                  : row.fractions);
-      if (!std::isfinite(*number)) return;
+      if (!std::isfinite(*number)) {
+        (marks_gap(cell) ? row.has_gap_mark : row.spells_non_finite) = true;
+        return;
+      }
       const bool is_whole = is_savetxt_default(cell);
+      row.has_savetxt_number = row.has_savetxt_number || is_whole;
       row.ends_in_cut_number =
           all_savetxt_default_.value_or(false) && !is_whole && cells_.lacks_line_end();
       all_savetxt_default_ = all_savetxt_default_.value_or(true) && is_whole;
@@ -117,6 +165,7 @@ class Surveyor {
     // Printed arrays have brackets that stand alone.
     if (cell.find_first_not_of("[]") != std::string_view::npos)
       ++(is_garbled_number(cell) ? row.garbled : row.words);
+    row.spells_non_finite = row.spells_non_finite || encloses_non_finite(cell);
     row.names_step = row.names_step || names_step(cell);
     if (!std::exchange(row.has_stray, true))
       row.stray = cell.substr(0, valid_utf8_prefix(cell.substr(0, kShown)));
@@ -146,19 +195,34 @@ class Surveyor {
     ++heading_rows_;
     // Blank rows above a heading are no values.
     if (!has_stray_heading_) fault_.clear();
+    if (word_rows_ == 1) first_gap_ = first_bare_step_ = 0;
     if (row.words > 0 && row.reals() > 0 && 2 * (row.reals() + row.integers) > row.cells) {
       has_stray_heading_ = true;
       fail_on_stray(row);
     }
     if (row.heads_labels()) table_.first_column = 1;
+    has_numbered_columns_ = row.words == 0;
     header_ = row;
+  }
+
+  void look_for_nan(const Row& row) {
+    const auto mark = [&](std::uint64_t& first, bool applies) {
+      if (applies && first == 0) first = row.line;
+    };
+    mark(first_non_finite_, row.spells_non_finite);
+    // Empty cells among plain numbers are counted once the columns are settled.
+    const bool has_gap = row.empty > 0 && (row.words > 0 ? word_rows_ > 0 : row.is_blank());
+    mark(first_gap_, row.has_gap_mark || (has_gap && (row.reals() > 0 || mixed_rows_ > 0 ||
+                                                      table_.rows > 0 || word_rows_ == 0)));
+    mark(first_bare_step_, row.empty > 0 && row.words == 0 && row.reals() == 0);
+    has_savetxt_row_ = has_savetxt_row_ || (row.has_savetxt_number && row.words == 0);
   }
 
   void add(const Row& row) {
     const bool is_mixed =
         table_.delimiter != ' ' && row.words > 0 && row.reals() > 0 && 2 * row.words <= row.cells;
     mixed_rows_ += is_mixed ? 1 : 0;
-    if (row.non_finite > 0 && first_non_finite_ == 0) first_non_finite_ = row.line;
+    look_for_nan(row);
     if (row.is_blank()) {
       return fail(row,
                   "has only empty cells, which may be a row of NaN or a gap; write NaN as nan "
@@ -175,6 +239,7 @@ class Surveyor {
     }
     if (table_.rows == 2) second_line_ = row.line;
     if (row.cells != table_.columns) {
+      is_ragged_ = true;
       fail(row, fmt::format("has {}, but line {} has {}; if the file is whole, save each array to "
                             "a file of its own",
                             counted(row.cells, "value"), first_.line, table_.columns));
@@ -192,18 +257,26 @@ class Surveyor {
     if (table_.rows <= mixed_rows_) return false;
     // A process's number, a step or a version is often kept in a file of its own.
     if (table_.rows <= word_rows_ - heading_rows_ || (values <= 1 && reals_ == 0)) return false;
-    if (!has_extension(path_, kTableExtensions))
+    if (!has_table_extension(path_))
       return word_rows_ == 0 && reals_ > 0 && (values > 1 || first_non_finite_ != 0);
     // Lists of tokens or labels are often ragged, and hold no NaN.
     if (!fault_.empty() && reals_ == 0 && !contains(fault_, "empty cells")) return false;
     return values > heading_rows_ || has_extension(path_, ".csv .tsv");
   }
 
+  static std::string describe_gap(std::uint64_t line) {
+    return fmt::format("line {} lacks a value, which may stand for NaN", line);
+  }
+
   [[nodiscard]] Survey leave_unread(Survey::Verdict verdict) const {
     Survey found{verdict};
+    // A log has gaps wherever a figure was not due, but no step without any figure.
+    const std::uint64_t gap = verdict == Survey::Verdict::log ? first_bare_step_ : first_gap_;
     if (first_non_finite_ != 0) {
       found.notes.push_back(
           fmt::format("it is not read as a tensor, but line {} has NaN or Inf", first_non_finite_));
+    } else if (gap != 0 && (verdict != Survey::Verdict::other_text || word_rows_ == 0)) {
+      found.notes.push_back("it is not read as a tensor, but " + describe_gap(gap));
     }
     return found;
   }
@@ -214,6 +287,7 @@ class Surveyor {
     if (may_be_pandas && table_.first_column == 0 && table_.rows > 1 && first_.counts_up &&
         first_.integers == first_.cells && integers_ == first_.integers) {
       notes_.push_back(fmt::format("line {} is taken for the columns' numbers", first_.line));
+      has_numbered_columns_ = true;
       table_.first_line = second_line_;
       --table_.rows;
       return;
@@ -233,7 +307,7 @@ class Surveyor {
     }
   }
 
-  std::string_view path_;
+  std::string_view path_, sample_;
   CellReader cells_;
   Table table_;
   Row header_, first_;
@@ -246,38 +320,48 @@ class Surveyor {
   /// Counts of rows.
   std::uint64_t starting_empty_ = 0, ending_empty_ = 0;
   /// Lines, or 0.
-  std::uint64_t second_line_ = 0, first_non_finite_ = 0;
-  bool has_stray_heading_ = false;
+  std::uint64_t second_line_ = 0, first_non_finite_ = 0, first_gap_ = 0, first_bare_step_ = 0;
+  bool has_stray_heading_ = false, has_savetxt_row_ = false, has_numbered_columns_ = false;
+  bool is_ragged_ = false;
   std::optional<bool> all_savetxt_default_;
 };
 
 }  // namespace
 
 Survey survey(std::string_view path, const ByteRange& file) {
-  const std::string sample =
-      file.bytes->open()->read(file.offset, std::min(file.size, kSampleSize));
-  return Surveyor(path, file, find_delimiter(sample)).run();
+  std::string sample = file.bytes->open()->read(file.offset, std::min(file.size, kSampleSize));
+  if (!is_utf16(sample)) return Surveyor(path, file, sample, find_delimiter(sample)).run();
+  std::erase(sample.erase(0, 2), '\0');
+  if (is_utf16(sample)) return {};
+  const bool is_whole = file.size <= kSampleSize;
+  Survey found = survey_start(path, sample, is_whole);
+  if (found.verdict != Survey::Verdict::tensor) return found;
+  found.fault = "it is saved as UTF-16; save it as UTF-8";
+  // The rest is not searched for NaN, so it must not be passed over.
+  found.is_plainly_tensor = found.is_plainly_tensor || !is_whole;
+  return found;
 }
 
-Survey::Verdict survey_start(std::string_view path, std::string_view start, bool is_whole) {
-  if (!may_be_table(path, start)) return Survey::Verdict::other_text;
+Survey survey_start(std::string_view path, std::string_view start, bool is_whole) {
+  if (!may_be_table(path, start)) return {};
   const std::size_t line_end = start.find_last_of("\r\n");
   if (!is_whole)
     start = start.substr(
         0, line_end != std::string_view::npos ? line_end : start.find_last_of(" \t,;"));
-  return survey(path, in_memory(std::string(start))).verdict;
+  return survey(path, in_memory(std::string(start)));
 }
 
+bool has_table_extension(std::string_view path) { return has_extension(path, kTableExtensions); }
+
 bool may_be_table(std::string_view path, std::string_view head) {
-  if (head.empty() || contains(head, {"\0", 1}) || suggests_tensors(path) ||
+  if (head.empty() || (contains(head, {"\0", 1}) && !is_utf16(head)) || suggests_tensors(path) ||
       has_extension(path, kOtherExtensions))
     return false;
   // A vocabulary may hold the words "nan" and "inf", and little else in a toy model.
   const std::string name = to_lower(path.substr(path.rfind('/') + 1));
-  const auto starts_name = [&](std::string_view word) { return name.starts_with(word); };
-  constexpr std::array<std::string_view, 4> kDocuments = {"readme", "merges.", "vocab.", "version"};
-  return std::ranges::none_of(kDocuments, starts_name) &&
-         (has_extension(path, kTableExtensions) || is_document(head));
+  constexpr std::array<std::string_view, 4> kDocuments = {"readme", "merges", "vocab", "version"};
+  return std::ranges::count(kDocuments, name.substr(0, name.find('.'))) == 0 &&
+         (has_table_extension(path) || is_document(head) || is_utf16(head));
 }
 
 }  // namespace numcheck::text
