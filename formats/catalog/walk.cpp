@@ -15,6 +15,7 @@
 #include "formats/containers/zarr/names.hpp"
 #include "formats/names/labels.hpp"
 #include "src/base/parallel_algorithms.hpp"
+#include "src/base/text.hpp"
 
 namespace numcheck {
 namespace {
@@ -35,6 +36,11 @@ std::string with_slash(std::string folder) {
 bool names_batch_or_rank(std::string_view name) {
   const LabelledPath labels = take_labels(name, "");
   return (labels.batch || labels.rank) && name.find('.') == std::string_view::npos;
+}
+
+bool is_blob(std::string_view path) {
+  const std::string_view folder = folder_of(path);
+  return folder == "blobs/" || folder.ends_with("/blobs/");
 }
 
 struct Folder {
@@ -110,6 +116,12 @@ class Walker {
       return a.path->relative < b.path->relative;
     });
     for (Seen& file : files_) {
+      if (!replaced_blobs_.empty() && is_blob(file.path->path) &&
+          replaced_blobs_.contains(real_path(file.path->path))) {
+        skip(*file.path, "already read under another name");
+        dump_.run.inputs.push_back(file.path->path);
+        continue;
+      }
       dump_.files.push_back({.path = std::move(file.path),
                              .listing_position = file.listing_position,
                              .error = std::string(file.error)});
@@ -156,6 +168,16 @@ class Walker {
     add_file(path);
   }
 
+  /// A Hugging Face cache names its files by hashes, and only a snapshot's links say what they are.
+  bool replaces_blob(const FilePath& link) {
+    if (!link.relative.starts_with("snapshots/") && !contains(link.relative, "/snapshots/"))
+      return false;
+    std::string real = real_path(link.path);
+    if (!is_blob(real)) return false;
+    replaced_blobs_.insert(std::move(real));
+    return true;
+  }
+
   void follow(const FilePath& link) {
     struct stat status = {};
     if (stat(link.path.c_str(), &status) != 0) {
@@ -163,6 +185,7 @@ class Walker {
       if (names_batch_or_rank(base_name(link.path))) return add_error(link, std::string(kDangling));
       return add_unopenable(link, kDangling, "a link that leads nowhere");
     }
+    if (S_ISREG(status.st_mode) && replaces_blob(link)) return void(add_file(link));
     // Arrays of one shape have equal metadata, which a cache may store once.
     if (S_ISREG(status.st_mode) && is_zarr_document(link.path)) return void(add_file(link));
     if (S_ISREG(status.st_mode)) return add_once(link);
@@ -208,6 +231,7 @@ class Walker {
   MayHoldTensors may_hold_tensors_;
   /// The real paths of the folders that were listed, and of the files that were reached singly.
   std::unordered_set<std::string> seen_;
+  std::unordered_set<std::string> replaced_blobs_;
   std::vector<FilePath> links_;
   std::vector<Seen> files_;
 };

@@ -78,6 +78,11 @@ bool is_onnx(Text /*path*/, Text head) {
          has_at(head, 4 + length, {"\x1A", "\"", "(", "2", ":"});
 }
 
+bool is_onnx_text(Text path, Text head) {
+  return has_extension(path, ".onnxtxt .onnxtext .onnxjson .textproto .txtpb .prototxt .pbtxt") &&
+         contains(head, "ir_version");
+}
+
 /// Flax packs an array as extension 1, which holds its shape, its type's name and its bytes.
 bool is_flax_msgpack(Text /*path*/, Text head) {
   const bool starts_map = !head.empty() && ((head[0] & 0xF0) == 0x80 || head[0] == '\xDE');
@@ -130,6 +135,7 @@ const std::vector<FileKind>& kinds() {
        .matches = is_manifest,
        .remedy = "rename it to numcheck.jsonl"},
       {.name = "an ONNX model or tensor", .matches = is_onnx},
+      {.name = "an ONNX model as text", .matches = is_onnx_text, .remedy = "save it as .onnx"},
       {.name = "the values of an ONNX model",
        .extensions = ".onnx_data",
        .matches = [](Text path, Text) { return path.ends_with(".onnx.data"); },

@@ -220,6 +220,13 @@ def test_a_hugging_face_cache(tmp_path):
     (snapshot / "model.onnx_data").symlink_to("../../blobs/2e")
     found = scan(snapshot, status=1)
     assert (names(found), found["skipped"]) == (["a"], [])
+    assert names(scan(tmp_path, status=1)) == ["a"]
+
+
+@pytest.mark.parametrize("name", ["m.textproto", "m.onnxjson"])
+def test_a_model_as_text_is_not_passed_over(tmp_path, name):
+    onnx.save(onnx.load(write(tmp_path / "a.onnx", [], [from_array(NAN, "w")])), tmp_path / name)
+    assert "as text" in messages(scan(tmp_path, status=2))
 
 
 def test_a_model_is_known_by_its_contents(tmp_path):
