@@ -1,11 +1,15 @@
 // What flax.serialization writes: nested msgpack maps, with each array as an extension.
 
+#include <cmath>
+
 #include <re2/re2.h>
 
 #include "formats/codecs/text_encodings.hpp"
 #include "formats/containers/flax/array.hpp"
 #include "formats/containers/flax/msgpack.hpp"
+#include "formats/containers/pickle/floats.hpp"
 #include "formats/store/concatenated.hpp"
+#include "src/base/text.hpp"
 
 namespace numcheck {
 namespace {
@@ -32,7 +36,13 @@ void require(bool holds, std::string_view limit) {
 /// Lists the leaves as msgpack's parser comes to them.
 class TreeVisitor : public msgpack::null_visitor {
  public:
-  explicit TreeVisitor(Listing& listing) : listing_(listing) {}
+  explicit TreeVisitor(Listing& listing)
+      : listing_(listing), skipped_(listing), floats_(listing, skipped_) {}
+
+  void finish() {
+    floats_.finish();
+    skipped_.finish();
+  }
 
   /// The part of the file that is being parsed, and where it is in memory.
   void set_window(const char* start, ByteRange range) {
@@ -65,9 +75,12 @@ class TreeVisitor : public msgpack::null_visitor {
   bool end_array() {
     Level list = std::move(levels_.back());
     levels_.pop_back();
-    if (!list.numbers.empty()) {
-      const Shape shape = {list.numbers.size() / sizeof(double)};
-      flax::add_array(leaf_key(), {shape, "f64", in_memory(std::move(list.numbers))}, listing_);
+    if (list.numbers.empty()) return true;
+    const std::string key = leaf_key();
+    if (floats_.add_numbers(list.numbers, {list.numbers.size()}, key)) return true;
+    for (std::size_t i = 0; i < list.numbers.size(); ++i) {
+      if (!std::isfinite(list.numbers[i]))
+        floats_.add_float(list.numbers[i], fmt::format("{}.{}", key, i));
     }
     return true;
   }
@@ -96,13 +109,16 @@ class TreeVisitor : public msgpack::null_visitor {
   bool visit_float32(float number) { return visit_float64(number); }
   bool visit_float64(double number) {
     if (in_key_) return name_by(number);
-    std::string bytes(reinterpret_cast<const char*>(&number), sizeof number);
     if (in_list()) {
       require(++numbers_ <= kMostNumbers, "4 million numbers in lists");
-      levels_.back().numbers += bytes;
-    } else {
-      flax::add_array(leaf_key(), {{}, "f64", in_memory(std::move(bytes))}, listing_);
+      levels_.back().numbers.push_back(number);
+      return true;
     }
+    if (std::isfinite(number)) return skip("a finite Python float");
+    const std::string key = leaf_key();
+    // to_bytes writes a list as a map from its positions.
+    const bool is_item = !levels_.empty() && parse_natural(levels_.back().name);
+    if (!is_item || !floats_.add_numbers({number}, {}, key)) floats_.add_float(number, key);
     return true;
   }
   bool visit_boolean(bool value) { return !in_key_ || name_by(value); }
@@ -130,8 +146,8 @@ class TreeVisitor : public msgpack::null_visitor {
     /// The place that has been reached in a map, or in a list.
     std::string name;
     std::uint64_t position = 0;
-    /// The Python numbers in a list, as f64. They make one tensor.
-    std::string numbers;
+    /// The Python numbers in a list.
+    std::vector<double> numbers;
   };
   struct Chunked {
     std::size_t depth;
@@ -187,6 +203,8 @@ class TreeVisitor : public msgpack::null_visitor {
   }
 
   Listing& listing_;
+  pickle::SkippedKeys skipped_;
+  pickle::LooseFloats floats_;
   const char* window_start_ = nullptr;
   ByteRange window_;
   std::vector<Level> levels_;
@@ -255,6 +273,7 @@ void list(const Probe& probe, Listing& listing) {
     // The parser takes a value only when it has all of it.
     window = parsed == 0 ? 2 * window : kWindow;
   }
+  parser.visitor().finish();
   if (state != msgpack::PARSE_SUCCESS) throw_corrupt(fmt::format("at byte {}", rest.offset));
   if (rest.size > 0) throw_corrupt(fmt::format("{} bytes follow its end", rest.size));
 }

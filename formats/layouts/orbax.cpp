@@ -1,5 +1,7 @@
 // Orbax's checkpoints: their steps, their optimizers, and what their own metadata promises.
 
+#include <cmath>
+#include <cstring>
 #include <map>
 #include <set>
 
@@ -9,6 +11,7 @@
 #include "formats/layouts/layout.hpp"
 #include "formats/store/key_value.hpp"
 #include "src/base/text.hpp"
+#include "src/core/meant_values.hpp"
 
 namespace numcheck {
 namespace {
@@ -31,9 +34,15 @@ bool is_own_metadata(std::string_view path) {
          folder_of(path).ends_with("array_metadatas/");
 }
 
-/// The keys of the leaves that are saved as arrays.
-std::vector<std::string> promised_arrays(const Json& metadata) {
-  std::vector<std::string> keys;
+/// A leaf that is saved as an array.
+struct Leaf {
+  std::string key;
+  /// It was a number of Python's or NumPy's.
+  bool is_scalar = false;
+};
+
+std::vector<Leaf> promised_arrays(const Json& metadata) {
+  std::vector<Leaf> keys;
   const auto leaves = metadata.find("tree_metadata");
   if (leaves == metadata.end()) return keys;
   for (const Json& leaf : *leaves) {
@@ -46,15 +55,47 @@ std::vector<std::string> promised_arrays(const Json& metadata) {
     std::string key;
     for (const Json& part : leaf.at("key_metadata"))
       key += (key.empty() ? "" : ".") + part.at("key").get<std::string>();
-    keys.push_back(std::move(key));
+    keys.push_back({std::move(key), type == "scalar"});
   }
   return keys;
 }
 
-void check_tree(const Tree& tree) {
+/// As in a pickle, a loose float is a tensor only for a NaN or an Inf that is not meant.
+void judge_loose_float(DumpTensor& item, Run& run) {
+  const Tensor& tensor = item.tensor;
+  if (!tensor.has_values() || tensor.dtype != DType::f64 || tensor.bytes() != sizeof(double) ||
+      tensor.shape != SharedShape())
+    return;
+  double number = 0;
+  try {
+    const std::shared_ptr<const Source> source = tensor.source();
+    source->open()->read(
+        Box{}, [&](const std::byte* bytes) { std::memcpy(&number, bytes, sizeof number); });
+  } catch (const Error& failure) {
+    return item.tensor.fail(failure.message());
+  }
+  const std::string& path = item.file->path->path;
+  const std::string key = item.key.str();
+  if (std::isfinite(number)) {
+    run.skipped.push_back({path, item.key, "a finite float"});
+  } else if (std::isinf(number) && means_infinity(key)) {
+    run.skipped.push_back(
+        {path, item.key, "an Inf that its name gives as a limit or a starting value"});
+  } else if (names_log(key)) {
+    run.notes.push_back(Message(key + " is NaN or Inf, though a log and not a tensor").at(path));
+  } else {
+    return;
+  }
+  item.is_skipped = true;
+}
+
+void check_tree(const Tree& tree, Run& run) {
   const Json metadata = parse_lenient_json(read_whole(tree.metadata->all(), kLargestTreeMetadata));
-  const std::vector<std::string> promised = promised_arrays(metadata);
-  std::set<std::string_view> found;
+  const std::vector<Leaf> promised = promised_arrays(metadata);
+  std::set<std::string_view> found, scalars;
+  for (const Leaf& leaf : promised) {
+    if (leaf.is_scalar) scalars.insert(leaf.key);
+  }
   const bool has_every_chunk = metadata.value("store_array_data_equal_to_fill_value", false);
   for (DumpTensor* item : tree.arrays) {
     if (item->whole_file) return;
@@ -64,13 +105,14 @@ void check_tree(const Tree& tree) {
       item->tensor.fail(fmt::format("it lacks {}, though Orbax wrote them all; copy it again",
                                     counted(absent, "chunk")));
     }
+    if (scalars.contains(item->key)) judge_loose_float(*item, run);
   }
   // Keys are compared only then, since a custom handler may store a leaf under other names.
   if (found.size() >= promised.size()) return;
-  for (const std::string& key : promised) {
-    if (found.contains(key)) continue;
+  for (const Leaf& leaf : promised) {
+    if (found.contains(leaf.key)) continue;
     throw Error("it lists {}, but {} are there, without {}; copy the whole checkpoint",
-                counted(promised.size(), "array"), found.size(), key);
+                counted(promised.size(), "array"), found.size(), leaf.key);
   }
 }
 
@@ -90,13 +132,15 @@ void check_trees(Dump& dump) {
   }
   for (const auto& [folder, tree] : trees) {
     try {
-      check_tree(tree);
+      check_tree(tree, dump.run);
     } catch (const Error& failure) {
       dump.add_error(*tree.metadata, failure.message());
     } catch (const Json::exception&) {
       dump.add_error(*tree.metadata, "it does not describe a tree as Orbax does; copy it again");
     }
   }
+  if (!trees.empty())
+    std::erase_if(dump.tensors, [](const DumpTensor& item) { return item.is_skipped; });
 }
 
 /// What the keys of an optimizer's state start with, if this is one of them.

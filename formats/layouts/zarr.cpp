@@ -97,8 +97,10 @@ void apply(Dump& dump, const OpenOptions& /*options*/) {
     }
   }
   for (DumpTensor& item : dump.tensors) {
-    if (const auto node = nodes.find(item.file); node != nodes.end())
-      item.key = fmt::format("{}{}", node->second, item.key);
+    const auto node = nodes.find(item.file);
+    if (node == nodes.end()) continue;
+    const bool has_both = !node->second.empty() && !item.key.empty();
+    item.key = fmt::format("{}{}{}", node->second, has_both ? "." : "", item.key);
   }
   check_process_databases(dump);
   note_absent_chunks(dump);

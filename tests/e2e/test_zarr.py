@@ -165,8 +165,22 @@ def test_attributes(tmp_path, version):
     group = zarr.open_group(tmp_path, mode="w", zarr_format=version)
     group.create_array("w", data=FINE, attributes={"norm": "inf", "missing_value": np.nan})
     assert (names(found := scan(tmp_path)), len(found["skipped"])) == (["w"], 1)
-    group["w"].attrs["history"] = {"loss": [1.0, np.nan]}
-    assert_figures(by_name(scan(tmp_path, status=1))["w.attrs.history"], np.array([1.0, np.nan]))
+    group["w"].attrs["run"] = {"history": [1.0, np.nan], "max_norm": np.inf}
+    assert "run.history" in notes(scan(tmp_path))
+    group["w"].attrs["scale"] = [1.0, np.nan]
+    assert_figures(by_name(scan(tmp_path, status=1))["w.attrs.scale"], np.array([1.0, np.nan]))
+
+
+@pytest.mark.filterwarnings("ignore:Consolidated metadata")
+@pytest.mark.parametrize("version", [2, 3])
+def test_an_array_that_consolidated_metadata_lists_must_be_there(tmp_path, version):
+    group = zarr.open_group(tmp_path, mode="w", zarr_format=version)
+    group.create_array("w", data=FINE)
+    group.create_group("inner").create_array("x", data=FINE)
+    zarr.consolidate_metadata(tmp_path)
+    scan(tmp_path)
+    shutil.rmtree(tmp_path / "inner/x")
+    assert "inner/x" in messages(scan(tmp_path, status=2))
 
 
 @pytest.mark.filterwarnings("ignore:Duplicate name")

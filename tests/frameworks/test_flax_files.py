@@ -57,8 +57,20 @@ def test_a_nan_in_every_place_is_found(tmp_path):
     (tmp_path / "a.msgpack").write_bytes(serialization.msgpack_serialize(tree))
     found = scan(tmp_path, status=1)
     bad = {name for name, tensor in by_name(found).items() if tensor["nan"]}
-    assert bad == {"scalar", "float", "complex", "floats", "layers.1.w", "numbered.7"}
+    assert bad == {"scalar", "complex", "floats", "layers.1.w", "numbered.7"}
     assert {entry["name"] for entry in found["skipped"]} == {"step", "note"}
+    assert "float is NaN" in found["notes"][0]
+
+
+@pytest.mark.parametrize("pack", [serialization.msgpack_serialize, serialization.to_bytes])
+def test_loose_floats_are_judged_as_in_a_pickle(tmp_path, pack):
+    path = tmp_path / "a.msgpack"
+    tree = {"w": FINE, "time": 1.5, "history": [1.0, np.nan], "config": {"max_norm": np.inf}}
+    path.write_bytes(pack(tree))
+    found = scan(path)
+    assert (list(by_name(found)), len(found["notes"])) == (["w"], 1)
+    path.write_bytes(pack({**tree, "logits": [1.0, np.nan]}))
+    scan(path, status=1)
 
 
 @pytest.mark.parametrize("chunk_size", [40_004, 9_000_004])

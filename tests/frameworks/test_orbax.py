@@ -118,3 +118,10 @@ def test_the_last_good_checkpoint(tmp_path, states):
     ]
     assert found["last_good_checkpoint"] == str(out / "200")
     assert by_name(found).keys() == by_name(healthy).keys()
+
+
+def test_loose_floats(tmp_path):
+    tree = {"w": np.ones(3), "time": 1.5, "best_loss": np.inf, "history": [1.0, np.nan]}
+    found = scan(save(tmp_path / "a", tree))
+    assert (list(by_name(found)), len(found["notes"])) == (["w"], 1)
+    assert by_name(scan(save(tmp_path / "b", {**tree, "loss": np.nan}), status=1))["loss"]["nan"]

@@ -130,7 +130,12 @@ bool LooseFloats::add_list(Value list, const std::string& key) {
   if (names_setting(key) || names_configuration(key)) return false;
   std::vector<double> numbers;
   if (!flatten(list, shape, 0, numbers) || numbers.size() < 2) return false;
+  return add_numbers(numbers, shape, key);
+}
 
+bool LooseFloats::add_numbers(const std::vector<double>& numbers, const Shape& shape,
+                              const std::string& key) {
+  if (names_setting(key) || names_configuration(key)) return false;
   const bool has_nan = std::ranges::any_of(numbers, [](double x) { return std::isnan(x); });
   const bool has_inf = std::ranges::any_of(numbers, [](double x) { return std::isinf(x); });
   const bool overflowed = has_inf && numbers.size() >= kShortestTensor && !means_infinity(key);

@@ -30,12 +30,16 @@ class SkippedKeys {
 class LooseFloats {
  public:
   LooseFloats(const Pickle& pickle, Listing& listing, SkippedKeys& skipped);
+  /// For another format that holds Python's floats.
+  LooseFloats(Listing& listing, SkippedKeys& skipped) : listing_(listing), skipped_(skipped) {}
 
   void add_float(double number, const std::string& key);
   void add_numpy_scalar(Value scalar, const std::string& key);
   /// Takes a list of floats, or lists of them that form an array. False if its items must still be
   /// visited one by one.
   bool add_list(Value list, const std::string& key);
+  /// The same for a list that has been read.
+  bool add_numbers(const std::vector<double>& numbers, const Shape& shape, const std::string& key);
   /// Takes the items of an array.array, whatever their values.
   void add_typed_list(Value list, DType type, const std::string& key);
   void finish();
@@ -53,7 +57,7 @@ class LooseFloats {
   Listing& listing_;
   SkippedKeys& skipped_;
   /// Its lists are then logs, whatever their names.
-  bool is_checkpoint_;
+  bool is_checkpoint_ = false;
   Noted nans_, infinities_;
   std::size_t scalars_ = 0;
   std::size_t items_seen_ = 0;

@@ -10,6 +10,7 @@
 #include "formats/containers/numpy/type.hpp"
 #include "formats/containers/zarr/names.hpp"
 #include "formats/store/key_value.hpp"
+#include "src/base/paths.hpp"
 #include "src/base/text.hpp"
 #include "src/core/meant_values.hpp"
 
@@ -276,19 +277,35 @@ void collect_numbers(const Json& json, std::vector<double>& numbers) {
   for (const Json& item : json) collect_numbers(item, numbers);
 }
 
-void read_attributes(const Json& json, Document& document) {
+void read_attributes(const Json& json, Document& document, const std::string& prefix = "") {
+  // Beyond this, what is nested shares one name, so that names cannot outgrow the document.
+  constexpr std::size_t kLongestPrefix = 128;
   if (!json.is_object()) return;
   for (const auto& item : json.items()) {
+    const std::string key = prefix + item.key();
+    if (item.value().is_object() && key.size() < kLongestPrefix) {
+      read_attributes(item.value(), document, key + ".");
+      continue;
+    }
     std::vector<double> numbers;
     collect_numbers(item.value(), numbers);
     const bool has_nan =
         std::ranges::any_of(numbers, [](double number) { return std::isnan(number); });
-    if (!is_meant_attribute(item.key(), has_nan) &&
+    if (!is_meant_attribute(key, has_nan) &&
         !std::ranges::all_of(numbers, [](double number) { return std::isfinite(number); })) {
-      document.bad_attributes.emplace_back(item.key(), std::move(numbers));
+      document.bad_attributes.emplace_back(key, std::move(numbers));
     } else {
       document.has_attributes = true;
     }
+  }
+}
+
+void read_consolidated(const Json& nodes, Document& document) {
+  if (!nodes.is_object()) return;
+  for (const auto& node : nodes.items()) {
+    if (base_name(node.key()) == kZarr2Array) document.consolidated.push_back(node.key());
+    if (text_of(member(node.value(), "node_type")) == "array")
+      document.consolidated.push_back(fmt::format("{}/{}", node.key(), kZarr3Node));
   }
 }
 
@@ -299,7 +316,9 @@ Document read_document(std::string_view name, const ByteRange& bytes) {
   Document document;
   if (name == kZarr2Array) read_array(json, false, document);
   if (name == kZarr2Attributes) read_attributes(json, document);
+  if (name == ".zmetadata") read_consolidated(member(json, "metadata"), document);
   if (name == kZarr3Node) {
+    read_consolidated(member(member(json, "consolidated_metadata"), "metadata"), document);
     if (text_of(member(json, "node_type")) != "group") read_array(json, true, document);
     read_attributes(member(json, "attributes"), document);
   }

@@ -46,6 +46,8 @@ struct Document {
   bool has_attributes = false;
   /// The numbers of each attribute that has a NaN or an Inf among them.
   std::vector<std::pair<std::string, std::vector<double>>> bad_attributes;
+  /// The keys of the arrays' documents that a group's consolidated metadata repeats.
+  std::vector<std::string> consolidated;
 };
 
 /// `name` is the last part of its key. Throws Error if it is not what that name promises.

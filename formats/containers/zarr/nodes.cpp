@@ -14,7 +14,12 @@ namespace {
 void list_attributes(Document& document, const std::string& node, Listing& listing) {
   if (document.has_attributes) listing.skipped.push_back({node, "attributes that are no tensors"});
   for (auto& attribute : document.bad_attributes) {
-    listing.add(attributes_of(node) + "." + attribute.first, [&](Entry& entry) {
+    const std::string key = attributes_of(node) + "." + attribute.first;
+    if (names_log(attribute.first)) {
+      listing.notes.emplace_back(key + " has NaN or Inf, though a log and not a tensor");
+      continue;
+    }
+    listing.add(key, [&](Entry& entry) {
       const auto numbers = std::make_shared<const std::vector<double>>(std::move(attribute.second));
       const std::string_view bytes(reinterpret_cast<const char*>(numbers->data()),
                                    numbers->size() * sizeof(double));
@@ -52,6 +57,13 @@ bool list_node(const std::shared_ptr<const KeyValueStore>& store, const std::str
     listing.skipped.push_back({node, "not numeric"});
   }
   list_attributes(document, node, listing);
+  for (const std::string& array : document.consolidated) {
+    if (store->find(prefix + array)) continue;
+    throw Error(Remedy::exclude,
+                "it lists {}, which is not there; copy the whole store, or consolidate its "
+                "metadata again",
+                array);
+  }
   return document.is_array;
 }
 
