@@ -23,12 +23,21 @@ void limit_expansion(const DumpFile& file, Listing& listing) {
   if (file.container == nullptr || file.container->reaches_other_files) return;
   Number stored = file.size;
   for (const auto& [id, size] : listing.data_files) stored += size;
-  Number left = std::max(0x1p36L, 2048 * stored);
+  const auto bytes_of = [](const Entry& entry) -> Number {
+    if (!entry.location) return 0;
+    return static_cast<Number>(element_count(entry.shape)) *
+           (entry.dtype ? size_of(*entry.dtype) : entry.opaque_size);
+  };
+  Number total = 0;
+  for (const Entry& entry : listing.entries) total += bytes_of(entry);
+  if (total <= std::max(0x1p36L, 2048 * stored)) return;
+  // So that the refusal is quick, only as much is read as the file stores.
+  Number left = stored;
   for (Entry& entry : listing.entries) {
-    if (!entry.location) continue;
-    left -= static_cast<Number>(element_count(entry.shape)) *
-            (entry.dtype ? size_of(*entry.dtype) : entry.opaque_size);
-    if (left >= 0) continue;
+    if (bytes_of(entry) <= left) {
+      left -= bytes_of(entry);
+      continue;
+    }
     entry.location = {};
     entry.error =
         "the file's views are above the limit of 64 GiB and 2,048 times its size; save fewer of "

@@ -1,5 +1,6 @@
 // The JSON report of a scan, as a run of statistics.
 
+#include <charconv>
 #include <fstream>
 
 #include <nlohmann/json.hpp>
@@ -54,6 +55,22 @@ Operation operation_of(const Json& record) {
           .received = record.value("received", false)};
 }
 
+/// A report spells the bytes of a name that are not UTF-8 as \xNN.
+std::string name_in(const Json& record, const char* key) {
+  const std::string text = text_of(record, key);
+  std::string name;
+  for (std::string_view rest = text; !rest.empty();) {
+    unsigned byte = 0;
+    const bool is_escape =
+        rest.size() >= 4 && rest.starts_with("\\x") &&
+        std::from_chars(rest.data() + 2, rest.data() + 4, byte, 16).ptr == rest.data() + 4 &&
+        byte >= 0x80;
+    name += is_escape ? static_cast<char>(byte) : rest.front();
+    rest.remove_prefix(is_escape ? 4 : 1);
+  }
+  return valid_utf8_prefix(name) < name.size() ? name : text;
+}
+
 void add_tensor(const Json& record, const DumpFile& file, Dump& dump) {
   const Json& shape = record.at("shape");
   DumpTensor& item =
@@ -64,8 +81,8 @@ void add_tensor(const Json& record, const DumpFile& file, Dump& dump) {
   element_count(tensor.shape);
   tensor.statistics = read_statistics(record);
   tensor.recorded = true;
-  tensor.name = text_of(record, "name");
-  tensor.layer = text_of(record, "layer");
+  tensor.name = name_in(record, "name");
+  tensor.layer = name_in(record, "layer");
   tensor.layer_class = text_of(record, "class");
   tensor.may_be_unpaired = is_cast_op(tensor.layer_class);
   tensor.batch = label_of(record.at("batch"));

@@ -67,7 +67,7 @@ def _report(command: str, paths: tuple[PathLike, ...], options: dict[str, Any]) 
     if options.get("output") and result.returncode in (0, 1):
         text = Path(options["output"]).read_text(encoding="utf-8")
     report = Report(json.loads(text or "{}"))
-    if result.returncode not in (0, 1):
+    if result.returncode not in (0, 1) or not text:
         raise Trouble(result.stderr.strip(), report)
     return report
 

@@ -124,7 +124,7 @@ std::uint64_t BoxScan::first_in_c_order(const Box& box, const std::byte* values,
   for (std::uint64_t r = 0; r < rows; ++r, values += row * size_of(component_)) {
     if (start < best) {
       const std::uint64_t useful =
-          std::min(box.extent[fastest], (best - start) / strides[fastest] + 1);
+          std::min(box.extent[fastest] - 1, (best - start) / strides[fastest]) + 1;
       const std::uint64_t found =
           find_flaw(component_, values, useful * components_, flaw, limits_);
       if (found != kNowhere) best = std::min(best, start + found / components_ * strides[fastest]);

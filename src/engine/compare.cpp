@@ -1,5 +1,6 @@
 #include "src/engine/compare.hpp"
 
+#include <algorithm>
 #include <span>
 #include <variant>
 
@@ -21,6 +22,28 @@ void add_box(const CompareJob& job, const AxisOrder& order, const Box& box, Diff
   into.merge(found);
 }
 
+/// The first that is stored is not the first in C order, so a box that may hold that is turned.
+void add_unordered_box(const CompareJob& job, const AxisOrder& order, const Box& box, Values ref,
+                       Values other, Differences& into) {
+  const std::uint64_t count = element_count(box.extent) * components_in(job.ref.dtype);
+  const Differences found = compare_values(ref, other, count, job.options);
+  if (found.first_mismatch == kNowhere ||
+      position_of(box, 0, order, job.ref.shape) > into.first_mismatch)
+    return add_box(job, order, box, found, into);
+  const auto turned = [&](Values values, DType type, Buffer& buffer) {
+    const std::size_t size = size_of(type);
+    std::byte* out = buffer.reserve(element_count(box.extent) * size);
+    copy_strided(values.bytes, dense_strides(box.extent, order, size), out,
+                 c_strides(box.extent, size), box.extent, size);
+    return Values{values.type, out};
+  };
+  Buffer ref_buffer, other_buffer;
+  add_box(job, c_order(order.size()), box,
+          compare_values(turned(ref, job.ref.dtype, ref_buffer),
+                         turned(other, job.other.dtype, other_buffer), count, job.options),
+          into);
+}
+
 void compare_piece(const CompareJob& job, std::uint64_t piece, gpu::Batcher* batcher,
                    Differences& into) {
   const PairPlan plan = plan_pair(job.ref, job.other);
@@ -32,6 +55,8 @@ void compare_piece(const CompareJob& job, std::uint64_t piece, gpu::Batcher* bat
     reader.read(box, [&](const std::byte* a, const std::byte* b) {
       const Values ref{component_of(job.ref.dtype), a};
       const Values other{component_of(job.other.dtype), b};
+      if (!std::ranges::is_sorted(order))
+        return add_unordered_box(job, order, box, ref, other, into);
       if (batcher == nullptr || !is_float(ref.type) || !is_float(other.type)) {
         return add_box(job, order, box, compare_values(ref, other, count, job.options), into);
       }
