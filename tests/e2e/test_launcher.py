@@ -27,6 +27,8 @@ def python(folder, *words):
         input="typed",
         capture_output=True,
         text=True,
+        # A shell starts a background job with SIGINT ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     return result.returncode, result.stdout, result.stderr
 
