@@ -64,7 +64,7 @@ std::vector<Leaf> promised_arrays(const Json& metadata) {
 void judge_loose_float(DumpTensor& item, Run& run) {
   const Tensor& tensor = item.tensor;
   if (!tensor.has_values() || tensor.dtype != DType::f64 || tensor.bytes() != sizeof(double) ||
-      tensor.shape != SharedShape())
+      !tensor.shape.empty())
     return;
   double number = 0;
   try {

@@ -28,7 +28,7 @@ class PaddedRows {
     /// It is an encoder's, and a decoder may have just as many tokens.
     bool has_rival = false;
     /// Of the tensors that are [batch, tokens, width].
-    std::set<std::uint64_t> widths{};
+    std::set<std::uint64_t> widths;
 
     [[nodiscard]] bool may_fit_by_chance(const Tensor& tensor, const TokenLayout& layout) const;
   };
