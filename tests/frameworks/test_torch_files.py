@@ -221,5 +221,7 @@ def test_a_model_output_has_each_field_once(tmp_path):
 
 
 def test_many_views_cannot_make_a_small_file_endless(tmp_path):
-    torch.save([torch.ones(1).expand(1 << 31) for _ in range(1000)], tmp_path / "a.pt")
-    assert ls(tmp_path, status=2)["summary"]["bytes"] == 64 << 30
+    views = [torch.ones(1).expand(1 << 31) for _ in range(1000)]
+    torch.save([*views, torch.ones(5)], tmp_path / "a.pt")
+    found = ls(tmp_path, status=2)
+    assert (len(found["errors"]), found["summary"]["bytes"]) == (1000, 20)
