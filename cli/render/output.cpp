@@ -11,6 +11,7 @@
 #include <filesystem>
 #include <system_error>
 
+#include "src/base/paths.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck::cli {
@@ -39,8 +40,7 @@ Output::Output(const std::string& path) {
     // Through a link, its target is what gets replaced.
     std::error_code ignored;
     if (exists) path_ = std::filesystem::weakly_canonical(path, ignored);
-    const std::string temporary =
-        fmt::format("{}.numcheck-{}.tmp", path_.substr(0, path_.rfind('/') + 1), getpid());
+    const std::string temporary = fmt::format("{}.numcheck-{}.tmp", folder_of(path_), getpid());
     descriptor_ = open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (descriptor_ >= 0) temporary_ = temporary;
     if (descriptor_ >= 0 && exists) fchmod(descriptor_, existing.st_mode & 0777);

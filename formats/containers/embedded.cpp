@@ -2,12 +2,11 @@
 
 #include <algorithm>
 
-#include <re2/re2.h>
-
 #include "formats/containers/npy.hpp"
 #include "formats/containers/npz.hpp"
 #include "formats/containers/torch/files.hpp"
 #include "formats/containers/torch/tensors.hpp"
+#include "src/base/regex.hpp"
 
 namespace numcheck {
 namespace {
@@ -35,7 +34,7 @@ bool starts_pickle(std::string_view head) {
   static const RE2 kStart(R"(^(\x80[\x02-\x05][(c\]})\x95]|\([dl]p[01]\n|[\]}]q[\x00\x01]|)"
                           R"(c(numpy|torch|jax|copy_reg|collections)[\w.]*(\n|$)))",
                           RE2::Latin1);
-  return RE2::PartialMatch({head.data(), head.size()}, kStart);
+  return has_match(head, kStart);
 }
 
 void list_by_content(const ByteRange& file, Listing& listing) {

@@ -2,13 +2,12 @@
 
 #include <cmath>
 
-#include <re2/re2.h>
-
 #include "formats/codecs/text_encodings.hpp"
 #include "formats/containers/flax/array.hpp"
 #include "formats/containers/flax/msgpack.hpp"
 #include "formats/containers/pickle/floats.hpp"
 #include "formats/store/concatenated.hpp"
+#include "src/base/regex.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck {
@@ -236,17 +235,14 @@ bool recognises(const Probe& probe) {
   static const RE2 kArrayStart(fmt::format("(?s)^{}", kArray), RE2::Latin1);
   static const RE2 kAnyArray(fmt::format("(?s){}", kArray), RE2::Latin1);
   static const RE2 kCheckpoint(R"((^|/)checkpoint_[\d.e+-]+$)", RE2::Latin1);
-  const auto has = [](std::string_view text, const RE2& pattern) {
-    return RE2::PartialMatch({text.data(), text.size()}, pattern);
-  };
   const std::string& path = probe.path->path;
   // As flax.training.checkpoints names its files. An empty one was cut short.
-  if (probe.head.empty()) return has(path, kCheckpoint);
-  if (!has(probe.head, kAnyStart)) return false;
-  if (path.ends_with(".msgpack") || has(path, kCheckpoint)) return true;
-  return has(probe.head, kArrayStart) ||
-         (has(probe.head, kMapStart) &&
-          has(probe.file.read(0, std::min(probe.all.size, kSearched)), kAnyArray));
+  if (probe.head.empty()) return has_match(path, kCheckpoint);
+  if (!has_match(probe.head, kAnyStart)) return false;
+  if (path.ends_with(".msgpack") || has_match(path, kCheckpoint)) return true;
+  return has_match(probe.head, kArrayStart) ||
+         (has_match(probe.head, kMapStart) &&
+          has_match(probe.file.read(0, std::min(probe.all.size, kSearched)), kAnyArray));
 }
 
 void list(const Probe& probe, Listing& listing) {

@@ -10,6 +10,7 @@
 #include "formats/containers/hdf5.hpp"
 #include "formats/containers/npz.hpp"
 #include "formats/containers/pickle/saved_files.hpp"
+#include "src/base/paths.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck {
@@ -56,7 +57,7 @@ class Namer {
     for (const auto& [path, name] : names) {
       const std::string_view layer = parent_of(path);
       const std::string_view list = parent_of(layer);
-      if (base_of(list) != "layers" || base_of(path) != kVariables) continue;
+      if (base_name(list) != "layers" || base_name(path) != kVariables) continue;
       // A subclassed model may have two layers of one name.
       if (taken.insert(fmt::format("{}/{}", list, name)).second) layer_names_.emplace(layer, name);
     }
@@ -68,15 +69,15 @@ class Namer {
   }
 
   [[nodiscard]] std::string name(const std::string& key) const {
-    const std::optional<std::int64_t> number = parse_natural(base_of(key));
-    if (!number || base_of(parent_of(key)) != kVariables) return key;
+    const std::optional<std::int64_t> number = parse_natural(base_name(key));
+    if (!number || base_name(parent_of(key)) != kVariables) return key;
     const std::string_view layer = parent_of(parent_of(key));
     const Variables& variables = variables_.find(layer)->second;
     // A quantized layer has a scale where another has its bias.
     const std::vector<std::string_view> known =
         variable_names(layer, variables.quantized ? 0 : variables.count);
     const auto index = static_cast<std::size_t>(*number);
-    return prefix_of(layer) + std::string(index < known.size() ? known[index] : base_of(key));
+    return prefix_of(layer) + std::string(index < known.size() ? known[index] : base_name(key));
   }
 
  private:
@@ -85,9 +86,6 @@ class Namer {
     bool quantized = false;
   };
 
-  static std::string_view base_of(std::string_view path) {
-    return path.substr(path.rfind('/') + 1);
-  }
   static std::string_view parent_of(std::string_view path) {
     const std::size_t slash = path.rfind('/');
     return path.substr(0, slash == std::string_view::npos ? 0 : slash);
@@ -98,7 +96,7 @@ class Namer {
     const auto named = layer_names_.find(path);
     return named != layer_names_.end()
                ? fmt::format("{}{}/", prefix_of(parent_of(parent_of(path))), named->second)
-               : fmt::format("{}{}/", prefix_of(parent_of(path)), base_of(path));
+               : fmt::format("{}{}/", prefix_of(parent_of(path)), base_name(path));
   }
 
   GroupNames layer_names_;

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "formats/store/strided.hpp"
+#include "src/base/paths.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck {
@@ -26,7 +27,7 @@ std::optional<Shape> shape_in_word(std::string_view word) {
 }  // namespace
 
 NameHints hints_in_name(std::string_view path) {
-  std::string_view name = path.substr(path.rfind('/') + 1);
+  std::string_view name = base_name(path);
   NameHints hints;
   if (const std::size_t dot = name.rfind('.'); dot != std::string_view::npos) {
     hints.dtype = parse_dtype(name.substr(dot + 1));

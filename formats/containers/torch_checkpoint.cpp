@@ -3,12 +3,12 @@
 #include <map>
 #include <unordered_map>
 
-#include <re2/re2.h>
-
 #include "formats/containers/pickle/pickle.hpp"
 #include "formats/containers/pickle/training.hpp"
 #include "formats/containers/safetensors.hpp"
 #include "formats/containers/torch/files.hpp"
+#include "src/base/paths.hpp"
+#include "src/base/regex.hpp"
 #include "src/base/text.hpp"
 #include "src/core/joined.hpp"
 
@@ -136,8 +136,7 @@ bool recognises(const Probe& probe) {
   static const RE2 kMetadata(
       R"((?s)^\x80.(\x95.{8})?(c|\x8C.)torch\.distributed\.[\w.]*metadata(\n|\x94\x8C.)Metadata)",
       RE2::Latin1);
-  return RE2::PartialMatch({probe.head.data(), probe.head.size()}, kMetadata) &&
-         probe.file.read(probe.all.size - 1, 1) == ".";
+  return has_match(probe.head, kMetadata) && probe.file.read(probe.all.size - 1, 1) == ".";
 }
 
 void list_object(CheckpointReader& reader, const std::string& name, Listing& listing) {
@@ -158,7 +157,7 @@ void list(const Probe& probe, Listing& listing) {
   const pickle::Pickle metadata(cursor);
   const Value root = metadata.root();
   const std::string& path = probe.path->path;
-  CheckpointReader reader(root, path.substr(0, path.rfind('/') + 1));
+  CheckpointReader reader(root, std::string(folder_of(path)));
   const std::vector<Value>& items = root.find("state_dict_metadata").items();
   for (std::size_t i = 0; i + 1 < items.size(); i += 2) {
     const std::string name(items[i].text());

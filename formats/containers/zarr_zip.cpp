@@ -6,6 +6,7 @@
 #include "formats/containers/file_kinds.hpp"
 #include "formats/containers/zarr/names.hpp"
 #include "formats/containers/zarr/nodes.hpp"
+#include "src/base/paths.hpp"
 
 namespace numcheck {
 namespace {
@@ -49,8 +50,7 @@ bool recognises(const Probe& probe) {
 
 void list(const Probe& probe, Listing& listing) {
   zarr::list_store(std::make_shared<const ZipStore>(probe), listing, [&](std::string_view key) {
-    if (suggests_tensors(key) || is_ocdbt_manifest(key) ||
-        is_chunk_key(key.substr(key.rfind('/') + 1))) {
+    if (suggests_tensors(key) || is_ocdbt_manifest(key) || is_chunk_key(base_name(key))) {
       listing.add_error(std::string(key),
                         "no Zarr array describes it; unzip the archive and scan the folder");
     } else {

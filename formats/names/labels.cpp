@@ -4,6 +4,7 @@
 #include <array>
 #include <span>
 
+#include "src/base/paths.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck {
@@ -33,7 +34,7 @@ bool starts_with_any(std::string_view text, Words words) {
 
 bool means_something_else(std::string_view word, std::string_view before) {
   if (word != "rank" && word != "pass") return false;
-  const std::string_view own = before.substr(before.find_last_of("./") + 1);
+  const std::string_view own = last_part(before);
   if (word == "rank" && (contains(own, "lora") || contains(own, "adapter"))) return true;
   if (!before.empty() && is_separator(before.back())) before.remove_suffix(1);
   return std::ranges::any_of(kQualifiers, [&](std::string_view last) {

@@ -1,13 +1,14 @@
 #include "src/classify/caches.hpp"
 
 #include "src/base/regex.hpp"
+#include "src/classify/layers.hpp"
 
 namespace numcheck {
 namespace {
 
 bool is_integers_named(const Tensor& tensor, const RE2& pattern) {
   return tensor.dtype && is_integral(*tensor.dtype) &&
-         has_match(tensor.name.view().substr(0, tensor.name.size() - tensor.hint_size), pattern);
+         has_match(name_without_hints(tensor), pattern);
 }
 
 }  // namespace

@@ -18,8 +18,12 @@ bool is_one_of(std::string_view name, std::initializer_list<std::string_view> na
 
 }  // namespace
 
+std::string_view name_without_hints(const Tensor& tensor) {
+  return tensor.name.view().substr(0, tensor.name.size() - tensor.hint_size);
+}
+
 std::string_view own_name(const Tensor& tensor) {
-  std::string_view name = tensor.name.view().substr(0, tensor.name.size() - tensor.hint_size);
+  std::string_view name = name_without_hints(tensor);
   if (name.ends_with(":0")) name.remove_suffix(2);
   if (name.ends_with(".value") || name.ends_with("/value")) name.remove_suffix(6);
   return last_part(name);

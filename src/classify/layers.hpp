@@ -20,7 +20,9 @@ enum class Part : std::uint8_t {
 Part part_of(const Tensor& tensor);
 constexpr bool is_parameter(Part part) { return part <= Part::bias; }
 
-/// The last part of its name, less a raw file's type and shape, and TensorFlow's ":0".
+/// Its name less a raw file's type and shape.
+std::string_view name_without_hints(const Tensor& tensor);
+/// The last part of that, less TensorFlow's ":0".
 std::string_view own_name(const Tensor& tensor);
 
 /// A norm's mean or variance, which the forward pass updates. Outside a manifest it has no role.

@@ -4,6 +4,7 @@
 
 #include "numcheck/selection.hpp"
 #include "src/base/text.hpp"
+#include "src/classify/layers.hpp"
 #include "src/classify/masks.hpp"
 
 namespace numcheck {
@@ -43,7 +44,7 @@ bool PaddingMask::covers(const Tensor& tensor, bool has_encoder) const {
 }
 
 bool names_padding_mask(const Tensor& tensor, const std::string& wanted) {
-  const std::string_view name = tensor.name.view().substr(0, tensor.name.size() - tensor.hint_size);
+  const std::string_view name = name_without_hints(tensor);
   if (wanted.empty()) return name.ends_with("attention_mask");
   return name == wanted || glob_matches(wanted, name) ||
          (name.ends_with(wanted) && !is_alphanumeric(name[name.size() - wanted.size() - 1]));

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "numcheck/error.hpp"
+#include "src/base/paths.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck {
@@ -62,7 +63,7 @@ std::vector<int> GlobSet::matching(Name name, const FilePath& file) const {
     std::ranges::copy(matching(text), std::back_inserter(positions));
   };
   add(relative);
-  add(relative.substr(relative.rfind('/') + 1));
+  add(base_name(relative));
   if (!name.empty()) add(name);
   std::ranges::sort(positions);
   positions.erase(std::unique(positions.begin(), positions.end()), positions.end());

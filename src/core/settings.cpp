@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "src/base/paths.hpp"
 #include "src/base/text.hpp"
 
 namespace numcheck {
@@ -12,7 +13,7 @@ bool names_learning_rate(std::string_view key) {
                                                       "base_lrs", "_last_lr",      "last_lr"};
   // A scheduler has a list, with one for each group.
   key = key.substr(0, key.find_last_not_of(".0123456789") + 1);
-  return std::ranges::count(kNames, key.substr(key.find_last_of("./") + 1)) > 0;
+  return std::ranges::count(kNames, last_part(key)) > 0;
 }
 
 bool names_setting(std::string_view key) {

@@ -8,6 +8,7 @@
 #include "formats/codecs/text_encodings.hpp"
 #include "formats/containers/file_kinds.hpp"
 #include "formats/containers/text/cells.hpp"
+#include "src/base/paths.hpp"
 #include "src/base/regex.hpp"
 #include "src/base/text.hpp"
 
@@ -358,7 +359,7 @@ bool may_be_table(std::string_view path, std::string_view head) {
       has_extension(path, kOtherExtensions))
     return false;
   // A vocabulary may hold the words "nan" and "inf", and little else in a toy model.
-  const std::string name = to_lower(path.substr(path.rfind('/') + 1));
+  const std::string name = to_lower(base_name(path));
   constexpr std::array<std::string_view, 4> kDocuments = {"readme", "merges", "vocab", "version"};
   return std::ranges::count(kDocuments, name.substr(0, name.find('.'))) == 0 &&
          (has_table_extension(path) || is_document(head) || is_utf16(head));

@@ -5,6 +5,7 @@
 
 #include "formats/containers/zarr/array.hpp"
 #include "formats/containers/zarr/names.hpp"
+#include "src/base/paths.hpp"
 #include "src/base/text.hpp"
 #include "src/core/meant_values.hpp"
 
@@ -35,7 +36,7 @@ void list_attributes(Document& document, const std::string& node, Listing& listi
 
 bool list_node(const std::shared_ptr<const KeyValueStore>& store, const std::string& key,
                Listing& listing) {
-  const std::string prefix = key.substr(0, key.rfind('/') + 1);
+  const std::string prefix(folder_of(key));
   const std::string node = prefix.substr(0, prefix.rfind('/'));
   const std::optional<ByteRange> bytes = store->find(key);
   if (!bytes) throw Error("it was removed while it was being read; scan it again");
